@@ -1,0 +1,1 @@
+"""The agent: finds a host's cards, keeps a worker on each and reports to a coordinator."""

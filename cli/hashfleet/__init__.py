@@ -1,0 +1,1 @@
+"""The `hashfleet` and `coordinatorctl` commands."""

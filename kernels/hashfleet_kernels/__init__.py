@@ -1,0 +1,1 @@
+"""Proof-of-work algorithms: plain references, verifiers and device kernels."""

@@ -1,0 +1,3 @@
+from hashfleet_kernels.algorithm import Algorithm
+
+ALGORITHMS: tuple[Algorithm, ...] = ()

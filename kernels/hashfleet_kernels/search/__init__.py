@@ -1,0 +1,1 @@
+"""Running an algorithm on a device: launch plans, the launch pipeline and the self-test."""

@@ -1,0 +1,102 @@
+"""What an algorithm's device side offers, whichever backend runs it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+
+from hashfleet_kernels.algorithm import Algorithm
+from hashfleet_kernels.backends.base import ComputeDevice, Source
+from hashfleet_kernels.knobs import KnobValues
+from hashfleet_kernels.work import Work
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    """A device's claim that the top 64 bits of a hash are at or below the target's. Not yet verified."""
+
+    position: int
+    # The bytes for `Work.nonce`.
+    nonce: bytes
+    solution: bytes = b""
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchResult:
+    hits: Sequence[Hit]
+    # Hashes or solutions. Less than a full launch's when it was abandoned.
+    work_done: int
+    # Positions searched to the end.
+    positions_done: int
+    # The time that the device spent on this launch, not counting its wait behind the one before.
+    device_s: float
+    # Hits that did not fit the result buffer.
+    hits_lost: int = 0
+    # Rows that a memory-hard solver had no room for.
+    rows_dropped: int = 0
+    # Seconds by kernel name; filled only by a searcher opened with `profile`.
+    kernel_s: Mapping[str, float] = field(default_factory=dict)
+
+
+class Launch(ABC):
+    """Positions that a device is searching, or will search next."""
+
+    # How many positions were taken: at least 1, and at most as many as were offered.
+    count: int
+
+    @abstractmethod
+    def wait(self) -> LaunchResult:
+        """Sleep until the launch ends. Launches are waited for once each, in the order of submission."""
+
+    def abandon(self) -> None:  # noqa: B027
+        """Stop early if that is worth doing. May be called from another thread during `wait`."""
+
+
+class Searcher(ABC):
+    """An algorithm's kernels, compiled and given memory on one device. Two launches may be in flight."""
+
+    # The knob values in force, those that the plan picked included.
+    knobs: KnobValues
+    # Launches fill the device best at a multiple of this many positions. Any count is searched exactly.
+    granularity: int
+
+    @abstractmethod
+    def submit(self, work: Work, first: int, count: int, target: int) -> Launch:
+        """Start on up to `count` positions from `first`, without waiting."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Give the device's memory back."""
+
+
+@dataclass(frozen=True, slots=True)
+class KnownAnswer:
+    """A search whose hits are known without a device."""
+
+    work: Work
+    first: int
+    count: int
+    target: int
+    # The hashes that a working device finds there, no more and no fewer. Never empty.
+    hashes: frozenset[int]
+
+
+class Plan(ABC):
+    """How one algorithm runs on devices."""
+
+    @abstractmethod
+    def open(self, device: ComputeDevice, knobs: KnobValues, *, profile: bool = False) -> Searcher:
+        """Raises DeviceError, with the reason, when this device cannot run these knobs."""
+
+    @abstractmethod
+    def known_answers(self) -> Sequence[KnownAnswer]:
+        """Searches that between them run every kernel that a searcher may use."""
+
+    @abstractmethod
+    def cuda_sources(self, compute_capability: int) -> Sequence[Source]:
+        """Each CUDA program that `open` may build by default for such a card (86 for sm_86)."""
+
+
+def load_plan(algorithm: Algorithm) -> Plan:
+    plan: Plan = import_module(algorithm.plan_module).plan_for(algorithm)
+    return plan

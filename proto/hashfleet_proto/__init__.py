@@ -1,0 +1,1 @@
+"""The wire contract between coordinator, agents and `coordinatorctl`."""
