@@ -1,0 +1,1 @@
+"""The subcommands of `hashfleet`, one module each."""

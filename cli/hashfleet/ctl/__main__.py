@@ -1,0 +1,4 @@
+from hashfleet.ctl.main import run
+
+if __name__ == "__main__":
+    run()

@@ -1,0 +1,9 @@
+"""Failures as one line on stderr and an exit status."""
+
+
+class CommandError(Exception):
+    """Something that the operator can mend."""
+
+    def __init__(self, message: str, *, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status

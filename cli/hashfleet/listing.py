@@ -1,0 +1,132 @@
+"""Listings as tables, JSON or CSV."""
+
+import csv
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from itertools import chain, islice
+from typing import Annotated, Any
+
+import typer
+from rich.cells import cell_len
+from rich.console import Console
+
+from hashfleet.display import local_time, plain
+
+Row = Mapping[str, Any]
+
+WATCH_INTERVAL_S = 2
+# A table's column widths come from this many rows, so that a longer one streams.
+_MEASURED_ROWS = 10_000
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+
+
+FormatOption = Annotated[
+    Format, typer.Option("--format", help="A table for people; JSON or CSV for programs.")
+]
+WatchOption = Annotated[
+    bool, typer.Option("--watch", help=f"List again every {WATCH_INTERVAL_S} s until Ctrl-C.")
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    """A column of the table. JSON and CSV carry every key of a row instead, in base units."""
+
+    key: str
+    heading: str = ""
+    # Called only for a row whose value is not None.
+    render: Callable[[Row], str] | None = None
+
+    def cell(self, row: Row) -> str:
+        value = row[self.key]
+        if value is None or value == "":
+            return "-"
+        if self.render:
+            return plain(self.render(row))
+        return plain(local_time(value) if isinstance(value, datetime) else _flat(value))
+
+
+def _flat(value: object) -> str:
+    match value:
+        case None:
+            return ""
+        case bool():
+            return "yes" if value else "no"
+        case datetime():
+            return value.isoformat()
+        case Mapping():
+            return ",".join(f"{key}={item}" for key, item in value.items())
+        case list() | tuple():
+            return ",".join(map(str, value))
+    return str(value)
+
+
+def table_lines(rows: Iterable[Row], columns: Sequence[Column]) -> Iterable[str]:
+    lines = ([column.cell(row) for column in columns] for row in rows)
+    headings = [(column.heading or column.key.replace("_", " ")).upper() for column in columns]
+    measured = [headings, *islice(lines, _MEASURED_ROWS)]
+    widths = [max(map(cell_len, cells)) for cells in zip(*measured, strict=True)]
+    for cells in chain(measured, lines):
+        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
+        yield "  ".join(padded).rstrip()
+
+
+def _print_json(rows: Iterable[Row]) -> None:
+    opening = "["
+    for row in rows:
+        print(opening, json.dumps(row, default=_flat), sep="\n  ", end="")
+        opening = ","
+    print("[]" if opening == "[" else "\n]")
+
+
+def _csv_cell(value: object) -> str:
+    text = plain(_flat(value))
+    # A spreadsheet would run such text as a formula.
+    is_formula = not isinstance(value, int | float) and text.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if is_formula else text
+
+
+def _print_csv(rows: Iterable[Row]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for number, row in enumerate(rows):
+        if number == 0:
+            writer.writerow(row)
+        writer.writerow(map(_csv_cell, row.values()))
+
+
+def print_rows(rows: Iterable[Row], columns: Sequence[Column], output_format: Format) -> None:
+    """Every row has the same keys, in the same order."""
+    if output_format is Format.JSON:
+        _print_json(rows)
+    elif output_format is Format.CSV:
+        _print_csv(rows)
+    else:
+        for line in table_lines(rows, columns):
+            print(line)
+
+
+def repeat_while_watching(watch: bool, print_once: Callable[[], None]) -> None:
+    while True:
+        if watch:
+            Console().clear()
+        print_once()
+        if not watch:
+            return
+        sys.stdout.flush()
+        time.sleep(WATCH_INTERVAL_S)
+
+
+def show(
+    fetch: Callable[[], Iterable[Row]], columns: Sequence[Column], output_format: Format, watch: bool
+) -> None:
+    repeat_while_watching(watch, lambda: print_rows(fetch(), columns, output_format))

@@ -1,0 +1,25 @@
+"""The `hashfleet` command."""
+
+from typing import Annotated
+
+import typer
+
+from hashfleet.application import create_app, examples, print_version, run_app
+
+app = create_app(
+    "Mine on your own GPUs. Every flag can also be set by a variable: --state-dir is HASHFLEET_STATE_DIR.",
+    examples("hashfleet up", "hashfleet bench --algorithm decred", "hashfleet doctor"),
+)
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def run() -> None:
+    run_app(app, "hashfleet")

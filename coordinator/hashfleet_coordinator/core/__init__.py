@@ -1,0 +1,1 @@
+"""The coordinator's decisions. Nothing here does I/O or reads a clock: time is an argument."""

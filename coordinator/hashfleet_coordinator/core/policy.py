@@ -1,0 +1,44 @@
+"""What the core asks of profiles, pauses and budgets."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from hashfleet_proto.v1.device_pb2 import DeviceInfo
+from hashfleet_proto.v1.settings_pb2 import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceFacts:
+    """What a profile's `match` and a selector can see."""
+
+    agent: str
+    info: DeviceInfo
+    labels: Mapping[str, str]
+
+    @property
+    def name(self) -> str:
+        return f"{self.agent}/{self.info.address}"
+
+
+@dataclass(frozen=True, slots=True)
+class Directive:
+    """How one device is to run."""
+
+    settings: Settings
+    # The fleet revision that the settings come from.
+    revision: int
+    # Why the device is idle on purpose. Empty when it should mine.
+    pause_reason: str = ""
+    # Raising it restarts the device's worker.
+    restart_count: int = 0
+
+
+class Policy(Protocol):
+    """Asked when a device appears, when its algorithm changes, and for all devices when a policy is set."""
+
+    def pools_for(self, device: DeviceFacts) -> tuple[str, ...]:
+        """Pool names in failover order."""
+
+    def directive_for(self, device: DeviceFacts, algorithm: str) -> Directive:
+        """`algorithm` is what the device mines or last mined; at first, that of its first pool."""

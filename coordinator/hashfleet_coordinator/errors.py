@@ -1,0 +1,33 @@
+"""Failures that an operator can mend. Each message names the thing, the cause and the next step."""
+
+
+class CoordinatorError(Exception):
+    """The command exits with status 1."""
+
+
+class BadInput(CoordinatorError):
+    """A flag, a request or a file is wrong. The command exits with status 2."""
+
+
+class NotFound(CoordinatorError):
+    """Nothing has that name, or matches that selector."""
+
+
+class Conflict(CoordinatorError):
+    """The request is well formed, but the present state forbids it."""
+
+
+class Unauthenticated(CoordinatorError):
+    """The caller's credential is missing, unknown, expired or revoked."""
+
+
+class Forbidden(CoordinatorError):
+    """The caller's credential does not allow this."""
+
+
+class OverLimit(CoordinatorError):
+    """An agent went past a stated limit."""
+
+
+class DatabaseUnavailable(CoordinatorError):
+    """The database cannot be reached or written just now."""

@@ -1,0 +1,32 @@
+"""Versions, metadata keys and limits that both ends of a connection must agree on."""
+
+import re
+from importlib.metadata import PackageNotFoundError, version
+
+OLDEST_PROTOCOL = 1
+NEWEST_PROTOCOL = 1
+
+try:
+    VERSION = version("hashfleet")
+except PackageNotFoundError:
+    VERSION = "unknown"
+
+AUTHORIZATION_KEY = "authorization"
+AGENT_NAME_KEY = "hashfleet-agent"
+AGENT_SECRET_KEY = "hashfleet-agent-key"
+
+MAX_REQUEST_BYTES = 4 * 1024 * 1024
+MAX_RESPONSE_BYTES = 256 * 1024 * 1024
+MAX_DEVICES_PER_AGENT = 256
+MAX_LABELS = 32
+MAX_TEXT_LENGTH = 1000
+MAX_WORKER_LOG_LINES = 20
+MAX_SHARES_PER_MESSAGE = 1000
+
+# For agents, pools, profiles, tokens and label keys. Long enough for any host or Kubernetes node name.
+NAME_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
+NAME_RULE = "up to 253 letters, digits, dots, dashes and underscores, starting with a letter or digit"
+
+
+def algorithm_capability(algorithm: str) -> str:
+    return f"algorithm:{algorithm}"

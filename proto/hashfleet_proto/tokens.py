@@ -1,0 +1,61 @@
+"""The token format: `hf1.ID.SECRET.CA`, where CA is the fleet's CA certificate in unpadded base64url."""
+
+import base64
+import re
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+_TOKEN = re.compile(r"hf1\.([0-9a-f]{16})\.([0-9a-f]{64})\.([\w-]+)", re.ASCII)
+_MAX_FILE_BYTES = 16384
+
+
+class TokenError(ValueError):
+    """A token cannot be read. The message never repeats any of it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: str
+    secret: str = field(repr=False)
+    ca_der: bytes = field(repr=False)
+
+    @property
+    def credential(self) -> str:
+        """The part that is sent to a coordinator."""
+        return f"{self.id}.{self.secret}"
+
+    @property
+    def ca_pem(self) -> bytes:
+        return ssl.DER_cert_to_PEM_cert(self.ca_der).encode()
+
+    def encode(self) -> str:
+        return f"hf1.{self.credential}.{base64.urlsafe_b64encode(self.ca_der).decode().rstrip('=')}"
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        # Terminals and mail wrap a line this long, so white space anywhere is dropped.
+        text = "".join(text.split())
+        if re.match(r"hf(?!1\.)\d+\.", text):
+            raise TokenError("it was made by a newer Hashfleet; upgrade this one")
+        if not (match := _TOKEN.fullmatch(text)):
+            raise TokenError(
+                'it is not a Hashfleet token, which starts with "hf1."; copy the whole file again'
+            )
+        try:
+            ca_der = base64.urlsafe_b64decode(match[3] + "==")
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=ca_der)
+        except (ValueError, ssl.SSLError):
+            raise TokenError("it is cut short or damaged; copy the whole file again") from None
+        return cls(match[1], match[2], ca_der)
+
+
+def read_token(path: Path) -> Token:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return Token.decode(file.read(_MAX_FILE_BYTES))
+    except OSError as error:
+        raise TokenError(f"cannot read the token file {path}: {error.strerror}") from None
+    except TokenError as error:
+        raise TokenError(f"cannot use the token in {path}: {error}") from None
