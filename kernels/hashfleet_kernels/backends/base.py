@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +17,20 @@ class DeviceError(Exception):
 class OutOfDeviceMemory(DeviceError):
     """The message gives the bytes wanted and the bytes free."""
 
+    @classmethod
+    def wanting(cls, wanted: int, free: int) -> Self:
+        return cls(f"{wanted:,} bytes of device memory are wanted and {free:,} are free")
+
 
 class Language(StrEnum):
     """The kernel language of a backend, which is also the backend's name."""
 
     CUDA = "cuda"
     OPENCL = "opencl"
+
+
+def pci_address(domain: int, bus: int, device: int, function: int = 0) -> str:
+    return f"{domain:04x}:{bus:02x}:{device:02x}.{function:x}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +46,7 @@ class DeviceInfo:
     is_cpu: bool
     # As "0000:0a:00.0". None for a CPU, or where the driver does not tell.
     pci_address: str | None
+    # An NVIDIA card's is written as NVML writes it: "GPU-" and then the usual form.
     uuid: str | None
     driver: str
     compute_units: int
@@ -57,6 +66,9 @@ class Source:
     name: str
     text: str
     defines: Mapping[str, int] = field(default_factory=dict)
+
+    def options(self) -> tuple[str, ...]:
+        return tuple(f"-D{name}={value:d}" for name, value in self.defines.items())
 
 
 class Buffer(ABC):
@@ -86,8 +98,11 @@ class Marker(ABC):
     """A point in a queue."""
 
     @abstractmethod
-    def wait(self) -> None:
-        """Sleep, without spinning, until the queue has passed this point."""
+    def wait(self, expected_s: float = 0.0) -> None:
+        """Sleep, without spinning, until the queue has passed this point.
+
+        A backend that has to poll does so less when it is told how long that is likely to take.
+        """
 
     @abstractmethod
     def seconds_since(self, earlier: "Marker") -> float:

@@ -3,7 +3,10 @@
 from importlib import import_module
 from typing import Protocol, cast
 
-from hashfleet_kernels.backends.base import ComputeDevice, DeviceInfo, Language
+from hashfleet_kernels.backends.base import ComputeDevice, DeviceError, DeviceInfo, Language
+from hashfleet_kernels.backends.cache import direct_compiler_caches
+
+_REQUIREMENTS = {Language.CUDA: "hashfleet[cuda]", Language.OPENCL: "pyopencl"}
 
 
 class Backend(Protocol):
@@ -15,7 +18,13 @@ class Backend(Protocol):
 
 
 def _backend(language: Language) -> Backend:
-    return cast(Backend, import_module(f"hashfleet_kernels.backends.{language}"))
+    direct_compiler_caches()
+    try:
+        return cast(Backend, import_module(f"hashfleet_kernels.backends.{language}"))
+    except ImportError as error:
+        raise DeviceError(
+            f"the {language} backend cannot be loaded ({error}); install {_REQUIREMENTS[language]}"
+        ) from error
 
 
 def list_devices(language: Language) -> list[DeviceInfo]:

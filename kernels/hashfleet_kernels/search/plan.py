@@ -10,6 +10,13 @@ from hashfleet_kernels.backends.base import ComputeDevice, Source
 from hashfleet_kernels.knobs import KnobValues
 from hashfleet_kernels.work import Work
 
+LAUNCHES_IN_FLIGHT = 2
+
+
+def top_64_bits(algorithm: Algorithm, hash_or_target: int) -> int:
+    """The part of a hash and of a target that a device compares."""
+    return hash_or_target >> (algorithm.hash_bits - 64)
+
 
 @dataclass(frozen=True, slots=True)
 class Hit:
@@ -59,6 +66,8 @@ class Searcher(ABC):
     knobs: KnobValues
     # Launches fill the device best at a multiple of this many positions. Any count is searched exactly.
     granularity: int
+    # The most hits that one launch can return. The pipeline shortens launches at targets that would fill it.
+    hit_capacity: int = 256
 
     @abstractmethod
     def submit(self, work: Work, first: int, count: int, target: int) -> Launch:

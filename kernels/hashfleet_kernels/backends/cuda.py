@@ -1,0 +1,230 @@
+"""NVIDIA cards through CuPy. NVRTC compiles at run time, so a host needs only its driver."""
+
+import ctypes
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, cast
+from uuid import UUID
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+from numpy.typing import NDArray
+
+from hashfleet_kernels.backends.base import (
+    Argument,
+    Buffer,
+    ComputeDevice,
+    DeviceError,
+    DeviceInfo,
+    Kernel,
+    Language,
+    Marker,
+    OutOfDeviceMemory,
+    Program,
+    Queue,
+    Source,
+    pci_address,
+)
+
+_DRIVER_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
+_OUT_OF_MEMORY = 2
+_DRIVER_TOO_OLD = 35
+_NO_DEVICE = 100
+
+
+@contextmanager
+def _using(index: int, action: str) -> Iterator[None]:
+    """The current device belongs to a thread, so every call names its own."""
+    try:
+        runtime.setDevice(index)
+        yield
+    except _DRIVER_ERRORS as error:
+        raise DeviceError(f"CUDA could not {action}: {error}") from error
+
+
+def _version_text(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"
+
+
+def list_devices() -> list[DeviceInfo]:
+    try:
+        return [_describe(index) for index in range(runtime.getDeviceCount())]
+    except _DRIVER_ERRORS as error:
+        if error.status == _NO_DEVICE:
+            return []
+        if error.status != _DRIVER_TOO_OLD:
+            raise DeviceError(f"CUDA could not list its devices: {error}") from error
+        if not (version := runtime.driverGetVersion()):
+            raise DeviceError("CUDA found no NVIDIA driver; install one to use NVIDIA cards") from error
+        raise DeviceError(
+            f"the NVIDIA driver supports only CUDA {_version_text(version)}; "
+            "update it, or install hashfleet[cuda12] in place of hashfleet[cuda]"
+        ) from error
+
+
+def _uuid(index: int) -> str | None:
+    """Asked of the driver, because CuPy reads a UUID as a C string, which a zero byte cuts short."""
+    answer = ctypes.create_string_buffer(16)
+    failed = ctypes.CDLL("libcuda.so.1").cuDeviceGetUuid(answer, index)
+    return None if failed else f"GPU-{UUID(bytes=answer.raw)}"
+
+
+def _describe(index: int) -> DeviceInfo:
+    properties = runtime.getDeviceProperties(index)
+    return DeviceInfo(
+        language=Language.CUDA,
+        index=index,
+        model=properties["name"].decode(),
+        vendor="nvidia",
+        is_cpu=False,
+        pci_address=pci_address(properties["pciDomainID"], properties["pciBusID"], properties["pciDeviceID"]),
+        uuid=_uuid(index),
+        driver=f"CUDA {_version_text(runtime.driverGetVersion())}",
+        compute_units=properties["multiProcessorCount"],
+        max_group_size=properties["maxThreadsPerBlock"],
+        shared_memory_bytes=properties["sharedMemPerBlockOptin"],
+        memory_bytes=properties["totalGlobalMem"],
+        max_allocation_bytes=properties["totalGlobalMem"],
+        compute_capability=properties["major"] * 10 + properties["minor"],
+    )
+
+
+def open_device(info: DeviceInfo) -> ComputeDevice:
+    return _Device(info)
+
+
+@dataclass
+class _Buffer(Buffer):
+    index: int
+    pointer: int
+    size: int
+
+    def release(self) -> None:
+        pointer, self.pointer = self.pointer, 0
+        with _using(self.index, "free memory"):
+            runtime.free(pointer)
+
+
+@dataclass(frozen=True)
+class _Kernel(Kernel):
+    function: Any
+    dynamic_shared_bytes: int
+
+
+@dataclass(frozen=True)
+class _Program(Program):
+    index: int
+    module: Any
+
+    def kernel(self, name: str, *, dynamic_shared_bytes: int = 0) -> Kernel:
+        with _using(self.index, f"load kernel {name}"):
+            function = self.module.get_function(name)
+            if dynamic_shared_bytes:
+                function.max_dynamic_shared_size_bytes = dynamic_shared_bytes
+        return _Kernel(function, dynamic_shared_bytes)
+
+
+@dataclass(frozen=True)
+class _Marker(Marker):
+    index: int
+    event: Any
+
+    def wait(self, expected_s: float = 0.0) -> None:
+        with _using(self.index, "finish a launch"):
+            self.event.synchronize()
+
+    def seconds_since(self, earlier: Marker) -> float:
+        with _using(self.index, "time a launch"):
+            return float(cupy.cuda.get_elapsed_time(cast(_Marker, earlier).event, self.event)) / 1000
+
+
+def _pointer(buffer: Buffer) -> int:
+    return cast(_Buffer, buffer).pointer
+
+
+def _by_value(argument: Argument) -> object:
+    if isinstance(argument, Buffer):
+        return np.uint64(_pointer(argument))
+    if isinstance(argument, np.ndarray):
+        # CuPy passes an array by value only when it has a single element.
+        return np.frombuffer(argument.tobytes(), f"V{argument.nbytes}")
+    return argument
+
+
+@dataclass(frozen=True)
+class _Queue(Queue):
+    index: int
+    stream: Any
+
+    def launch(self, kernel: Kernel, groups: int, group_size: int, arguments: Sequence[Argument]) -> None:
+        entry = cast(_Kernel, kernel)
+        values = tuple(map(_by_value, arguments))
+        with _using(self.index, "launch a kernel"), self.stream:
+            entry.function((groups,), (group_size,), values, shared_mem=entry.dynamic_shared_bytes)
+
+    def clear(self, buffer: Buffer, size: int | None = None) -> None:
+        with _using(self.index, "clear memory"):
+            runtime.memsetAsync(_pointer(buffer), 0, buffer.size if size is None else size, self.stream.ptr)
+
+    def write(self, buffer: Buffer, source: NDArray[Any]) -> None:
+        self._copy(_pointer(buffer), source.ctypes.data, source.nbytes, runtime.memcpyHostToDevice)
+
+    def read(self, destination: NDArray[Any], buffer: Buffer) -> None:
+        self._copy(destination.ctypes.data, _pointer(buffer), destination.nbytes, runtime.memcpyDeviceToHost)
+
+    def _copy(self, destination: int, source: int, size: int, direction: int) -> None:
+        with _using(self.index, "copy memory"):
+            runtime.memcpyAsync(destination, source, size, direction, self.stream.ptr)
+
+    def mark(self) -> Marker:
+        with _using(self.index, "record an event"):
+            event = cupy.cuda.Event(block=True)
+            event.record(self.stream)
+        return _Marker(self.index, event)
+
+    def run_after(self, marker: Marker) -> None:
+        with _using(self.index, "order two streams"):
+            self.stream.wait_event(cast(_Marker, marker).event)
+
+
+class _Device(ComputeDevice):
+    def __init__(self, info: DeviceInfo) -> None:
+        self.info = info
+        # Makes the context now, so that a card that is busy or broken is refused here.
+        self.free_memory_bytes()
+
+    def compile(self, source: Source) -> Program:
+        module = cupy.RawModule(code=source.text, options=source.options())
+        try:
+            with _using(self.info.index, f"load {source.name}"):
+                module.compile()
+        except (cupy.cuda.compiler.CompileException, OSError, RuntimeError) as error:
+            raise DeviceError(
+                f"NVRTC could not compile {source.name} for sm_{self.info.compute_capability} "
+                f"(cards older than sm_75 need hashfleet[cuda12]): {error}"
+            ) from error
+        return _Program(self.info.index, module)
+
+    def allocate(self, size: int) -> Buffer:
+        with _using(self.info.index, "allocate memory"):
+            try:
+                return _Buffer(self.info.index, runtime.malloc(size), size)
+            except runtime.CUDARuntimeError as error:
+                if error.status != _OUT_OF_MEMORY:
+                    raise
+                raise OutOfDeviceMemory.wanting(size, self.free_memory_bytes()) from error
+
+    def host_array(self, size: int) -> NDArray[np.uint8]:
+        with _using(self.info.index, "pin host memory"):
+            memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size), 0)
+        return np.frombuffer(memory, np.uint8, size)
+
+    def free_memory_bytes(self) -> int:
+        with _using(self.info.index, f"use {self.info.model}"):
+            return int(runtime.memGetInfo()[0])
+
+    def create_queue(self) -> Queue:
+        with _using(self.info.index, "create a stream"):
+            return _Queue(self.info.index, cupy.cuda.Stream(non_blocking=True))

@@ -1,0 +1,196 @@
+"""Any maker's cards, and the CPU by PoCL, through pyopencl."""
+
+import shutil
+import time
+import warnings
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from hashfleet_kernels.backends.base import (
+    Argument,
+    Buffer,
+    ComputeDevice,
+    DeviceError,
+    DeviceInfo,
+    Kernel,
+    Marker,
+    OutOfDeviceMemory,
+    Program,
+    Queue,
+    Source,
+)
+from hashfleet_kernels.backends.cache import cache_folder
+from hashfleet_kernels.backends.opencl_devices import describe, usable_devices
+
+# A wait sleeps through this much of the time expected, but no longer than a wrong guess may cost.
+_SLEPT_SHARE = 0.9
+_LONGEST_SLEEP_S = 0.05
+# It then polls, more and more slowly.
+_FIRST_POLL_S = 0.0002
+_LONGEST_POLL_S = 0.002
+
+
+@contextmanager
+def _trying_to(action: str) -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise DeviceError(f"OpenCL could not {action}: {error}") from error
+
+
+def list_devices() -> list[DeviceInfo]:
+    with _trying_to("list its devices"):
+        return [describe(index, device) for index, device in enumerate(usable_devices())]
+
+
+def open_device(info: DeviceInfo) -> ComputeDevice:
+    # Without a linker, PoCL aborts the process or returns wrong results, depending on its version.
+    if info.is_cpu and not shutil.which("ld"):
+        raise DeviceError("OpenCL on the CPU needs the linker `ld` on PATH; install binutils")
+    with _trying_to(f"use {info.model}"):
+        for index, device in enumerate(usable_devices()):
+            found = describe(index, device)
+            if found == info:
+                return _Device(info, cl.Context([device]))
+    raise DeviceError(f"OpenCL no longer lists {info.model} as its device {info.index}")
+
+
+@dataclass
+class _Buffer(Buffer):
+    memory: cl.Buffer
+    size: int
+    released: bool = False
+
+    def release(self) -> None:
+        if not self.released:
+            self.released = True
+            with _trying_to("free memory"):
+                self.memory.release()
+
+
+@dataclass(frozen=True)
+class _Kernel(Kernel):
+    function: cl.Kernel
+
+
+@dataclass(frozen=True)
+class _Program(Program):
+    program: cl.Program
+
+    def kernel(self, name: str, *, dynamic_shared_bytes: int = 0) -> Kernel:
+        with _trying_to(f"load kernel {name}"):
+            return _Kernel(cl.Kernel(self.program, name))
+
+
+def _has_ended(event: cl.Event) -> bool:
+    status = event.command_execution_status
+    if status < 0:
+        raise DeviceError(f"an OpenCL command failed on the device with error {status}")
+    return status == cl.command_execution_status.COMPLETE
+
+
+@dataclass(frozen=True)
+class _Marker(Marker):
+    event: cl.Event
+
+    def wait(self, expected_s: float = 0.0) -> None:
+        # NVIDIA's clWaitForEvents spins on a whole core.
+        pause_s = min(max(expected_s * _SLEPT_SHARE, _FIRST_POLL_S), _LONGEST_SLEEP_S)
+        poll_s = _FIRST_POLL_S
+        with _trying_to("finish a launch"):
+            while not _has_ended(self.event):
+                time.sleep(pause_s)
+                pause_s = poll_s = min(poll_s * 1.5, _LONGEST_POLL_S)
+
+    def seconds_since(self, earlier: Marker) -> float:
+        with _trying_to("time a launch"):
+            return (self.event.profile.end - cast(_Marker, earlier).event.profile.end) / 1e9
+
+
+def _memory(buffer: Buffer) -> cl.Buffer:
+    return cast(_Buffer, buffer).memory
+
+
+class _Queue(Queue):
+    def __init__(self, context: cl.Context) -> None:
+        self._queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        # pyopencl waits for a copy when its event is dropped, so each is kept until it has ended.
+        self._copies: deque[cl.Event] = deque()
+
+    def launch(self, kernel: Kernel, groups: int, group_size: int, arguments: Sequence[Argument]) -> None:
+        function = cast(_Kernel, kernel).function
+        with _trying_to("launch a kernel"):
+            for index, argument in enumerate(arguments):
+                value = _memory(argument) if isinstance(argument, Buffer) else argument.tobytes()
+                function.set_arg(index, value)
+            cl.enqueue_nd_range_kernel(self._queue, function, (groups * group_size,), (group_size,))
+
+    def clear(self, buffer: Buffer, size: int | None = None) -> None:
+        size = buffer.size if size is None else size
+        zero = np.uint8(0) if size % 4 else np.uint32(0)
+        with _trying_to("clear memory"):
+            cl.enqueue_fill_buffer(self._queue, _memory(buffer), zero, 0, size)
+
+    def write(self, buffer: Buffer, source: NDArray[Any]) -> None:
+        with _trying_to("copy memory"):
+            self._copies.append(cl.enqueue_copy(self._queue, _memory(buffer), source, is_blocking=False))
+
+    def read(self, destination: NDArray[Any], buffer: Buffer) -> None:
+        with _trying_to("copy memory"):
+            self._copies.append(cl.enqueue_copy(self._queue, destination, _memory(buffer), is_blocking=False))
+
+    def mark(self) -> Marker:
+        with _trying_to("queue a marker"):
+            event = cl.enqueue_marker(self._queue)
+            self._queue.flush()
+            while self._copies and _has_ended(self._copies[0]):
+                self._copies.popleft()
+        return _Marker(event)
+
+    def run_after(self, marker: Marker) -> None:
+        with _trying_to("order two queues"):
+            cl.enqueue_barrier(self._queue, wait_for=[cast(_Marker, marker).event])
+
+
+class _Device(ComputeDevice):
+    def __init__(self, info: DeviceInfo, context: cl.Context) -> None:
+        self.info = info
+        self._context = context
+        self._mapping_queue = cl.CommandQueue(context)
+
+    def compile(self, source: Source) -> Program:
+        traits = (f"-DIS_CPU={self.info.is_cpu:d}", f"-DHAS_PTX={self.info.compute_capability > 0:d}")
+        with _trying_to(f"compile {source.name}"), warnings.catch_warnings():
+            # Some compilers write to their log even when all is well.
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            program = cl.Program(self._context, source.text)
+            program.build([*traits, *source.options()], cache_dir=str(cache_folder() / "opencl"))
+        return _Program(program)
+
+    def allocate(self, size: int) -> Buffer:
+        if size > self.info.max_allocation_bytes:
+            raise OutOfDeviceMemory.wanting(size, self.info.max_allocation_bytes)
+        with _trying_to(f"allocate {size:,} bytes"):
+            return _Buffer(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size), size)
+
+    def host_array(self, size: int) -> NDArray[np.uint8]:
+        # Mapping a buffer that the driver allocated is OpenCL's way to get pinned memory.
+        with _trying_to("pin host memory"):
+            pinned = cl.Buffer(self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
+            access = cl.map_flags.READ | cl.map_flags.WRITE
+            array, _ = cl.enqueue_map_buffer(self._mapping_queue, pinned, access, 0, (size,), np.uint8)
+        return array
+
+    def free_memory_bytes(self) -> int:
+        return self.info.memory_bytes
+
+    def create_queue(self) -> Queue:
+        with _trying_to("create a queue"):
+            return _Queue(self._context)

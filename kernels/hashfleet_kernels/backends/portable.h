@@ -1,0 +1,63 @@
+// The words that let one source compile as CUDA C++ and as OpenCL C 1.2.
+// IS_CUDA, IS_CPU and HAS_PTX (NVIDIA's inline assembly, in either language) are each 0 or 1.
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef int i32;
+
+#ifdef __CUDACC__
+
+#define IS_CUDA 1
+#define IS_CPU 0
+#define HAS_PTX 1
+
+typedef unsigned long long u64;
+typedef long long i64;
+
+#define DEVICE static __device__ __forceinline__
+// An entry point that is always launched with groups of `size` threads.
+#define KERNEL(size) extern "C" __global__ void __launch_bounds__(size)
+// GLOBAL and LOCAL qualify pointers; SHARED declares a group's array, and CONSTANT a table.
+#define GLOBAL
+#define LOCAL
+#define SHARED __shared__
+#define CONSTANT __constant__ const
+
+DEVICE u32 local_id() { return threadIdx.x; }
+DEVICE u32 group_id() { return blockIdx.x; }
+DEVICE u32 group_count() { return gridDim.x; }
+DEVICE u32 global_id() { return blockIdx.x * blockDim.x + threadIdx.x; }
+DEVICE u32 global_size() { return gridDim.x * blockDim.x; }
+#define group_barrier() __syncthreads()
+// Returns the value from before the addition. For global and shared counters alike.
+#define atomic_add_u32(counter, amount) atomicAdd(counter, amount)
+#define mul_hi_u32(a, b) __umulhi(a, b)
+#define mul_hi_u64(a, b) __umul64hi(a, b)
+
+#else
+
+// The OpenCL backend defines IS_CPU and HAS_PTX for its device.
+#define IS_CUDA 0
+
+typedef ulong u64;
+typedef long i64;
+
+#define DEVICE static inline __attribute__((always_inline))
+#define KERNEL(size) __kernel __attribute__((reqd_work_group_size(size, 1, 1))) void
+#define GLOBAL __global
+#define LOCAL __local
+#define SHARED __local
+#define CONSTANT __constant
+
+#define local_id() ((u32)get_local_id(0))
+#define group_id() ((u32)get_group_id(0))
+#define group_count() ((u32)get_num_groups(0))
+#define global_id() ((u32)get_global_id(0))
+#define global_size() ((u32)get_global_size(0))
+#define group_barrier() barrier(CLK_LOCAL_MEM_FENCE)
+#define atomic_add_u32(counter, amount) atomic_add(counter, amount)
+#define mul_hi_u32(a, b) mul_hi((u32)(a), (u32)(b))
+#define mul_hi_u64(a, b) mul_hi((u64)(a), (u64)(b))
+
+#endif

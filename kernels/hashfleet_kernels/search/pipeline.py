@@ -1,0 +1,166 @@
+"""Keeps a device busy with launches of a chosen length, and measures them."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Generic, Self, TypeVar
+
+from hashfleet_kernels.algorithm import Algorithm
+from hashfleet_kernels.search.plan import LAUNCHES_IN_FLIGHT, Launch, LaunchResult, Searcher
+from hashfleet_kernels.work import Work
+
+DEFAULT_LAUNCH_MS = 8
+# A launch is expected to fill at most this much of the result buffer, so chance does not overflow it.
+_EXPECTED_FILL = 1 / 4
+# A device's timer may give a tiny launch no time at all. This bounds the growth that follows.
+_SHORTEST_LAUNCH_S = 20e-6
+_SPEEDS_KEPT = 3
+
+Tag = TypeVar("Tag")
+
+
+@dataclass(frozen=True, slots=True)
+class Range(Generic[Tag]):
+    """Positions to search. `tag` is the caller's, and comes back with the result."""
+
+    work: Work
+    first: int
+    count: int
+    target: int
+    tag: Tag
+
+    def after(self, count: int) -> Self:
+        """What is left once `count` positions have been taken."""
+        return replace(self, first=self.first + count, count=self.count - count)
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    """Sums over launches. The difference of two readings covers the launches between them."""
+
+    launches: int = 0
+    work_done: int = 0
+    hits_lost: int = 0
+    rows_dropped: int = 0
+    device_s: float = 0.0
+    # Time on the clock while launches were in flight, with any gaps that the host left between them.
+    elapsed_s: float = 0.0
+    # CPU time of the thread that drives the pipeline, whatever it was spent on, within `elapsed_s`.
+    host_s: float = 0.0
+
+    @property
+    def rate(self) -> float:
+        """Hashes or solutions a second."""
+        return self.work_done / self.elapsed_s if self.elapsed_s else 0.0
+
+    @property
+    def host_share(self) -> float:
+        """The host's part of each launch, from 0 to 1. Near 1, the host holds the device back."""
+        return min(self.host_s / self.elapsed_s, 1.0) if self.elapsed_s else 0.0
+
+    def __add__(self, other: Self) -> Self:
+        return self._plus(other, 1)
+
+    def __sub__(self, other: Self) -> Self:
+        return self._plus(other, -1)
+
+    def _plus(self, other: Self, sign: int) -> Self:
+        return type(self)(*(getattr(self, f.name) + sign * getattr(other, f.name) for f in fields(self)))
+
+
+@dataclass(frozen=True, slots=True)
+class Finished(Generic[Tag]):
+    # The positions that this launch took.
+    range: Range[Tag]
+    result: LaunchResult
+    # This launch alone.
+    totals: Totals
+
+
+class Pipeline(Generic[Tag]):
+    """Call `submit` while `has_room`, then `wait`, all from one thread."""
+
+    def __init__(
+        self, algorithm: Algorithm, searcher: Searcher, launch_ms: float = DEFAULT_LAUNCH_MS
+    ) -> None:
+        # May be changed at any time.
+        self.launch_ms = launch_ms
+        self.totals = Totals()
+        self._algorithm = algorithm
+        self._searcher = searcher
+        self._in_flight: deque[tuple[Range[Tag], Launch]] = deque()
+        self._speeds: deque[float] = deque(maxlen=_SPEEDS_KEPT)
+        self._clock_s = self._thread_s = 0.0
+
+    @property
+    def has_room(self) -> bool:
+        return len(self._in_flight) < LAUNCHES_IN_FLIGHT
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._in_flight
+
+    @property
+    def positions_per_s(self) -> float:
+        """The best of the last few launches, since overheads and stalls only ever slow one. 0 at first."""
+        return max(self._speeds, default=0.0)
+
+    def submit(self, offered: Range[Tag]) -> Range[Tag]:
+        """Launch the start of `offered`, which must not be empty, and return the part that was taken."""
+        if self.is_idle:
+            self._lap()
+        launch = self._searcher.submit(offered.work, offered.first, self._size(offered), offered.target)
+        taken = replace(offered, count=launch.count)
+        self._in_flight.append((taken, launch))
+        return taken
+
+    def wait(self) -> Finished[Tag]:
+        """Sleep until the oldest launch in flight ends."""
+        taken, launch = self._in_flight[0]
+        result = launch.wait()
+        self._in_flight.popleft()
+        if result.positions_done == taken.count:
+            self._speeds.append(taken.count / max(result.device_s, _SHORTEST_LAUNCH_S))
+        totals = Totals(
+            1, result.work_done, result.hits_lost, result.rows_dropped, result.device_s, *self._lap()
+        )
+        self.totals += totals
+        return Finished(taken, result, totals)
+
+    def drain(self) -> list[Finished[Tag]]:
+        """Wait for every launch in flight."""
+        return [self.wait() for _ in range(len(self._in_flight))]
+
+    def abandon(self, is_unwanted: Callable[[Tag], bool] = lambda _: True) -> None:
+        """Ask launches to stop early; they are still waited for. May be called from another thread."""
+        for taken, launch in self._in_flight.copy():
+            if is_unwanted(taken.tag):
+                launch.abandon()
+
+    def _lap(self) -> tuple[float, float]:
+        """Clock and CPU seconds since the last lap."""
+        clock_s, thread_s = self._clock_s, self._thread_s
+        self._clock_s, self._thread_s = time.perf_counter(), time.thread_time()
+        return self._clock_s - clock_s, self._thread_s - thread_s
+
+    def _size(self, offered: Range[Tag]) -> int:
+        step = self._searcher.granularity
+        size = max(round(self.positions_per_s * self.launch_ms / 1000 / step), 1) * step
+        size = min(size, self._most_without_overflow(offered.target))
+        # A sliver left before the end would finish before the host had queued its successor.
+        left = self._positions_before_break(offered)
+        if left <= size:
+            return left
+        return left // 2 if left < size * 3 // 2 else size
+
+    def _most_without_overflow(self, target: int) -> int:
+        hits = self._searcher.hit_capacity * _EXPECTED_FILL
+        return max(int(hits * self._algorithm.work_at(target) / self._algorithm.work_per_position), 1)
+
+    def _positions_before_break(self, offered: Range[Tag]) -> int:
+        """No launch goes past its range, nor past its extranonce where that holds a run of nonces."""
+        per_extranonce = self._algorithm.nonces_per_extranonce
+        if per_extranonce == 1:
+            return offered.count
+        return min(offered.count, per_extranonce - offered.first % per_extranonce)
