@@ -1,0 +1,1 @@
+"""Everything on the wire between the coordinator and its pools and nodes."""

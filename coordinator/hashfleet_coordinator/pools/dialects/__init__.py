@@ -1,0 +1,1 @@
+"""One module a protocol. `table` says which one serves a pool."""

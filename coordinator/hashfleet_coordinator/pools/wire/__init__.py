@@ -1,0 +1,1 @@
+"""What dialects share: sockets, trust, JSON and pacing."""
