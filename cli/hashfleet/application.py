@@ -2,15 +2,13 @@
 
 import os
 import sys
-from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import typer
-from typer.core import TyperOption
 
 from hashfleet.display import plain
 from hashfleet.failures import CommandError
-from hashfleet.logs import LogFormat, LogLevel, configure_logging
+from hashfleet.logs import LogFormat, LogLevel, set_log_format, set_log_level, start_logging
 from hashfleet_agent.errors import AgentError, BadUsage
 from hashfleet_coordinator.errors import BadInput, CoordinatorError
 from hashfleet_kernels.backends.base import DeviceError
@@ -45,30 +43,37 @@ def print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def _log_options(chosen: dict[str, Any]) -> list[TyperOption]:
-    def option(name: str, parse: Callable[[str], object], values: str, help_text: str) -> TyperOption:
-        def choose(_context: object, _parameter: object, value: str | None) -> None:
-            if value is not None:
-                try:
-                    chosen[name] = parse(value.lower())
-                except ValueError:
-                    raise typer.BadParameter(f'"{value}" is not one of {values}') from None
-                configure_logging(**chosen)
+def _log_options() -> list[Any]:
+    """Options that take effect as they are parsed, so that no command has to declare them."""
+    holder = typer.Typer(add_completion=False)
 
-        flag = f"--log-{name.removeprefix('log_')}"
-        return TyperOption(
-            param_decls=[flag], metavar=values, help=help_text, expose_value=False, callback=choose
-        )
+    @holder.command()
+    def _(
+        log_level: Annotated[
+            LogLevel | None,
+            typer.Option(
+                callback=set_log_level,
+                expose_value=False,
+                case_sensitive=False,
+                help="The least important messages to log.",
+                show_default="info",
+            ),
+        ] = None,
+        log_format: Annotated[
+            LogFormat | None,
+            typer.Option(
+                callback=set_log_format,
+                expose_value=False,
+                help="How to write log lines.",
+                show_default="text",
+            ),
+        ] = None,
+    ) -> None: ...
 
-    return [
-        option(
-            "level", LogLevel, "|".join(LogLevel), "The least important messages to log.  [default: info]"
-        ),
-        option("log_format", LogFormat, "|".join(LogFormat), "How to write log lines.  [default: text]"),
-    ]
+    return typer.main.get_command(holder).params
 
 
-def _complete(command: Any, log_options: list[TyperOption]) -> None:
+def _complete(command: Any, log_options: list[Any]) -> None:
     """Give a command and all below it the logging options, and every flag its HASHFLEET_* variable."""
     command.params.extend(log_options)
     for parameter in command.params:
@@ -82,16 +87,13 @@ def _complete(command: Any, log_options: list[TyperOption]) -> None:
 def run_app(app: typer.Typer, name: str) -> None:
     # gRPC's own library would print each failed handshake; we explain those ourselves.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    logging_choices = {"level": LogLevel.INFO, "log_format": LogFormat.TEXT}
-    configure_logging(LogLevel.INFO, LogFormat.TEXT)
+    start_logging()
     command = typer.main.get_command(app)
-    _complete(command, _log_options(logging_choices))
+    _complete(command, _log_options())
     try:
         command(prog_name=name)
     except (CommandError, *_BAD_USAGE, *_FAILURES) as error:
-        print("error:", *map(plain, str(error).splitlines()[:1]), file=sys.stderr)
-        for line in str(error).splitlines()[1:]:
-            print(plain(line), file=sys.stderr)
+        print("error:", "\n".join(map(plain, str(error).split("\n"))), file=sys.stderr)
         sys.exit(
             error.status if isinstance(error, CommandError) else 2 if isinstance(error, _BAD_USAGE) else 1
         )

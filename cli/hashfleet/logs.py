@@ -2,8 +2,11 @@
 
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from enum import StrEnum
+from typing import TextIO
 
 from hashfleet.display import plain
 
@@ -24,7 +27,7 @@ class LogFormat(StrEnum):
 
 
 class _TextFormatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
         time = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
         return f"{time} {record.levelname.lower():7} {plain(record.message)}"
 
@@ -42,10 +45,37 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps(entry)
 
 
-def configure_logging(level: LogLevel, log_format: LogFormat) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_JsonFormatter() if log_format is LogFormat.JSON else _TextFormatter())
-    logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
+_handler = logging.StreamHandler()
+
+
+def start_logging() -> None:
+    _handler.setFormatter(_TextFormatter())
+    logging.basicConfig(level=logging.INFO, handlers=[_handler], force=True)
     for name in _NOISY_LIBRARIES:
         logging.getLogger(name).setLevel(logging.WARNING)
     logging.getLogger("quic").setLevel(logging.ERROR)
+
+
+def set_log_level(level: LogLevel | None) -> None:
+    if level:
+        logging.getLogger().setLevel(level.upper())
+
+
+def set_log_format(log_format: LogFormat | None) -> None:
+    if log_format:
+        _handler.setFormatter(_JsonFormatter() if log_format == LogFormat.JSON else _TextFormatter())
+
+
+def logs_are_json() -> bool:
+    return isinstance(_handler.formatter, _JsonFormatter)
+
+
+@contextmanager
+def logging_through(stream: TextIO) -> Iterator[None]:
+    """Send log lines to `stream` for a while, as a live view needs."""
+    usual = _handler.stream
+    _handler.setStream(stream)
+    try:
+        yield
+    finally:
+        _handler.setStream(usual)

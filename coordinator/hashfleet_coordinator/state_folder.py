@@ -42,7 +42,7 @@ class StateFolder:
         self.write(self._address_file, str(address))
 
     def write(self, file: Path, line: str) -> None:
-        """Replace a one-line file whole, readable by its owner alone. An unchanged one needs no free space."""
+        """Replace a one-line file whole, with mode 0600. An unchanged one needs no free space."""
         draft = file.with_name(f".{file.name}.new")
         try:
             if file.exists() and file.read_bytes() == f"{line}\n".encode():
@@ -66,10 +66,12 @@ class StateFolder:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise CoordinatorError(
-                    f"another coordinator is using the state folder {self.path}; stop it, or pass another --state-dir"
+                    f"another coordinator is using the state folder {self.path};"
+                    " stop it, or pass another --state-dir"
                 ) from None
             except OSError as error:
                 raise CoordinatorError(
-                    f"cannot use the state folder {self.path}: {error.strerror}; mend that or pass another --state-dir"
+                    f"cannot use the state folder {self.path}: {error.strerror};"
+                    " mend that or pass another --state-dir"
                 ) from None
             yield

@@ -72,7 +72,7 @@ def explain_failure(address: Address, code: grpc.StatusCode, details: str | None
     if code is grpc.StatusCode.UNAVAILABLE and (
         "failed to connect" in details or "resolv" in details.lower()
     ):
-        return f"cannot reach a coordinator at {address}; check that it is running, its --listen and the firewall"
+        return f"cannot reach a coordinator at {address}; check that it runs, its --listen and the firewall"
     if code is grpc.StatusCode.DEADLINE_EXCEEDED:
         return f"the coordinator at {address} did not answer in time"
     if code is grpc.StatusCode.UNIMPLEMENTED:

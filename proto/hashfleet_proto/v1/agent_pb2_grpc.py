@@ -5,7 +5,7 @@ import warnings
 
 from hashfleet_proto.v1 import agent_pb2 as hashfleet__proto_dot_v1_dot_agent__pb2
 
-GRPC_GENERATED_VERSION = '1.84.5'
+GRPC_GENERATED_VERSION = '1.84.0'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
