@@ -50,7 +50,14 @@ class Quantus(Algorithm):
     unit = Unit.HASHES
     hash_bits = HASH_BITS
     nonces_per_extranonce = LINE_LENGTH
-    knobs: tuple[Knob, ...] = ()
+    knobs = (
+        Knob("group_size", (32, 64, 128, 192), "Threads in a group.", candidates=(64, 128, 192)),
+        Knob(
+            "tensor_cores",
+            (0, 1),
+            "1 runs the partial rounds on tensor cores (NVIDIA sm_80 on). Unset, the faster form is used.",
+        ),
+    )
     plan_module = "hashfleet_kernels.quantus.plan"
 
     def pow_hash(self, proof: Proof) -> int | None:
