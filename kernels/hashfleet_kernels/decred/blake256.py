@@ -29,10 +29,15 @@ def padded(message: bytes) -> bytes:
     return message + padding + (8 * len(message)).to_bytes(8)
 
 
-def _compress(chain: Sequence[Word], words: Sequence[Word], bits_so_far: int) -> tuple[Word, ...]:
+def first_state(chain: Sequence[Word], bits_so_far: int) -> list[Word]:
+    """The state that a block's first round starts from."""
     high, low = divmod(bits_so_far, 1 << 32)
     counters = (0, 0, 0, 0, low, low, high, high)
-    state = [*chain, *(constant ^ counter for constant, counter in zip(CONSTANTS, counters, strict=False))]
+    return [*chain, *(CONSTANTS[i] ^ counter for i, counter in enumerate(counters))]
+
+
+def _compress(chain: Sequence[Word], words: Sequence[Word], bits_so_far: int) -> tuple[Word, ...]:
+    state = first_state(chain, bits_so_far)
     for number in range(_ROUNDS):
         order = SIGMA[number % len(SIGMA)]
         mix_round(state, [words[order[i]] ^ CONSTANTS[order[i ^ 1]] for i in range(16)])

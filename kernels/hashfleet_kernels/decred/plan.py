@@ -1,0 +1,105 @@
+"""How Decred's hashes run on devices."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from random import Random
+
+import numpy as np
+
+from hashfleet_kernels.algorithm import Algorithm
+from hashfleet_kernels.backends.base import ComputeDevice, DeviceError, Source
+from hashfleet_kernels.decred.header import NONCE, SOLO_NONCE
+from hashfleet_kernels.decred.last_block import DEVICE_HASHES, word_number
+from hashfleet_kernels.knobs import KnobValues
+from hashfleet_kernels.search.plan import KnownAnswer, Plan, Searcher
+from hashfleet_kernels.search.scanning import KernelCall, Scan, ScanningSearcher, scanning_source
+from hashfleet_kernels.work import Work
+
+_DEVICE_FOLDER = Path(__file__).with_name("device")
+_KERNEL_NAMES = {NONCE: "search_pool", SOLO_NONCE: "search_solo"}
+_GPU_KNOBS = {"group_size": 256, "nonces_per_thread": 64}
+_CPU_KNOBS = {"group_size": 32, "nonces_per_thread": 128}
+_CPU_LANES = 8
+_EXPERIMENT = {"ADDS": 7, "DP": 0}
+
+# More than one default group's worth, and no multiple of any group or vector size.
+_KNOWN_NONCES = 17_001
+_KNOWN_HITS = 24
+
+
+def plan_for(algorithm: Algorithm) -> Plan:
+    return _Plan(algorithm)
+
+
+def _source(algorithm: Algorithm, group_size: int, lanes: int) -> Source:
+    device_hash = DEVICE_HASHES[algorithm]
+    files = [_DEVICE_FOLDER / name for name in ("rounds.h", device_hash.file, "search.h")]
+    defines = {
+        "GROUP_SIZE": group_size,
+        "LANES": lanes,
+        "POOL_NONCE_WORD": word_number(NONCE),
+        "SOLO_NONCE_WORD": word_number(SOLO_NONCE),
+    }
+    return scanning_source(algorithm.name, files, {**defines, **device_hash.defines, **_EXPERIMENT})
+
+
+class _Plan(Plan):
+    def __init__(self, algorithm: Algorithm) -> None:
+        self._algorithm = algorithm
+
+    def open(self, device: ComputeDevice, knobs: KnobValues, *, profile: bool = False) -> Searcher:
+        return _Searcher(self._algorithm, device, knobs, profile)
+
+    def known_answers(self) -> Sequence[KnownAnswer]:
+        return [
+            self._known_answer(self._algorithm.sample_work(Random(0), solo=solo)) for solo in (False, True)
+        ]
+
+    def cuda_sources(self, compute_capability: int) -> Sequence[Source]:
+        return [_source(self._algorithm, _GPU_KNOBS["group_size"], lanes=1)]
+
+    def _known_answer(self, work: Work) -> KnownAnswer:
+        """An extranonce's last nonces, at a target that one of their hashes meets exactly."""
+        extranonce, end = 0x01020304, self._algorithm.nonces_per_extranonce
+        byte_order = DEVICE_HASHES[self._algorithm].byte_order
+        nonces = range(end - _KNOWN_NONCES, end)
+        hashes = self._algorithm.pow_hashes(
+            [work.proof(extranonce, n.to_bytes(4, byte_order)) for n in nonces]
+        )
+        lowest = sorted(filter(None, hashes))[:_KNOWN_HITS]
+        return KnownAnswer(work, extranonce * end + nonces[0], len(nonces), lowest[-1], frozenset(lowest))
+
+
+class _Searcher(ScanningSearcher):
+    def __init__(self, algorithm: Algorithm, device: ComputeDevice, knobs: KnobValues, profile: bool) -> None:
+        info = device.info
+        self.knobs = {**(_CPU_KNOBS if info.is_cpu else _GPU_KNOBS), **knobs}
+        self._group_size = self.knobs["group_size"]
+        if self._group_size > info.max_group_size:
+            raise DeviceError(
+                f"knob group_size is {self._group_size}, and {info.model} allows {info.max_group_size} at most"
+            )
+        self._group_nonces = self._group_size * self.knobs["nonces_per_thread"]
+        self.granularity = info.compute_units * self._group_nonces
+        self._hash = DEVICE_HASHES[algorithm]
+        program = device.compile(_source(algorithm, self._group_size, _CPU_LANES if info.is_cpu else 1))
+        self._kernels = {field: program.kernel(name) for field, name in _KERNEL_NAMES.items()}
+        super().__init__(algorithm, device, profile=profile)
+
+    def kernel_call(self, scan: Scan) -> KernelCall:
+        if not (kernel := self._kernels.get(scan.work.nonce)):
+            raise DeviceError(f"no Decred kernel has its nonce at header byte {scan.work.nonce.offset}")
+        block = self._hash.block(scan.work.proof(scan.extranonce, bytes(4)).header)
+        high, low = divmod(scan.target_top, 1 << 32)
+        bounds = np.array(
+            [scan.first_nonce, scan.nonces, high, low, self._zero_bits(high), 1, 65536], np.uint32
+        )
+        return KernelCall(kernel, -(-scan.nonces // self._group_nonces), self._group_size, [block, bounds])
+
+    def nonce_bytes(self, work: Work, nonce: int) -> bytes:
+        return nonce.to_bytes(4, self._hash.byte_order)
+
+    def _zero_bits(self, target_high: int) -> int:
+        """The target's leading zeros, placed where they are in the hash's last chaining word."""
+        leading = (1 << 32) - (1 << target_high.bit_length())
+        return int.from_bytes(leading.to_bytes(4, "little"), self._hash.byte_order)
