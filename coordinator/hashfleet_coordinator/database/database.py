@@ -1,0 +1,100 @@
+"""An open database, as the event loop uses it."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import ClassVar, TypeVar
+
+from sqlalchemy import Connection, Engine, Table, exc
+from sqlalchemy.dialects import postgresql, sqlite
+
+from hashfleet_coordinator.errors import DatabaseUnavailable
+
+T = TypeVar("T")
+
+READER_THREADS = 2
+
+
+class Database(ABC):
+    # Whether other coordinators may be using it too.
+    is_shared: ClassVar[bool]
+
+    def __init__(self, engine: Engine, name: str, writer_threads: int) -> None:
+        self.engine = engine
+        # For messages: it holds no password.
+        self.name = name
+        self._writers = ThreadPoolExecutor(writer_threads, "database")
+        self._readers = ThreadPoolExecutor(READER_THREADS, "database-reader")
+        self._last_outage = (float("-inf"), "")
+
+    @abstractmethod
+    def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
+        """An INSERT that has `on_conflict_do_nothing`, `on_conflict_do_update` and `excluded`."""
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Make the schema current. Blocks."""
+
+    @abstractmethod
+    def _begin(self, connection: Connection, *, read_only: bool) -> None:
+        """Start a transaction."""
+
+    @abstractmethod
+    def _explain(self, error: BaseException) -> str:
+        """The cause and the next step, for an error of the driver's."""
+
+    async def run(self, function: Callable[[Connection], T]) -> T:
+        """Call `function` in one transaction, on a thread. Raises DatabaseUnavailable.
+
+        On SQLite these transactions take turns. On PostgreSQL they are READ COMMITTED, so one that reads and
+        then writes needs `with_for_update()` or a unique key.
+        """
+        return await self._submit(self._writers, function, read_only=False)
+
+    async def read(self, function: Callable[[Connection], T]) -> T:
+        """`run` for queries that may be long. They see one snapshot, and hold up no call of `run`."""
+        return await self._submit(self._readers, function, read_only=True)
+
+    async def _submit(
+        self, threads: ThreadPoolExecutor, function: Callable[[Connection], T], *, read_only: bool
+    ) -> T:
+        queued_at = time.monotonic()
+
+        def call() -> T:
+            # Calls that queued behind one that met an outage do not each wait out a timeout of their own.
+            outage_at, problem = self._last_outage
+            if outage_at > queued_at:
+                raise DatabaseUnavailable(problem)
+            with self.transaction(read_only=read_only) as connection:
+                return function(connection)
+
+        return await asyncio.get_running_loop().run_in_executor(threads, call)
+
+    @contextmanager
+    def transaction(self, *, read_only: bool = False) -> Iterator[Connection]:
+        """The blocking form of `run` and `read`."""
+        with self.explaining_failures(), self.engine.connect() as connection:
+            self._begin(connection, read_only=read_only)
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def explaining_failures(self) -> Iterator[None]:
+        """Turn the database's own failures into DatabaseUnavailable. Refused values stay as they are."""
+        try:
+            yield
+        except (exc.IntegrityError, exc.DataError):
+            raise
+        except exc.DBAPIError as error:
+            problem = f"cannot use the database {self.name}: {self._explain(error.orig or error)}"
+            if error.connection_invalidated or error.statement is None:
+                self._last_outage = (time.monotonic(), problem)
+            raise DatabaseUnavailable(problem) from None
+
+    def close(self) -> None:
+        for threads in (self._writers, self._readers):
+            threads.shutdown(wait=False, cancel_futures=True)
+        self.engine.dispose()

@@ -1,0 +1,1 @@
+"""Alembic's script folder. Each revision in versions/ is frozen once it is released."""

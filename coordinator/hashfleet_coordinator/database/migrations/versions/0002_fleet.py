@@ -1,0 +1,8 @@
+"""Credentials, agents and lease cursors."""
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    pass

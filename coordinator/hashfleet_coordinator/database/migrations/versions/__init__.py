@@ -1,0 +1,1 @@
+"""The revisions of the schema, in one chain."""

@@ -1,0 +1,53 @@
+"""From what the operator typed to an open database."""
+
+from pathlib import Path
+
+from sqlalchemy import URL, exc, make_url
+
+from hashfleet_coordinator.database.database import Database
+from hashfleet_coordinator.database.sqlite import SqliteDatabase
+from hashfleet_coordinator.errors import BadInput, CoordinatorError
+
+# A URL that cannot be parsed is never repeated, since there is no telling which part is the password.
+_BAD_URL = (
+    "the database URL is not valid; write postgresql://USER:PASSWORD@HOST:PORT/NAME"
+    " (with @ in a password as %40) or sqlite:////PATH/history.db"
+)
+
+
+def _postgres(url: URL) -> Database:
+    try:
+        from hashfleet_coordinator.database.postgres import PostgresDatabase
+    except ImportError:
+        raise CoordinatorError(
+            "PostgreSQL needs psycopg, which is not installed; install Hashfleet with its extra, hashfleet[postgres]"
+        ) from None
+    return PostgresDatabase(url)
+
+
+def database_at(location: str | Path) -> Database:
+    """The database at a URL, or in a SQLite file, not yet connected to."""
+    if isinstance(location, Path):
+        return SqliteDatabase(location)
+    try:
+        url = make_url(location.strip())
+        kind = url.get_backend_name().lower()
+        if kind == "sqlite" and url.database and url.database != ":memory:" and not url.host:
+            return SqliteDatabase(Path(url.database))
+        # With a bare @ in the password, the rest of it would be taken for the host or the name, and shown.
+        if kind in ("postgresql", "postgres") and "@" not in f"{url.host}{url.database}":
+            return _postgres(url)
+    except (exc.ArgumentError, ValueError):
+        pass
+    raise BadInput(_BAD_URL)
+
+
+def open_database(location: str | Path) -> Database:
+    """Connect, and make the schema current. Blocks. Raises DatabaseUnavailable while the server is away."""
+    database = database_at(location)
+    try:
+        database.prepare()
+    except BaseException:
+        database.close()
+        raise
+    return database

@@ -1,0 +1,40 @@
+"""Brings a database's schema up to this version's."""
+
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection
+
+from hashfleet_coordinator.errors import CoordinatorError
+
+
+def _config() -> Config:
+    config = Config()
+    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    return config
+
+
+def known_revisions() -> list[str]:
+    """Newest first."""
+    return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
+
+
+def stored_revision(connection: Connection, name: str) -> str | None:
+    """None for a new database. Refuses a schema that this version does not know."""
+    revision = MigrationContext.configure(connection).get_current_revision()
+    known = known_revisions()
+    if revision is not None and revision not in known:
+        raise CoordinatorError(
+            f"the database {name} has schema {revision}, which is newer than this Hashfleet's {known[0]},"
+            " and was left untouched; upgrade Hashfleet, or restore the backup from before the upgrade"
+        )
+    return revision
+
+
+def migrate(connection: Connection, revision: str = "head") -> None:
+    config = _config()
+    config.attributes["connection"] = connection
+    command.upgrade(config, revision)

@@ -1,0 +1,15 @@
+"""The schema: one `metadata`, filled by a module for each area."""
+
+import importlib
+import pkgutil
+
+from sqlalchemy import MetaData
+
+metadata = MetaData()
+
+
+def whole_schema() -> MetaData:
+    """`metadata`, with every area's tables in it."""
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")
+    return metadata

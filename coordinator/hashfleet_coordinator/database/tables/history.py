@@ -1,0 +1,112 @@
+"""The history's tables, which docs/history.md describes. Times are Unix seconds."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+
+from hashfleet_coordinator.database.tables import metadata
+
+shares = Table(
+    "shares",
+    metadata,
+    Column("hash", LargeBinary, primary_key=True),
+    Column("time", Double, nullable=False, index=True),
+    Column("agent", Text, nullable=False),
+    Column("device", Text, nullable=False),
+    Column("pool", Text, nullable=False),
+    Column("algorithm", Text, nullable=False),
+    Column("verdict", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("pool_job_id", Text, nullable=False),
+    Column("target", LargeBinary, nullable=False),
+    Column("difficulty", Double, nullable=False),
+    Column("is_block", Boolean, nullable=False),
+    Column("latency_s", Double),
+    # The run that submitted the share, until that run records the verdict.
+    Column("awaited_by", BigInteger),
+    Index(
+        "ix_shares_pending",
+        "awaited_by",
+        sqlite_where=text("verdict = 'pending'"),
+        postgresql_where=text("verdict = 'pending'"),
+    ),
+)
+
+events = Table(
+    "events",
+    metadata,
+    # SQLite numbers rows only in a column that is declared INTEGER, which there has 64 bits.
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("time", Double, nullable=False, index=True),
+    Column("kind", Text, nullable=False),
+    Column("message", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("device", Text, nullable=False),
+    Column("pool", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+)
+
+# The names behind the rows of work, stored once.
+work_series = Table(
+    "work_series",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("agent", Text, nullable=False),
+    Column("device", Text, nullable=False),
+    Column("pool", Text, nullable=False),
+    Column("algorithm", Text, nullable=False),
+    UniqueConstraint("agent", "device", "pool", "algorithm", name="uq_work_series_names"),
+)
+
+
+def _work_table(name: str) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("start", BigInteger, primary_key=True),
+        Column("series", Integer, primary_key=True),
+        Column("observed_s", Double, nullable=False),
+        Column("mining_s", Double, nullable=False),
+        Column("claimed_work", Double, nullable=False),
+        Column("verified_work", Double, nullable=False),
+        Column("proof_shares", Double, nullable=False),
+        Column("wrong_results", Double, nullable=False),
+        Column("energy_j", Double, nullable=False),
+        Column("metered_s", Double, nullable=False),
+        Column("metered_work", Double, nullable=False),
+        Column("temperature_sum_c", Double, nullable=False),
+        Column("temperature_readings", Double, nullable=False),
+        Column("temperature_max_c", Double),
+        sqlite_with_rowid=False,
+    )
+
+
+work_minutes = _work_table("work_minutes")
+work_hours = _work_table("work_hours")
+
+agent_labels = Table(
+    "agent_labels",
+    metadata,
+    Column("agent", Text, primary_key=True),
+    Column("labels", JSON, nullable=False),
+)
+
+recorder_runs = Table(
+    "recorder_runs",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    # The number of the last batch that the run committed. It rises even while the run has nothing to record.
+    Column("batch", BigInteger, nullable=False),
+    Column("time", Double, nullable=False),
+)

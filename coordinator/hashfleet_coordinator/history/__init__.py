@@ -1,0 +1,1 @@
+"""What the fleet did: shares, events and work, recorded and queried."""
