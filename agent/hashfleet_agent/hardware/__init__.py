@@ -1,0 +1,1 @@
+"""Reading and setting cards, and deciding when each may mine."""

@@ -1,0 +1,1 @@
+"""Decisions with no I/O. Time is always an argument."""

@@ -1,0 +1,1 @@
+"""One module for each way of reaching a card. Every call may block."""
