@@ -1,8 +1,7 @@
 """NVIDIA cards through CuPy. NVRTC compiles at run time, so a host needs only its driver."""
 
 import ctypes
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 from uuid import UUID
@@ -34,14 +33,24 @@ _DRIVER_TOO_OLD = 35
 _NO_DEVICE = 100
 
 
-@contextmanager
-def _using(index: int, action: str) -> Iterator[None]:
-    """The current device belongs to a thread, so every call names its own."""
-    try:
-        runtime.setDevice(index)
-        yield
-    except _DRIVER_ERRORS as error:
-        raise DeviceError(f"CUDA could not {action}: {error}") from error
+class _Using:
+    """Selects a device, which each thread must do for itself, and words the driver's errors."""
+
+    __slots__ = ("_action", "_index")
+
+    def __init__(self, index: int, action: str) -> None:
+        self._index = index
+        self._action = action
+
+    def __enter__(self) -> None:
+        try:
+            runtime.setDevice(self._index)
+        except _DRIVER_ERRORS as error:
+            self.__exit__(None, error, None)
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if error and isinstance(error, _DRIVER_ERRORS):
+            raise DeviceError(f"CUDA could not {self._action}: {error}") from error
 
 
 def _version_text(version: int) -> str:
@@ -103,7 +112,7 @@ class _Buffer(Buffer):
 
     def release(self) -> None:
         pointer, self.pointer = self.pointer, 0
-        with _using(self.index, "free memory"):
+        with _Using(self.index, "free memory"):
             runtime.free(pointer)
 
 
@@ -119,24 +128,24 @@ class _Program(Program):
     module: Any
 
     def kernel(self, name: str, *, dynamic_shared_bytes: int = 0) -> Kernel:
-        with _using(self.index, f"load kernel {name}"):
+        with _Using(self.index, f"load kernel {name}"):
             function = self.module.get_function(name)
             if dynamic_shared_bytes:
                 function.max_dynamic_shared_size_bytes = dynamic_shared_bytes
         return _Kernel(function, dynamic_shared_bytes)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Marker(Marker):
     index: int
     event: Any
 
     def wait(self, expected_s: float = 0.0) -> None:
-        with _using(self.index, "finish a launch"):
+        with _Using(self.index, "finish a launch"):
             self.event.synchronize()
 
     def seconds_since(self, earlier: Marker) -> float:
-        with _using(self.index, "time a launch"):
+        with _Using(self.index, "time a launch"):
             return float(cupy.cuda.get_elapsed_time(cast(_Marker, earlier).event, self.event)) / 1000
 
 
@@ -145,9 +154,11 @@ def _pointer(buffer: Buffer) -> int:
 
 
 def _by_value(argument: Argument) -> object:
-    if isinstance(argument, Buffer):
-        return np.uint64(_pointer(argument))
-    if isinstance(argument, np.ndarray):
+    if isinstance(argument, np.generic):
+        return argument
+    if isinstance(argument, _Buffer):
+        return np.uint64(argument.pointer)
+    if isinstance(argument, np.ndarray) and argument.size > 1:
         # CuPy passes an array by value only when it has a single element.
         return np.frombuffer(argument.tobytes(), f"V{argument.nbytes}")
     return argument
@@ -161,11 +172,11 @@ class _Queue(Queue):
     def launch(self, kernel: Kernel, groups: int, group_size: int, arguments: Sequence[Argument]) -> None:
         entry = cast(_Kernel, kernel)
         values = tuple(map(_by_value, arguments))
-        with _using(self.index, "launch a kernel"), self.stream:
+        with _Using(self.index, "launch a kernel"), self.stream:
             entry.function((groups,), (group_size,), values, shared_mem=entry.dynamic_shared_bytes)
 
     def clear(self, buffer: Buffer, size: int | None = None) -> None:
-        with _using(self.index, "clear memory"):
+        with _Using(self.index, "clear memory"):
             runtime.memsetAsync(_pointer(buffer), 0, buffer.size if size is None else size, self.stream.ptr)
 
     def write(self, buffer: Buffer, source: NDArray[Any]) -> None:
@@ -175,17 +186,17 @@ class _Queue(Queue):
         self._copy(destination.ctypes.data, _pointer(buffer), destination.nbytes, runtime.memcpyDeviceToHost)
 
     def _copy(self, destination: int, source: int, size: int, direction: int) -> None:
-        with _using(self.index, "copy memory"):
+        with _Using(self.index, "copy memory"):
             runtime.memcpyAsync(destination, source, size, direction, self.stream.ptr)
 
     def mark(self) -> Marker:
-        with _using(self.index, "record an event"):
+        with _Using(self.index, "record an event"):
             event = cupy.cuda.Event(block=True)
             event.record(self.stream)
         return _Marker(self.index, event)
 
     def run_after(self, marker: Marker) -> None:
-        with _using(self.index, "order two streams"):
+        with _Using(self.index, "order two streams"):
             self.stream.wait_event(cast(_Marker, marker).event)
 
 
@@ -198,7 +209,7 @@ class _Device(ComputeDevice):
     def compile(self, source: Source) -> Program:
         module = cupy.RawModule(code=source.text, options=source.options())
         try:
-            with _using(self.info.index, f"load {source.name}"):
+            with _Using(self.info.index, f"load {source.name}"):
                 module.compile()
         except (cupy.cuda.compiler.CompileException, OSError, RuntimeError) as error:
             raise DeviceError(
@@ -208,7 +219,7 @@ class _Device(ComputeDevice):
         return _Program(self.info.index, module)
 
     def allocate(self, size: int) -> Buffer:
-        with _using(self.info.index, "allocate memory"):
+        with _Using(self.info.index, "allocate memory"):
             try:
                 return _Buffer(self.info.index, runtime.malloc(size), size)
             except runtime.CUDARuntimeError as error:
@@ -217,14 +228,14 @@ class _Device(ComputeDevice):
                 raise OutOfDeviceMemory.wanting(size, self.free_memory_bytes()) from error
 
     def host_array(self, size: int) -> NDArray[np.uint8]:
-        with _using(self.info.index, "pin host memory"):
+        with _Using(self.info.index, "pin host memory"):
             memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size), 0)
         return np.frombuffer(memory, np.uint8, size)
 
     def free_memory_bytes(self) -> int:
-        with _using(self.info.index, f"use {self.info.model}"):
+        with _Using(self.info.index, f"use {self.info.model}"):
             return int(runtime.memGetInfo()[0])
 
     def create_queue(self) -> Queue:
-        with _using(self.info.index, "create a stream"):
+        with _Using(self.info.index, "create a stream"):
             return _Queue(self.info.index, cupy.cuda.Stream(non_blocking=True))

@@ -4,8 +4,7 @@ import shutil
 import time
 import warnings
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -37,16 +36,22 @@ _FIRST_POLL_S = 0.0002
 _LONGEST_POLL_S = 0.002
 
 
-@contextmanager
-def _trying_to(action: str) -> Iterator[None]:
-    try:
-        yield
-    except cl.Error as error:
-        raise DeviceError(f"OpenCL could not {action}: {error}") from error
+@dataclass(slots=True)
+class _TryingTo:
+    """Words the driver's errors. A class, since a generator costs too much to enter at every launch."""
+
+    action: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, cl.Error):
+            raise DeviceError(f"OpenCL could not {self.action}: {error}") from error
 
 
 def list_devices() -> list[DeviceInfo]:
-    with _trying_to("list its devices"):
+    with _TryingTo("list its devices"):
         return [describe(index, device) for index, device in enumerate(usable_devices())]
 
 
@@ -54,7 +59,7 @@ def open_device(info: DeviceInfo) -> ComputeDevice:
     # Without a linker, PoCL aborts the process or returns wrong results, depending on its version.
     if info.is_cpu and not shutil.which("ld"):
         raise DeviceError("OpenCL on the CPU needs the linker `ld` on PATH; install binutils")
-    with _trying_to(f"use {info.model}"):
+    with _TryingTo(f"use {info.model}"):
         for index, device in enumerate(usable_devices()):
             found = describe(index, device)
             if found == info:
@@ -71,7 +76,7 @@ class _Buffer(Buffer):
     def release(self) -> None:
         if not self.released:
             self.released = True
-            with _trying_to("free memory"):
+            with _TryingTo("free memory"):
                 self.memory.release()
 
 
@@ -85,7 +90,7 @@ class _Program(Program):
     program: cl.Program
 
     def kernel(self, name: str, *, dynamic_shared_bytes: int = 0) -> Kernel:
-        with _trying_to(f"load kernel {name}"):
+        with _TryingTo(f"load kernel {name}"):
             return _Kernel(cl.Kernel(self.program, name))
 
 
@@ -96,7 +101,7 @@ def _has_ended(event: cl.Event) -> bool:
     return status == cl.command_execution_status.COMPLETE
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Marker(Marker):
     event: cl.Event
 
@@ -104,13 +109,13 @@ class _Marker(Marker):
         # NVIDIA's clWaitForEvents spins on a whole core.
         pause_s = min(max(expected_s * _SLEPT_SHARE, _FIRST_POLL_S), _LONGEST_SLEEP_S)
         poll_s = _FIRST_POLL_S
-        with _trying_to("finish a launch"):
+        with _TryingTo("finish a launch"):
             while not _has_ended(self.event):
                 time.sleep(pause_s)
                 pause_s = poll_s = min(poll_s * 1.5, _LONGEST_POLL_S)
 
     def seconds_since(self, earlier: Marker) -> float:
-        with _trying_to("time a launch"):
+        with _TryingTo("time a launch"):
             return (self.event.profile.end - cast(_Marker, earlier).event.profile.end) / 1e9
 
 
@@ -126,7 +131,7 @@ class _Queue(Queue):
 
     def launch(self, kernel: Kernel, groups: int, group_size: int, arguments: Sequence[Argument]) -> None:
         function = cast(_Kernel, kernel).function
-        with _trying_to("launch a kernel"):
+        with _TryingTo("launch a kernel"):
             for index, argument in enumerate(arguments):
                 value = _memory(argument) if isinstance(argument, Buffer) else argument.tobytes()
                 function.set_arg(index, value)
@@ -135,19 +140,19 @@ class _Queue(Queue):
     def clear(self, buffer: Buffer, size: int | None = None) -> None:
         size = buffer.size if size is None else size
         zero = np.uint8(0) if size % 4 else np.uint32(0)
-        with _trying_to("clear memory"):
+        with _TryingTo("clear memory"):
             cl.enqueue_fill_buffer(self._queue, _memory(buffer), zero, 0, size)
 
     def write(self, buffer: Buffer, source: NDArray[Any]) -> None:
-        with _trying_to("copy memory"):
+        with _TryingTo("copy memory"):
             self._copies.append(cl.enqueue_copy(self._queue, _memory(buffer), source, is_blocking=False))
 
     def read(self, destination: NDArray[Any], buffer: Buffer) -> None:
-        with _trying_to("copy memory"):
+        with _TryingTo("copy memory"):
             self._copies.append(cl.enqueue_copy(self._queue, destination, _memory(buffer), is_blocking=False))
 
     def mark(self) -> Marker:
-        with _trying_to("queue a marker"):
+        with _TryingTo("queue a marker"):
             event = cl.enqueue_marker(self._queue)
             self._queue.flush()
             while self._copies and _has_ended(self._copies[0]):
@@ -155,7 +160,7 @@ class _Queue(Queue):
         return _Marker(event)
 
     def run_after(self, marker: Marker) -> None:
-        with _trying_to("order two queues"):
+        with _TryingTo("order two queues"):
             cl.enqueue_barrier(self._queue, wait_for=[cast(_Marker, marker).event])
 
 
@@ -167,7 +172,7 @@ class _Device(ComputeDevice):
 
     def compile(self, source: Source) -> Program:
         traits = (f"-DIS_CPU={self.info.is_cpu:d}", f"-DHAS_PTX={self.info.compute_capability > 0:d}")
-        with _trying_to(f"compile {source.name}"), warnings.catch_warnings():
+        with _TryingTo(f"compile {source.name}"), warnings.catch_warnings():
             # Some compilers write to their log even when all is well.
             warnings.simplefilter("ignore", cl.CompilerWarning)
             program = cl.Program(self._context, source.text)
@@ -177,12 +182,12 @@ class _Device(ComputeDevice):
     def allocate(self, size: int) -> Buffer:
         if size > self.info.max_allocation_bytes:
             raise OutOfDeviceMemory.wanting(size, self.info.max_allocation_bytes)
-        with _trying_to(f"allocate {size:,} bytes"):
+        with _TryingTo(f"allocate {size:,} bytes"):
             return _Buffer(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size), size)
 
     def host_array(self, size: int) -> NDArray[np.uint8]:
         # Mapping a buffer that the driver allocated is OpenCL's way to get pinned memory.
-        with _trying_to("pin host memory"):
+        with _TryingTo("pin host memory"):
             pinned = cl.Buffer(self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
             access = cl.map_flags.READ | cl.map_flags.WRITE
             array, _ = cl.enqueue_map_buffer(self._mapping_queue, pinned, access, 0, (size,), np.uint8)
@@ -192,5 +197,5 @@ class _Device(ComputeDevice):
         return self.info.memory_bytes
 
     def create_queue(self) -> Queue:
-        with _trying_to("create a queue"):
+        with _TryingTo("create a queue"):
             return _Queue(self._context)

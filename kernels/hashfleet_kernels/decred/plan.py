@@ -1,13 +1,15 @@
 """How Decred's hashes run on devices."""
 
+import struct
 from collections.abc import Sequence
 from pathlib import Path
 from random import Random
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hashfleet_kernels.algorithm import Algorithm
-from hashfleet_kernels.backends.base import ComputeDevice, DeviceError, Source
+from hashfleet_kernels.backends.base import ComputeDevice, DeviceError, Kernel, Source
 from hashfleet_kernels.decred.header import NONCE, SOLO_NONCE
 from hashfleet_kernels.decred.last_block import DEVICE_HASHES, word_number
 from hashfleet_kernels.knobs import KnobValues
@@ -20,7 +22,7 @@ _KERNEL_NAMES = {NONCE: "search_pool", SOLO_NONCE: "search_solo"}
 _GPU_KNOBS = {"group_size": 256, "nonces_per_thread": 64}
 _CPU_KNOBS = {"group_size": 32, "nonces_per_thread": 128}
 _CPU_LANES = 8
-_EXPERIMENT = {"ADDS": 7, "DP": 0}
+_EXPERIMENT = {"ADDS": 7, "DP": 0x57}
 
 # More than one default group's worth, and no multiple of any group or vector size.
 _KNOWN_NONCES = 17_001
@@ -84,22 +86,33 @@ class _Searcher(ScanningSearcher):
         self._hash = DEVICE_HASHES[algorithm]
         program = device.compile(_source(algorithm, self._group_size, _CPU_LANES if info.is_cpu else 1))
         self._kernels = {field: program.kernel(name) for field, name in _KERNEL_NAMES.items()}
+        # Successive launches mostly share their work, extranonce and target.
+        self._prepared: tuple[tuple[Work, int, int], Kernel, NDArray[np.void]] | None = None
         super().__init__(algorithm, device, profile=profile)
 
     def kernel_call(self, scan: Scan) -> KernelCall:
-        if not (kernel := self._kernels.get(scan.work.nonce)):
-            raise DeviceError(f"no Decred kernel has its nonce at header byte {scan.work.nonce.offset}")
-        block = self._hash.block(scan.work.proof(scan.extranonce, bytes(4)).header)
-        high, low = divmod(scan.target_top, 1 << 32)
-        bounds = np.array(
-            [scan.first_nonce, scan.nonces, high, low, self._zero_bits(high), 1, 65536], np.uint32
+        key = (scan.work, scan.extranonce, scan.target_top)
+        if not self._prepared or self._prepared[0] != key:
+            self._prepared = (key, self._kernel_for(scan.work), self._job(*key))
+        _, kernel, job = self._prepared
+        groups = -(-scan.nonces // self._group_nonces)
+        return KernelCall(
+            kernel, groups, self._group_size, [job, np.uint32(scan.first_nonce), np.uint32(scan.nonces)]
         )
-        return KernelCall(kernel, -(-scan.nonces // self._group_nonces), self._group_size, [block, bounds])
 
     def nonce_bytes(self, work: Work, nonce: int) -> bytes:
         return nonce.to_bytes(4, self._hash.byte_order)
 
-    def _zero_bits(self, target_high: int) -> int:
-        """The target's leading zeros, placed where they are in the hash's last chaining word."""
-        leading = (1 << 32) - (1 << target_high.bit_length())
-        return int.from_bytes(leading.to_bytes(4, "little"), self._hash.byte_order)
+    def _kernel_for(self, work: Work) -> Kernel:
+        if work.nonce not in self._kernels:
+            raise DeviceError(f"no Decred kernel has its nonce at header byte {work.nonce.offset}")
+        return self._kernels[work.nonce]
+
+    def _job(self, work: Work, extranonce: int, target_top: int) -> NDArray[np.void]:
+        """search.h's `Job`."""
+        high, low = divmod(target_top, 1 << 32)
+        leading_zeros = (1 << 32) - (1 << high.bit_length())
+        zero_bits = int.from_bytes(leading_zeros.to_bytes(4, "little"), self._hash.byte_order)
+        block = self._hash.block(work.proof(extranonce, bytes(4)).header)
+        job = block.tobytes() + struct.pack("=6I", high, low, zero_bits, 1, 1 << 16, 1)
+        return np.frombuffer(job, f"V{len(job)}")

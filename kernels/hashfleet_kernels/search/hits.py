@@ -27,12 +27,14 @@ class CheckedHit:
 
 
 def check_hits(algorithm: Algorithm, work: Work, target: int, hits: Sequence[Hit]) -> list[CheckedHit]:
+    if not hits:
+        return []
     extranonces = [hit.position // algorithm.nonces_per_extranonce for hit in hits]
     proofs = [
         work.proof(extranonce, hit.nonce, hit.solution)
         for hit, extranonce in zip(hits, extranonces, strict=True)
     ]
-    hashes = algorithm.pow_hashes(proofs) if proofs else []
+    hashes = algorithm.pow_hashes(proofs)
     return [
         CheckedHit(hit, extranonce, proof, pow_hash, _outcome(algorithm, pow_hash, target))
         for hit, extranonce, proof, pow_hash in zip(hits, extranonces, proofs, hashes, strict=True)

@@ -1,9 +1,10 @@
 """Keeps a device busy with launches of a chosen length, and measures them."""
 
+import operator
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
 from hashfleet_kernels.algorithm import Algorithm
@@ -32,10 +33,15 @@ class Range(Generic[Tag]):
 
     def after(self, count: int) -> Self:
         """What is left once `count` positions have been taken."""
-        return replace(self, first=self.first + count, count=self.count - count)
+        return type(self)(self.work, self.first + count, self.count - count, self.target, self.tag)
+
+    def up_to(self, count: int) -> Self:
+        return (
+            self if count >= self.count else type(self)(self.work, self.first, count, self.target, self.tag)
+        )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Totals:
     """Sums over launches. The difference of two readings covers the launches between them."""
 
@@ -60,16 +66,13 @@ class Totals:
         return min(self.host_s / self.elapsed_s, 1.0) if self.elapsed_s else 0.0
 
     def __add__(self, other: Self) -> Self:
-        return self._plus(other, 1)
+        return type(self)(*map(operator.add, vars(self).values(), vars(other).values()))
 
     def __sub__(self, other: Self) -> Self:
-        return self._plus(other, -1)
-
-    def _plus(self, other: Self, sign: int) -> Self:
-        return type(self)(*(getattr(self, f.name) + sign * getattr(other, f.name) for f in fields(self)))
+        return type(self)(*map(operator.sub, vars(self).values(), vars(other).values()))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Finished(Generic[Tag]):
     # The positions that this launch took.
     range: Range[Tag]
@@ -86,6 +89,8 @@ class Pipeline(Generic[Tag]):
     ) -> None:
         # May be changed at any time.
         self.launch_ms = launch_ms
+        # Told of each launch before the device is. A searcher may take less than this, but never more.
+        self.before_launch: Callable[[Range[Tag]], None] | None = None
         self.totals = Totals()
         self._algorithm = algorithm
         self._searcher = searcher
@@ -110,8 +115,11 @@ class Pipeline(Generic[Tag]):
         """Launch the start of `offered`, which must not be empty, and return the part that was taken."""
         if self.is_idle:
             self._lap()
-        launch = self._searcher.submit(offered.work, offered.first, self._size(offered), offered.target)
-        taken = replace(offered, count=launch.count)
+        size = self._size(offered)
+        if self.before_launch:
+            self.before_launch(offered.up_to(size))
+        launch = self._searcher.submit(offered.work, offered.first, size, offered.target)
+        taken = offered.up_to(launch.count)
         self._in_flight.append((taken, launch))
         return taken
 
@@ -156,7 +164,7 @@ class Pipeline(Generic[Tag]):
 
     def _most_without_overflow(self, target: int) -> int:
         hits = self._searcher.hit_capacity * _EXPECTED_FILL
-        return max(int(hits * self._algorithm.work_at(target) / self._algorithm.work_per_position), 1)
+        return int(hits * self._algorithm.work_at(target) / self._algorithm.work_per_position) or 1
 
     def _positions_before_break(self, offered: Range[Tag]) -> int:
         """No launch goes past its range, nor past its extranonce where that holds a run of nonces."""

@@ -49,9 +49,12 @@ class KernelCall(NamedTuple):
     arguments: Sequence[Argument]
 
 
-class _Slot(NamedTuple):
+@dataclass(slots=True)
+class _Slot:
     on_device: Buffer
     on_host: NDArray[np.uint32]
+    # Most launches find nothing, and leave the counter as they need it.
+    counter_is_zero: bool = False
 
 
 class ScanningSearcher(Searcher):
@@ -88,7 +91,8 @@ class ScanningSearcher(Searcher):
         call = self.kernel_call(scan)
         slot = self._free_slots.popleft()
         start = self.queue.mark()
-        self.queue.clear(slot.on_device, _WORD_BYTES)
+        if not slot.counter_is_zero:
+            self.queue.clear(slot.on_device, _WORD_BYTES)
         self.queue.launch(call.kernel, call.groups, call.group_size, [*call.arguments, slot.on_device])
         self.queue.read(slot.on_host, slot.on_device)
         return _ScanLaunch(count, self, scan, slot, start, self.queue.mark(), time.monotonic())
@@ -105,7 +109,8 @@ class ScanningSearcher(Searcher):
         device_s = launch.end.seconds_since(launch.start)
         self._last_nonces, self._last_s, self._last_ended_at = launch.count, device_s, time.monotonic()
         found = int(launch.slot.on_host[0])
-        offsets = sorted(launch.slot.on_host[1 : 1 + found].tolist())
+        offsets = sorted(launch.slot.on_host[1 : 1 + found].tolist()) if found else []
+        launch.slot.counter_is_zero = not found
         self._free_slots.append(launch.slot)
         return LaunchResult(
             hits=[self._hit(launch.scan, offset) for offset in offsets],

@@ -6,16 +6,15 @@ typedef struct {
     u32 inputs[10][16];
 } Block;
 
-DEVICE void compress(word *v, const Block *block, word nonce, int nonce_word, Ones ones) {
-    const u64 nonce_inputs = nonce_word == POOL_NONCE_WORD ? POOL_NONCE_INPUTS : SOLO_NONCE_INPUTS;
-    UNROLL_ROUNDS
-    for (int round = 0; round < 14; round++) {
-        word inputs[16];
+#define ROUNDS 14
+
+DEVICE void next_inputs(Inputs *inputs, const Block *block, int round, word nonce, int nonce_word) {
+    // Hex digit r, from the lowest, says which input of round r holds the nonce.
+    u64 nonce_inputs = nonce_word == POOL_NONCE_WORD ? POOL_NONCE_INPUTS : SOLO_NONCE_INPUTS;
 #pragma unroll
-        for (int i = 0; i < 16; i++) inputs[i] = block->inputs[round % 10][i];
-        inputs[nonce_inputs >> 4 * (round % 10) & 15] ^= nonce;
-        mix_round(v, inputs, 0, ones);
-    }
+    for (int i = 0; i < 16; i++) inputs->words[i] = block->inputs[round % 10][i];
+    inputs->words[nonce_inputs >> 4 * (round % 10) & 15] ^= nonce;
+    inputs->zeros = 0;
 }
 
 DEVICE word chaining_word(const word *v, const Block *block, int i) {

@@ -9,26 +9,25 @@ typedef struct {
 // Input i of the next round is input PERMUTED(i) of this one.
 #define PERMUTED(i) (0x8fe95cb1d407a362ul >> 4 * (i) & 15)
 
-DEVICE void compress(word *v, const Block *block, word nonce, int nonce_word, Ones ones) {
-    word inputs[16];
+#define ROUNDS 7
+
+// `inputs` holds the inputs of the round before, if there was one.
+DEVICE void next_inputs(Inputs *inputs, const Block *block, int round, word nonce, int nonce_word) {
+    Inputs next;
+    if (round == 0) {
 #pragma unroll
-    for (int i = 0; i < 16; i++) inputs[i] = i < 13 ? block->message[i] : 0;
-    inputs[nonce_word] = nonce;
-    u32 zeros = 7u << 13;
-    UNROLL_ROUNDS
-    for (int round = 0; round < 7; round++) {
-        mix_round(v, inputs, zeros, ones);
-        word next[16];
-        u32 next_zeros = 0;
+        for (int i = 0; i < 16; i++) next.words[i] = i < 13 ? block->message[i] : 0;
+        next.words[nonce_word] = nonce;
+        next.zeros = 7u << 13;
+    } else {
+        next.zeros = 0;
 #pragma unroll
         for (int i = 0; i < 16; i++) {
-            next[i] = inputs[PERMUTED(i)];
-            next_zeros |= (zeros >> PERMUTED(i) & 1) << i;
+            next.words[i] = inputs->words[PERMUTED(i)];
+            next.zeros |= (inputs->zeros >> PERMUTED(i) & 1) << i;
         }
-#pragma unroll
-        for (int i = 0; i < 16; i++) inputs[i] = next[i];
-        zeros = next_zeros;
     }
+    *inputs = next;
 }
 
 DEVICE word chaining_word(const word *v, const Block *block, int i) { return v[i] ^ v[i + 8]; }

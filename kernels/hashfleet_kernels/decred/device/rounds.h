@@ -61,27 +61,27 @@ DEVICE word rotated16(word x, bool by_multiplier, Ones ones) {
     return rotated(x, 16);
 }
 
-DEVICE void mix(word *v, int a, int b, int c, int d, const word *in, int lane, u32 zeros, u32 dp, Ones ones) {
-    if (!(zeros >> 2 * lane & 1)) v[a] = add_input(v[a], in[2 * lane], ones);
-    v[a] = add_words(v[b], v[a], ones);
-    v[d] = rotated16(v[d] ^ v[a], dp >> lane & 1, ones);
-    v[c] = add_c(v[d], v[c], ones);
-    v[b] = rotated(v[b] ^ v[c], 12);
-    if (!(zeros >> 2 * lane & 2)) v[a] = add_input(v[a], in[2 * lane + 1], ones);
-    v[a] = add_words(v[b], v[a], ones);
-    v[d] = rotated(v[d] ^ v[a], 8);
-    v[c] = add_c(v[d], v[c], ones);
-    v[b] = rotated(v[b] ^ v[c], 7);
+// A round's 16 inputs. Bit i of `zeros` says that input i is always 0.
+typedef struct {
+    word words[16];
+    u32 zeros;
+} Inputs;
+
+DEVICE word plus_input(word a, const Inputs *inputs, int i, Ones ones) {
+    return HAS_PTX && inputs->zeros >> i & 1 ? a : add_input(a, inputs->words[i], ones);
 }
 
-DEVICE void mix_round(word *v, const word *in, u32 zeros, Ones ones) {
-    if (!HAS_PTX) zeros = 0;
-    mix(v, 0, 4, 8, 12, in, 0, zeros, DP, ones);
-    mix(v, 1, 5, 9, 13, in, 1, zeros, DP, ones);
-    mix(v, 2, 6, 10, 14, in, 2, zeros, DP, ones);
-    mix(v, 3, 7, 11, 15, in, 3, zeros, DP, ones);
-    mix(v, 0, 5, 10, 15, in, 4, zeros, DP, ones);
-    mix(v, 1, 6, 11, 12, in, 5, zeros, DP, ones);
-    mix(v, 2, 7, 8, 13, in, 6, zeros, DP, ones);
-    mix(v, 3, 4, 9, 14, in, 7, zeros, DP, ones);
+// G on one lane of a round. Lanes 0 to 3 are the columns and 4 to 7 the diagonals.
+DEVICE void mix(word *v, int round, int lane, const Inputs *inputs, Ones ones) {
+    int slant = lane / 4;
+    word *a = v + lane % 4, *b = v + 4 + (lane + slant) % 4;
+    word *c = v + 8 + (lane + 2 * slant) % 4, *d = v + 12 + (lane + 3 * slant) % 4;
+    *a = add_words(*b, plus_input(*a, inputs, 2 * lane, ones), ones);
+    *d = rotated16(*d ^ *a, round >= 2 && DP >> lane & 1, ones);
+    *c = add_c(*d, *c, ones);
+    *b = rotated(*b ^ *c, 12);
+    *a = add_words(*b, plus_input(*a, inputs, 2 * lane + 1, ones), ones);
+    *d = rotated(*d ^ *a, 8);
+    *c = add_c(*d, *c, ones);
+    *b = rotated(*b ^ *c, 7);
 }
