@@ -20,7 +20,7 @@ def _postgres(url: URL) -> Database:
         from hashfleet_coordinator.database.postgres import PostgresDatabase
     except ImportError:
         raise CoordinatorError(
-            "PostgreSQL needs psycopg, which is not installed; install Hashfleet with its extra, hashfleet[postgres]"
+            "PostgreSQL needs psycopg, which is not installed; install hashfleet[postgres]"
         ) from None
     return PostgresDatabase(url)
 

@@ -65,12 +65,18 @@ class _WatchedConnection(psycopg.Connection[Any]):
             return result
 
 
-def allow_statements_of(connection: Connection, timeout_s: int) -> None:
+def _allow_statements_of(connection: Connection, timeout_s: int) -> None:
     """Until the end of the transaction."""
     connection.exec_driver_sql(f"SET LOCAL statement_timeout = '{timeout_s}s'")
     watched = connection.connection.driver_connection
     assert watched is not None
     watched.statement_timeout_s = timeout_s
+
+
+def lock_schema(connection: Connection) -> None:
+    """Keep coordinators from starting until this transaction, which may be long, has ended."""
+    _allow_statements_of(connection, _MIGRATION_TIMEOUT_S)
+    connection.execute(select(func.pg_advisory_xact_lock(AdvisoryLock.MIGRATION.value)))
 
 
 class PostgresDatabase(Database):
@@ -110,7 +116,7 @@ class PostgresDatabase(Database):
     def _begin(self, connection: Connection, *, read_only: bool) -> None:
         if read_only:
             connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-            allow_statements_of(connection, _LONG_STATEMENT_TIMEOUT_S)
+            _allow_statements_of(connection, _LONG_STATEMENT_TIMEOUT_S)
 
     def _explain(self, error: BaseException) -> str:
         cause = " ".join(str(error).partition("\n")[0].split())
@@ -118,8 +124,7 @@ class PostgresDatabase(Database):
 
     def prepare(self) -> None:
         with self.transaction() as connection:
-            allow_statements_of(connection, _MIGRATION_TIMEOUT_S)
-            connection.execute(select(func.pg_advisory_xact_lock(AdvisoryLock.MIGRATION.value)))
+            lock_schema(connection)
             if schema.stored_revision(connection, self.name) != schema.known_revisions()[0]:
                 schema.migrate(connection)
 

@@ -62,7 +62,8 @@ class SqliteDatabase(Database):
 
     def _explain(self, error: BaseException) -> str:
         primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        return f"{error}; {_NEXT_STEPS.get(primary_code, 'check its permissions and the free space on its disk')}"
+        next_step = _NEXT_STEPS.get(primary_code, "check its permissions and the free space on its disk")
+        return f"{error}; {next_step}"
 
     def prepare(self) -> None:
         try:

@@ -17,6 +17,9 @@ from sqlalchemy import (
 
 from hashfleet_coordinator.database.tables import metadata
 
+# SQLite numbers rows only in a column that is declared INTEGER, which there has 64 bits.
+_SERIAL = BigInteger().with_variant(Integer, "sqlite")
+
 shares = Table(
     "shares",
     metadata,
@@ -46,8 +49,7 @@ shares = Table(
 events = Table(
     "events",
     metadata,
-    # SQLite numbers rows only in a column that is declared INTEGER, which there has 64 bits.
-    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("id", _SERIAL, primary_key=True),
     Column("time", Double, nullable=False, index=True),
     Column("kind", Text, nullable=False),
     Column("message", Text, nullable=False),
@@ -61,11 +63,14 @@ events = Table(
 work_series = Table(
     "work_series",
     metadata,
-    Column("id", Integer, primary_key=True),
+    Column("id", _SERIAL, primary_key=True),
     Column("agent", Text, nullable=False),
     Column("device", Text, nullable=False),
     Column("pool", Text, nullable=False),
     Column("algorithm", Text, nullable=False),
+    Column("first_seen", Double, nullable=False),
+    # Up to an hour behind.
+    Column("last_seen", Double, nullable=False),
     UniqueConstraint("agent", "device", "pool", "algorithm", name="uq_work_series_names"),
 )
 
@@ -75,7 +80,7 @@ def _work_table(name: str) -> Table:
         name,
         metadata,
         Column("start", BigInteger, primary_key=True),
-        Column("series", Integer, primary_key=True),
+        Column("series", BigInteger, primary_key=True),
         Column("observed_s", Double, nullable=False),
         Column("mining_s", Double, nullable=False),
         Column("claimed_work", Double, nullable=False),

@@ -6,6 +6,7 @@ from alembic import op
 revision = "0001"
 down_revision = None
 
+_SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 _WORK_SUMS = (
     "observed_s",
     "mining_s",
@@ -43,21 +44,23 @@ def upgrade() -> None:
     )
     op.create_table(
         "events",
-        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("id", _SERIAL, primary_key=True),
         sa.Column("time", sa.Double, nullable=False, index=True),
         *_texts("kind", "message", "agent", "device", "pool", "actor"),
     )
     op.create_table(
         "work_series",
-        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("id", _SERIAL, primary_key=True),
         *_texts("agent", "device", "pool", "algorithm"),
+        sa.Column("first_seen", sa.Double, nullable=False),
+        sa.Column("last_seen", sa.Double, nullable=False),
         sa.UniqueConstraint("agent", "device", "pool", "algorithm", name="uq_work_series_names"),
     )
     for name in ("work_minutes", "work_hours"):
         op.create_table(
             name,
             sa.Column("start", sa.BigInteger, primary_key=True),
-            sa.Column("series", sa.Integer, primary_key=True),
+            sa.Column("series", sa.BigInteger, primary_key=True),
             *(sa.Column(each, sa.Double, nullable=False) for each in _WORK_SUMS),
             sa.Column("temperature_max_c", sa.Double),
             sqlite_with_rowid=False,

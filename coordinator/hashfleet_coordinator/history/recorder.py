@@ -1,0 +1,236 @@
+"""Takes records without ever waiting, and commits them in batches."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from hashfleet_coordinator.core.records import EventRecord, ShareRecord, WorkRecord
+from hashfleet_coordinator.database.database import Database
+from hashfleet_coordinator.errors import DatabaseUnavailable
+from hashfleet_coordinator.history.orphans import OrphanSweeper
+from hashfleet_coordinator.history.storable import storable_amount, storable_time
+from hashfleet_coordinator.history.work_sums import MINUTE_S, MinuteOfWork, Series, WorkSums
+from hashfleet_coordinator.history.writing import AgentLabels, BatchWriter, Record
+
+log = logging.getLogger(__name__)
+
+_BATCH_RECORDS = 500
+# Up to this many series, the current minute is written as it goes; a larger fleet's when it ends.
+_EAGER_SERIES = 200
+
+
+@dataclass(frozen=True, slots=True)
+class RecorderLimits:
+    """Each queue has its own bound, so that a flood of one kind costs no share."""
+
+    shares: int = 100_000
+    events: int = 20_000
+    minutes_of_work: int = 150_000
+    # The least time between commits, while there is no backlog.
+    commit_interval_s: float = 0.1
+    retry_interval_s: float = 1.0
+    eager_interval_s: float = 3.0
+    heartbeat_s: float = 10.0
+    dead_after_s: float = 60.0
+    flush_timeout_s: float = 3.0
+
+
+class _Entry(NamedTuple):
+    record: Record
+    queued_at: float
+    on_commit: Callable[[], object] | None = None
+
+
+class _Batch(NamedTuple):
+    number: int
+    entries: list[_Entry]
+
+
+class Recorder:
+    """Call every method on the event loop."""
+
+    def __init__(self, database: Database, limits: RecorderLimits | None = None) -> None:
+        # Records lost to a full queue, or refused by the database.
+        self.dropped = 0
+        # Why nothing can be written just now. Empty when all is well.
+        self.problem = ""
+        self._database = database
+        self._limits = limits = limits or RecorderLimits()
+        run_id = secrets.randbits(63)
+        self._writer = BatchWriter(database, run_id)
+        self._sweeper = OrphanSweeper(run_id, limits.dead_after_s if database.is_shared else 0)
+        self._shares: deque[_Entry] = deque(maxlen=limits.shares)
+        self._events: deque[_Entry] = deque(maxlen=limits.events)
+        self._minutes: deque[_Entry] = deque(maxlen=limits.minutes_of_work)
+        self._queues = (self._shares, self._events, self._minutes)
+        self._open_minutes: dict[tuple[int, Series], MinuteOfWork] = {}
+        # A batch keeps its number and content until it commits, so that a retry can be told from a repeat.
+        self._batches: deque[_Batch] = deque()
+        self._batch_number = 0
+        self._committing = asyncio.Lock()
+        self._is_overflowing = False
+
+    def share(self, record: ShareRecord, on_commit: Callable[[], object] | None = None) -> None:
+        """`on_commit` is never called for a record that is dropped."""
+        self._enqueue(self._shares, record, on_commit)
+
+    def event(self, record: EventRecord) -> None:
+        self._enqueue(self._events, record)
+
+    def labels(self, agent: str, labels: Mapping[str, str]) -> None:
+        """An agent's latest labels, which choose its electricity prices even after it is forgotten."""
+        self._enqueue(self._events, AgentLabels(agent, dict(labels)))
+
+    def work(self, record: WorkRecord) -> None:
+        moment = storable_time(record.time)
+        series = Series(record.agent, record.device, record.pool, record.algorithm)
+        key = (int(moment // MINUTE_S) * MINUTE_S, series)
+        minute = self._open_minutes.get(key)
+        if minute is None:
+            if len(self._open_minutes) >= self._limits.minutes_of_work:
+                self._close_minutes()
+            began = storable_time(moment - storable_amount(record.observed_s))
+            minute = self._open_minutes[key] = MinuteOfWork(*key, began, WorkSums())
+        minute.sums.add_record(record)
+
+    @property
+    def queued(self) -> int:
+        return sum(map(len, self._queues)) + sum(len(batch.entries) for batch in self._batches)
+
+    @property
+    def lag_s(self) -> float:
+        """How long the oldest queued record has waited."""
+        waiting = [queue[0] for queue in self._queues if queue]
+        waiting += [entry for batch in self._batches for entry in batch.entries]
+        now = time.monotonic()
+        return now - min((entry.queued_at for entry in waiting), default=now)
+
+    async def run(self) -> None:
+        """Write until cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_committing())
+            tasks.create_task(self._keep_closing_minutes())
+            tasks.create_task(self._keep_beating())
+
+    async def flush(self) -> None:
+        """Write everything now. With the database away, it gives up soon and logs what is left."""
+        self._close_minutes()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._limits.flush_timeout_s):
+                await self._commit_all()
+        if self.queued:
+            log.warning("%d history records are not written: %s", self.queued, self.problem or "time ran out")
+
+    def _enqueue(
+        self, queue: deque[_Entry], record: Record, on_commit: Callable[[], object] | None = None
+    ) -> None:
+        if len(queue) != queue.maxlen:
+            queue.append(_Entry(record, time.monotonic(), on_commit))
+            return
+        self.dropped += 1
+        if not self._is_overflowing:
+            self._is_overflowing = True
+            log.error("the history's queue is full, so new records are dropped until the database catches up")
+
+    def _close_minutes(self) -> None:
+        for minute in self._open_minutes.values():
+            self._enqueue(self._minutes, minute)
+        self._open_minutes = {}
+
+    async def _keep_closing_minutes(self) -> None:
+        while True:
+            to_next_minute_s = MINUTE_S - time.time() % MINUTE_S
+            await asyncio.sleep(min(to_next_minute_s, self._limits.eager_interval_s))
+            is_eager = len(self._open_minutes) <= _EAGER_SERIES and not self.problem
+            oldest_start, _ = next(iter(self._open_minutes), (0, None))
+            if is_eager or not 0 <= time.time() - oldest_start < MINUTE_S:
+                self._close_minutes()
+
+    async def _keep_beating(self) -> None:
+        while True:
+            if not self._batches:
+                self._add_batch([])
+            try:
+                await self._database.run(lambda connection: self._sweeper.sweep(connection, time.monotonic()))
+            except DatabaseUnavailable:
+                self._sweeper.start_over()
+            await asyncio.sleep(self._limits.heartbeat_s)
+
+    async def _keep_committing(self) -> None:
+        while True:
+            await self._commit_all()
+            await asyncio.sleep(
+                self._limits.retry_interval_s if self.problem else self._limits.commit_interval_s
+            )
+
+    def _add_batch(self, entries: list[_Entry]) -> None:
+        self._batch_number += 1
+        self._batches.append(_Batch(self._batch_number, entries))
+
+    async def _commit_all(self) -> None:
+        """Commit at least what is queued now, or note the problem."""
+        async with self._committing:
+            wanted = self.queued
+            while self._batches or (wanted > 0 and any(self._queues)):
+                if not self._batches:
+                    self._add_batch(
+                        [
+                            queue.popleft()
+                            for queue in self._queues
+                            for _ in range(min(len(queue), _BATCH_RECORDS))
+                        ]
+                    )
+                try:
+                    wanted -= await self._commit_first_batch()
+                except DatabaseUnavailable as error:
+                    if not self.problem:
+                        log.warning("%s; the history is queued meanwhile", error)
+                    self.problem = str(error)
+                    return
+            self._is_overflowing = False
+
+    async def _commit_first_batch(self) -> int:
+        number, entries = self._batches[0]
+        write = partial(self._writer.write, number=number, records=[entry.record for entry in entries])
+        try:
+            self._writer.remember(await self._database.run(write))
+        except DatabaseUnavailable:
+            raise
+        except Exception as error:
+            self._isolate_refused_record(error)
+            return 0
+        self._batches.popleft()
+        if self.problem:
+            log.info("the database can be written again")
+            self.problem = ""
+        for entry in entries:
+            if entry.on_commit:
+                _call(entry.on_commit)
+        return len(entries)
+
+    def _isolate_refused_record(self, error: Exception) -> None:
+        """Halve the first batch, down to the one record at fault."""
+        entries, *later = (batch.entries for batch in self._batches)
+        self._batches.clear()
+        if len(entries) > 1:
+            middle = len(entries) // 2
+            later = [entries[:middle], entries[middle:], *later]
+        else:
+            self.dropped += len(entries)
+            log.error("the history dropped a record that cannot be stored: %s", str(error).partition("\n")[0])
+        for part in later:
+            self._add_batch(part)
+
+
+def _call(on_commit: Callable[[], object]) -> None:
+    try:
+        on_commit()
+    except Exception:
+        log.exception("a share's acknowledgement failed")

@@ -1,0 +1,84 @@
+"""Deletes old history."""
+
+import asyncio
+import logging
+import time
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Column, ColumnElement, Connection, and_, exists, select
+
+from hashfleet_coordinator.context import IsLeader
+from hashfleet_coordinator.database.database import Database
+from hashfleet_coordinator.database.tables.history import (
+    agent_labels,
+    events,
+    recorder_runs,
+    shares,
+    work_hours,
+    work_minutes,
+    work_series,
+)
+from hashfleet_coordinator.errors import DatabaseUnavailable
+from hashfleet_coordinator.history.retention_limits import Retention
+from hashfleet_coordinator.history.work_sums import DAY_S, HOUR_S
+
+log = logging.getLogger(__name__)
+
+_INTERVAL_S = 600
+_FOLLOWER_INTERVAL_S = 5
+# Deleting about this many rows at a time keeps other writes from waiting.
+_CHUNK_ROWS = 5000
+
+
+async def enforce_retention(database: Database, retention: Retention, is_leader: IsLeader) -> None:
+    """Runs until cancelled."""
+    clock_offset = time.time() - time.monotonic()
+    while True:
+        if not is_leader():
+            await asyncio.sleep(_FOLLOWER_INTERVAL_S)
+            continue
+        try:
+            # A wall clock that jumps ahead must not age the whole history.
+            await prune(database, retention, min(time.time(), clock_offset + time.monotonic()))
+        except DatabaseUnavailable as error:
+            log.warning("old history was not deleted this time: %s", error)
+        await asyncio.sleep(_INTERVAL_S)
+
+
+async def prune(database: Database, retention: Retention, now: float) -> None:
+    async def delete_before(column: Column[Any], cutoff: float, *only: ColumnElement[bool]) -> None:
+        while await database.run(partial(_delete_oldest, column, and_(column < cutoff, *only))):
+            pass
+
+    async def cutoff_for(column: Column[float], age_s: float) -> float:
+        last_kept = select(column).order_by(column.desc()).offset(retention.rows - 1).limit(1)
+        return max(now - age_s, await database.read(lambda connection: connection.scalar(last_kept)) or 0)
+
+    def whole_hours_ago(age_s: float) -> int:
+        return int((now - age_s) // HOUR_S) * HOUR_S
+
+    # Minutes go by whole hours: a query takes an hour that has any minutes to have them all.
+    await delete_before(work_minutes.c.start, whole_hours_ago(min(retention.minutes_s, retention.hours_s)))
+    await delete_before(work_hours.c.start, whole_hours_ago(retention.hours_s))
+    await delete_before(
+        shares.c.time, await cutoff_for(shares.c.time, retention.shares_s), ~shares.c.is_block
+    )
+    await delete_before(shares.c.time, now - max(retention.events_s, retention.shares_s))
+    await delete_before(events.c.time, await cutoff_for(events.c.time, retention.events_s))
+    await delete_before(recorder_runs.c.time, now - 30 * DAY_S)
+    await database.run(partial(_delete_unused_series, now - retention.hours_s - DAY_S))
+
+
+def _delete_oldest(column: Column[Any], is_old: ColumnElement[bool], connection: Connection) -> bool:
+    """True if more may be left."""
+    last = connection.scalar(select(column).where(is_old).order_by(column).offset(_CHUNK_ROWS).limit(1))
+    connection.execute(column.table.delete().where(is_old if last is None else is_old & (column <= last)))
+    return last is not None
+
+
+def _delete_unused_series(cutoff: float, connection: Connection) -> None:
+    is_unused = work_series.c.last_seen < cutoff
+    of_agent = exists().where(work_series.c.agent == agent_labels.c.agent)
+    connection.execute(agent_labels.delete().where(of_agent.where(is_unused), ~of_agent.where(~is_unused)))
+    connection.execute(work_series.delete().where(is_unused))

@@ -1,0 +1,73 @@
+"""Work, energy and heat, added up over any stretch of time."""
+
+from dataclasses import dataclass, fields
+from typing import NamedTuple, Self
+
+from hashfleet_coordinator.core.records import WorkRecord
+from hashfleet_coordinator.history.storable import storable_amount
+
+MINUTE_S = 60
+HOUR_S = 3600
+DAY_S = 86400
+
+
+class Series(NamedTuple):
+    agent: str
+    device: str
+    pool: str
+    algorithm: str
+
+
+@dataclass(slots=True)
+class WorkSums:
+    """Its fields are the columns of `work_minutes` and `work_hours`."""
+
+    observed_s: float = 0.0
+    mining_s: float = 0.0
+    claimed_work: float = 0.0
+    verified_work: float = 0.0
+    proof_shares: float = 0.0
+    wrong_results: float = 0.0
+    energy_j: float = 0.0
+    # The time and the claimed work that `energy_j` covers: a card with no meter must not look efficient.
+    metered_s: float = 0.0
+    metered_work: float = 0.0
+    temperature_sum_c: float = 0.0
+    temperature_readings: float = 0.0
+    temperature_max_c: float | None = None
+
+    def add_record(self, record: WorkRecord) -> None:
+        observed_s = storable_amount(record.observed_s)
+        claimed_work = storable_amount(record.claimed_work)
+        self.observed_s += observed_s
+        self.mining_s += storable_amount(record.mining_s)
+        self.claimed_work += claimed_work
+        self.verified_work += storable_amount(record.verified_work)
+        self.proof_shares += storable_amount(record.proof_shares)
+        self.wrong_results += storable_amount(record.wrong_results)
+        if record.energy_j is not None:
+            self.energy_j += storable_amount(record.energy_j)
+            self.metered_s += observed_s
+            self.metered_work += claimed_work
+        if temperature_c := storable_amount(record.temperature_c or 0):
+            self.temperature_sum_c += temperature_c
+            self.temperature_readings += 1
+            self.temperature_max_c = max(self.temperature_max_c or 0, temperature_c)
+
+    def add(self, other: Self) -> None:
+        for name in ADDITIVE:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        if other.temperature_max_c is not None:
+            self.temperature_max_c = max(self.temperature_max_c or 0, other.temperature_max_c)
+
+
+COLUMNS = tuple(each.name for each in fields(WorkSums))
+ADDITIVE = COLUMNS[:-1]
+
+
+class MinuteOfWork(NamedTuple):
+    start: int
+    series: Series
+    # When the first of its records began.
+    first_seen: float
+    sums: WorkSums

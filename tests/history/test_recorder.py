@@ -1,0 +1,157 @@
+import asyncio
+from contextlib import asynccontextmanager, closing
+
+import pytest
+import sqlalchemy
+
+from hashfleet_coordinator.core.pool_terms import Verdict
+from hashfleet_coordinator.database.opening import open_database
+from hashfleet_coordinator.database.tables.history import (
+    events,
+    recorder_runs,
+    shares,
+    work_hours,
+    work_minutes,
+)
+from hashfleet_coordinator.errors import DatabaseUnavailable
+from hashfleet_coordinator.history.orphans import OrphanSweeper
+from tests.history.records import MONDAY, event, new_recorder, record, share, stored, work
+from tests.support.waiting import eventually
+
+
+@asynccontextmanager
+async def running(recorder):
+    task = asyncio.create_task(recorder.run())
+    yield recorder
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+
+
+async def test_a_share_has_one_row_that_changes_only_while_pending(database):
+    recorder = await record(database, share(1, Verdict.PENDING, difficulty=7), share(1, Verdict.PENDING))
+    assert stored(database, shares.c.verdict) == ["pending"]
+    later = [share(1, latency_s=0.25), share(1, Verdict.PENDING), share(1, Verdict.UNKNOWN)]
+    await record(database, *later, recorder=recorder)
+    await record(database, share(1, Verdict.UNKNOWN))
+    assert stored(database, shares.c.verdict, shares.c.difficulty, shares.c.latency_s) == [
+        ("accepted", 7, 0.25)
+    ]
+
+
+async def test_the_callback_follows_the_commit_and_cannot_stop_the_recorder(database):
+    seen = []
+    async with running(new_recorder(database)) as recorder:
+        recorder.share(share(1), lambda: 1 / 0)
+        recorder.share(share(2), lambda: seen.append(len(stored(database, shares.c.hash))))
+        assert await eventually(lambda: seen, "the callback") == [2]
+
+
+async def test_coordinators_add_their_work_to_the_same_minutes_and_hours(database):
+    await asyncio.gather(
+        record(database, work(MONDAY + 1, 10, temperature_c=70), work(MONDAY + 61, 10)),
+        record(database, work(MONDAY + 59, 20, temperature_c=60), work(MONDAY + 3600, 5)),
+    )
+    await record(database, work(MONDAY + 2, 1))
+    columns = ("start", "claimed_work", "temperature_max_c")
+    assert stored(database, *work_minutes.c[columns]) == [
+        (MONDAY, 3100, 70),
+        (MONDAY + 60, 1000, None),
+        (MONDAY + 3600, 500, None),
+    ]
+    assert stored(database, *work_hours.c[columns]) == [(MONDAY, 4100, 70), (MONDAY + 3600, 500, None)]
+
+
+async def test_work_is_written_without_a_flush(database):
+    async with running(new_recorder(database, eager_interval_s=0.01)) as recorder:
+        for number in range(300):
+            recorder.work(work(device=str(number)))
+        await eventually(lambda: len(stored(database, work_hours.c.start)) == 300, "the work")
+
+
+async def test_odd_values_are_stored_and_a_refused_record_costs_only_itself(database):
+    odd = "a\0\ud800'); --" + "é" * 10_000
+    recorder = await record(
+        database,
+        share(1, agent=odd, reason=odd, difficulty=10**400, time=float("nan")),
+        share(2, pool=None),
+        share(3),
+        event(float("inf"), message=odd),
+        work(agent=odd, device=odd, pool=odd, claimed_work=float("inf"), proof_shares=2**2000, energy_j=-1),
+    )
+    assert (recorder.dropped, recorder.queued, recorder.problem) == (1, 0, "")
+    assert [each[-1] for each in stored(database, shares.c.hash)] == [1, 3]
+    assert stored(database, events.c.message)[0].startswith("a\\x00\\ud800'); --é")
+    assert stored(database, work_hours.c.claimed_work, work_hours.c.mining_s) == [(0, 60)]
+
+
+async def test_a_commit_whose_reply_is_lost_counts_once(database):
+    class LosesFirstReply:
+        insert, is_shared, has_lost = database.insert, database.is_shared, False
+
+        async def run(self, function):
+            result = await database.run(function)
+            if not self.has_lost:
+                self.has_lost = True
+                raise DatabaseUnavailable("the line broke")
+            return result
+
+    recorder = await record(LosesFirstReply(), work(), event())
+    assert (recorder.problem, recorder.queued) == ("the line broke", 2)
+    await recorder.flush()
+    assert (recorder.problem, recorder.queued) == ("", 0)
+    assert stored(database, work_hours.c.claimed_work) == [6000]
+    assert stored(database, events.c.message) == ["hello"]
+
+
+async def test_it_catches_up_after_an_outage_and_counts_the_overflow(postgres_server):
+    acknowledged = []
+    with closing(open_database(postgres_server.url())) as database:
+        async with running(new_recorder(database, shares=5)) as recorder:
+            postgres_server.stop()
+            for number in range(8):
+                recorder.share(share(number), lambda number=number: acknowledged.append(number))
+            await eventually(lambda: recorder.problem, "the outage to be noticed")
+            assert (recorder.queued, recorder.dropped, acknowledged) == (5, 3, [])
+            assert recorder.lag_s > 0
+            postgres_server.start()
+            await eventually(lambda: not recorder.queued, "the queue to drain")
+        assert (acknowledged, recorder.problem, recorder.lag_s) == ([0, 1, 2, 3, 4], "", 0)
+        assert len(stored(database, shares.c.hash)) == 5
+
+
+async def test_it_catches_up_after_a_full_disk(tmp_path):
+    most_pages = 1
+    with closing(open_database(tmp_path / "history.db")) as database:
+        sqlalchemy.event.listen(
+            database.engine, "checkout", lambda raw, *_: raw.execute(f"PRAGMA max_page_count = {most_pages}")
+        )
+        recorder = await record(database, *map(share, range(200)))
+        assert "disk is full" in recorder.problem
+        most_pages = 10**6
+        await recorder.flush()
+        assert len(stored(database, shares.c.hash)) == 200
+
+
+async def test_a_dead_runs_pending_shares_become_unknown_but_its_verdict_still_counts(database):
+    silent = await record(database, share(1, Verdict.PENDING))
+    async with running(new_recorder(database, heartbeat_s=0.01, dead_after_s=0.05)) as recorder:
+        await record(database, share(2, Verdict.PENDING), recorder=recorder)
+        await eventually(lambda: stored(database, shares.c.verdict) == ["unknown", "pending"], "the sweep")
+    await record(database, share(1), recorder=silent)
+    assert stored(database, shares.c.verdict) == ["accepted", "pending"]
+
+
+async def test_a_live_coordinators_pending_shares_are_left_alone(postgres_url):
+    sweeper = OrphanSweeper(run_id=0, patience_s=60)
+    with closing(open_database(postgres_url)) as database:
+        async with running(new_recorder(database, heartbeat_s=0.01)) as live:
+            await record(database, share(1, Verdict.PENDING), recorder=live)
+            for now in (0, 100, 200):
+                with database.transaction() as connection:
+                    sweeper.sweep(connection, now)
+                before = stored(database, recorder_runs.c.batch)
+                await eventually(
+                    lambda before=before: stored(database, recorder_runs.c.batch) > before, "a beat"
+                )
+        assert stored(database, shares.c.verdict) == ["pending"]
