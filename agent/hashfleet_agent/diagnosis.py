@@ -1,0 +1,99 @@
+"""Whether this host can mine, and what to mend if not."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from hashfleet_agent.discovery.devices import Device, merge
+from hashfleet_agent.discovery.probe import CPU, Sighting
+from hashfleet_agent.discovery.selection import select_devices, usable_gpus
+from hashfleet_agent.discovery.survey import survey
+from hashfleet_agent.hardware.inventory import find_cards, nvidia_problem
+from hashfleet_agent.supervision.checkup import check_up
+from hashfleet_agent.worker.messages import GaveUp, Loadout
+from hashfleet_kernels.algorithm import Algorithm
+from hashfleet_kernels.backends.base import Language
+
+_DEVICE_FILES = ("nvidiactl", "nvidia-uvm", "nvidia[0-9]*", "kfd", "dri/renderD*")
+
+
+class Result(StrEnum):
+    OK = "ok"
+    # Worth knowing, but the host can mine.
+    NOTE = "note"
+    FAILED = "failed"
+
+
+class Finding(NamedTuple):
+    check: str
+    result: Result
+    detail: str
+    # Of a self-test that passed.
+    rate: float = 0.0
+
+
+async def diagnose(algorithm: Algorithm, selection: str | None, state_dir: Path) -> list[Finding]:
+    sightings = await survey()
+    devices = merge(sightings, [card.info for card in find_cards()])
+    chosen = select_devices(devices, selection, cpu_fallback=True)
+    self_tests = await asyncio.gather(*(_self_test(device, algorithm) for device in chosen))
+    return [
+        *_drivers(sightings),
+        *_unusable(devices, chosen),
+        *_permissions(state_dir),
+        *(finding for findings in self_tests for finding in findings),
+    ]
+
+
+def _drivers(sightings: Mapping[Language, Sighting]) -> Iterator[Finding]:
+    for language, sighting in sightings.items():
+        if isinstance(sighting, str) or not sighting:
+            yield Finding(f"{language} driver", Result.NOTE, str(sighting or "it lists no device"))
+        else:
+            yield Finding(f"{language} driver", Result.OK, ", ".join(sorted({it.driver for it in sighting})))
+    problem = nvidia_problem()
+    yield Finding("nvml", Result.NOTE if problem else Result.OK, problem or "NVIDIA's cards can be read")
+
+
+def _unusable(devices: Sequence[Device], chosen: Sequence[Device]) -> Iterator[Finding]:
+    for device in devices:
+        if device.backend_reason:
+            # Beside a card that mines, one that cannot is often a processor's own graphics.
+            result = Result.NOTE if usable_gpus(devices) else Result.FAILED
+            yield Finding(f"{device.address} backend", result, f"{device.model}: {device.backend_reason}")
+    if not chosen:
+        yield Finding("devices", Result.FAILED, "nothing here can mine; install a driver named above")
+    elif not usable_gpus(devices):
+        yield Finding("devices", Result.NOTE, "there is no usable GPU, so only the CPU can mine")
+    if any(device.address == CPU for device in chosen) and not shutil.which("ld"):
+        yield Finding("linker", Result.FAILED, "mining on the CPU needs `ld` on PATH; install binutils")
+
+
+def _permissions(state_dir: Path) -> Iterator[Finding]:
+    files = [path for pattern in _DEVICE_FILES for path in Path("/dev").glob(pattern)]
+    if closed := [str(path) for path in files if not os.access(path, os.R_OK | os.W_OK)]:
+        advice = "add this user to their group, usually video or render, and log in again"
+        yield Finding("device files", Result.NOTE, f"cannot open {', '.join(closed)}; {advice}")
+    nearest = next(path for path in (state_dir, *state_dir.absolute().parents) if os.path.lexists(path))
+    if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+        yield Finding("state folder", Result.OK, str(state_dir))
+    else:
+        yield Finding("state folder", Result.FAILED, f"cannot write in {nearest}; pass another --state-dir")
+    if os.geteuid():
+        yield Finding("tuning", Result.NOTE, "--allow-tuning needs root; mining does not")
+
+
+async def _self_test(device: Device, algorithm: Algorithm) -> list[Finding]:
+    """Backends are tried in the agent's order, up to the first that passes."""
+    findings: list[Finding] = []
+    for backend in device.backends:
+        check = f"{device.address} {backend} self-test"
+        verdict = await check_up(device, Loadout(algorithm.name, backend, {}))
+        if not isinstance(verdict, GaveUp):
+            return [*findings, Finding(check, Result.OK, f"{algorithm.name} passed", verdict.rate)]
+        findings.append(Finding(check, Result.FAILED, verdict.reason))
+    return findings

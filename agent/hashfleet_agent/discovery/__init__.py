@@ -1,0 +1,1 @@
+"""Finding a host's devices without starting a driver in this process."""

@@ -1,0 +1,56 @@
+"""The --devices list."""
+
+import re
+from collections.abc import Sequence
+
+from hashfleet_agent.discovery.devices import Device
+from hashfleet_agent.discovery.probe import CPU
+from hashfleet_agent.errors import BadUsage
+from hashfleet_kernels.backends.base import pci_address
+
+ALL = "all"
+_PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?")
+
+
+def _words(selection: str | None) -> list[str]:
+    return (selection or "").lower().replace(",", " ").split() or [ALL]
+
+
+def wants_all_gpus(selection: str | None) -> bool:
+    return ALL in _words(selection)
+
+
+def usable_gpus(devices: Sequence[Device]) -> list[Device]:
+    return [device for device in devices if device.address != CPU and device.backends]
+
+
+def select_devices(devices: Sequence[Device], selection: str | None, *, cpu_fallback: bool) -> list[Device]:
+    """With `cpu_fallback`, "all" on a host with no usable GPU means the CPU. Raises BadUsage."""
+    chosen: set[str] = set()
+    for word in _words(selection):
+        if word != ALL:
+            chosen.add(_named(devices, word).address)
+        elif gpus := usable_gpus(devices):
+            chosen.update(gpu.address for gpu in gpus)
+        elif cpu_fallback:
+            chosen.add(CPU)
+    return [device for device in devices if device.address in chosen]
+
+
+def _named(devices: Sequence[Device], word: str) -> Device:
+    name = word
+    if match := _PCI_ADDRESS.fullmatch(word):
+        name = pci_address(*(int(part or "0", 16) for part in match.groups()))
+    for number, device in enumerate(devices):
+        uuid = device.uuid.lower()
+        if name in (str(number), device.address, uuid, uuid.removeprefix("gpu-")):
+            if not device.backends:
+                raise BadUsage(
+                    f"--devices names {device.address}, which cannot mine: {device.backend_reason}"
+                )
+            return device
+    found = ", ".join(f"{number} ({device.address})" for number, device in enumerate(devices)) or "none"
+    raise BadUsage(
+        f'--devices: this host has no device "{word}"; it has {found}. '
+        "Give all, cpu, or a number, address or UUID from `hashfleet devices`"
+    )

@@ -1,0 +1,162 @@
+"""A host's devices, as its coordinator sees and steers them."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from hashfleet_agent.discovery.devices import Device, merge
+from hashfleet_agent.discovery.probe import CPU
+from hashfleet_agent.discovery.selection import select_devices, usable_gpus, wants_all_gpus
+from hashfleet_agent.discovery.survey import survey
+from hashfleet_agent.errors import AgentError
+from hashfleet_agent.hardware.host import HostHardware
+from hashfleet_agent.link.outbox import Outbox
+from hashfleet_agent.options import AgentOptions
+from hashfleet_agent.supervision.jobs import Dispatch, read_lease
+from hashfleet_agent.supervision.supervisor import DeviceSupervisor
+from hashfleet_kernels.registry import ALGORITHMS
+from hashfleet_proto import protocol
+from hashfleet_proto.v1.agent_pb2 import ConnectRequest, ConnectResponse, Hello
+
+log = logging.getLogger(__name__)
+
+WATCH_INTERVAL_S = 0.5
+
+
+class Host:
+    def __init__(self, options: AgentOptions) -> None:
+        self.outbox = Outbox()
+        self.supervisors: dict[str, DeviceSupervisor] = {}
+        self.hardware = HostHardware(options.tuning, options.state_dir, self._note_hardware_change)
+        self._options = options
+        self._dispatch = Dispatch()
+        self._assigned_connections: set[int] = set()
+        self._sent_hello = Hello()
+        self._worker_failed = asyncio.Event()
+
+    async def discover(self) -> None:
+        """Raises BadUsage when --devices names a device that is not there."""
+        options = self._options
+        devices = merge(await survey(), self.hardware.cards)
+        self._adopt(select_devices(devices, options.devices, cpu_fallback=options.cpu_fallback))
+        if not wants_all_gpus(options.devices):
+            return
+        for device in devices:
+            if not device.backends:
+                log.warning("%s (%s) cannot mine: %s", device.address, device.model, device.backend_reason)
+        if usable_gpus(devices):
+            return
+        if CPU in self.supervisors:
+            log.warning("no usable GPU was found, so the CPU mines; `hashfleet doctor` says why")
+        elif options.cpu_fallback:
+            raise AgentError(
+                "this host has no GPU or CPU that can mine; `hashfleet doctor` says what to install"
+            )
+        else:
+            log.warning("no usable GPU was found; run `hashfleet doctor`, or pass --devices cpu")
+
+    async def keep_discovering(self) -> None:
+        """A survey starts every driver, so it is made only when a device has failed or is lacking."""
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._worker_failed.wait(), self._options.patience.search_again_s)
+            if not (self._worker_failed.is_set() or self._lacks_a_device()):
+                continue
+            self._worker_failed.clear()
+            devices = merge(await survey(), self.hardware.cards)
+            by_address = {device.address: device for device in devices}
+            for address, supervisor in self.supervisors.items():
+                supervisor.rediscover(by_address.get(address))
+            if wants_all_gpus(self._options.devices):
+                self._adopt(usable_gpus(devices))
+
+    async def keep_watching(self) -> None:
+        """Time is counted in turns, so that an agent that was itself held up does not blame its workers."""
+        while True:
+            await asyncio.sleep(WATCH_INTERVAL_S)
+            self._dispatch.prune(self._assigned_connections, time.monotonic())
+            for supervisor in self.supervisors.values():
+                supervisor.slot.watch(WATCH_INTERVAL_S)
+                supervisor.reconcile()
+
+    async def stop_workers(self) -> None:
+        await asyncio.gather(*(supervisor.stop() for supervisor in self.supervisors.values()))
+
+    def introduce(self) -> ConnectRequest:
+        for supervisor in self.supervisors.values():
+            supervisor.status.start_stream()
+        self._sent_hello = self._hello()
+        return ConnectRequest(hello=self._sent_hello)
+
+    def receive(self, response: ConnectResponse) -> None:
+        now = time.monotonic()
+        self._dispatch.link_trouble = ""
+        for job in response.jobs:
+            self._dispatch.post(job, now)
+        if response.HasField("desired"):
+            self._dispatch.revision = response.desired.revision
+            assignments = {each.address: each for each in response.desired.assignments}
+            self._assigned_connections = {each.connection for each in assignments.values()}
+            for address, supervisor in self.supervisors.items():
+                supervisor.assign(assignments.get(address))
+        for supervisor in self.supervisors.values():
+            supervisor.reconcile()
+        for lease in sorted(response.leases, key=lambda lease: lease.id):
+            if holder := self.supervisors.get(lease.address):
+                holder.slot.grant(lease.worker_id, read_lease(lease))
+        self.outbox.acknowledge(response.acknowledged_shares)
+
+    def report(self, *, everything: bool) -> ConnectRequest:
+        writers = [supervisor.status for supervisor in self.supervisors.values()]
+        request = ConnectRequest(
+            statuses=[writer.take() for writer in writers if everything or writer.has_news],
+            shares=self.outbox.take_shares(),
+            events=self.outbox.take_events(),
+        )
+        if (hello := self._hello()) != self._sent_hello:
+            request.hello.CopyFrom(hello)
+            self._sent_hello = hello
+        return request
+
+    def lose_coordinator(self, reason: str) -> None:
+        self.outbox.end_stream()
+        self._dispatch.end_stream(reason)
+        for supervisor in self.supervisors.values():
+            supervisor.assign(None)
+            supervisor.reconcile()
+
+    def _hello(self) -> Hello:
+        devices = {address: each.slot.device.info() for address, each in self.supervisors.items()}
+        for card in self.hardware.cards:
+            if card.address in devices:
+                devices[card.address].tunable.MergeFrom(card.tunable)
+        return Hello(
+            oldest_protocol=protocol.OLDEST_PROTOCOL,
+            newest_protocol=protocol.NEWEST_PROTOCOL,
+            version=protocol.VERSION,
+            capabilities=map(protocol.algorithm_capability, ALGORITHMS),
+            labels=self._options.labels,
+            devices=devices.values(),
+        )
+
+    def _adopt(self, devices: Iterable[Device]) -> None:
+        for device in devices:
+            if device.address in self.supervisors or len(self.supervisors) == protocol.MAX_DEVICES_PER_AGENT:
+                continue
+            why = f", because {device.backend_reason}" if device.backend_reason else ""
+            log.info("%s: %s, on %s%s", device.address, device.model, device.backends[0], why)
+            hardware = self.hardware.attach(device.address)
+            self.supervisors[device.address] = supervisor = DeviceSupervisor(
+                device, hardware, self._options, self._dispatch, self.outbox, self._worker_failed.set
+            )
+            supervisor.reconcile()
+
+    def _lacks_a_device(self) -> bool:
+        return not self.supervisors or any(each.is_missing for each in self.supervisors.values())
+
+    def _note_hardware_change(self, address: str) -> None:
+        # Not at once: the change may come from a call that the supervisor is making.
+        if supervisor := self.supervisors.get(address):
+            asyncio.get_running_loop().call_soon(supervisor.reconcile)

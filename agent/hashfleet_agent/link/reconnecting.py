@@ -1,0 +1,82 @@
+"""Staying connected to one of the listed coordinators."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Mapping, Sequence
+from itertools import cycle, islice
+
+from hashfleet_agent.errors import AgentError
+from hashfleet_agent.link.stream import Client, Stream, StreamEnded
+from hashfleet_proto.channels import Address
+from hashfleet_proto.tokens import Token
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY_S = 0.2
+LONGEST_RETRY_S = 5.0
+REFUSED_RETRY_S = 30.0
+# A stream that ends sooner than this does not reset the back-off.
+_STEADY_S = 5.0
+
+
+class Link:
+    def __init__(
+        self, coordinators: Sequence[Address], token: Token, identity: Mapping[str, str], client: Client
+    ) -> None:
+        self.is_connected = False
+        self._coordinators = coordinators
+        self._token = token
+        self._identity = identity
+        self._client = client
+        self._leaving = asyncio.Event()
+        self._was_ever_welcomed = False
+        self._connected_at = 0.0
+        # The last failure logged for each coordinator, so that an outage is told once.
+        self._told: dict[Address, str] = {}
+        self._refusing: set[Address] = set()
+
+    def leave(self) -> None:
+        """Have `run` hand in what is left and return."""
+        self._leaving.set()
+        self._client.outbox.is_urgent.set()
+
+    async def run(self) -> None:
+        """Raises AgentError for a refusal that comes before any coordinator has welcomed this process."""
+        delay_s = FIRST_RETRY_S
+        for address in islice(cycle(self._coordinators), random.randrange(len(self._coordinators)), None):
+            try:
+                await self._use(address)
+            except StreamEnded as ended:
+                if self._leaving.is_set():
+                    return
+                self._note_end(address, ended)
+            if self.is_connected and time.monotonic() - self._connected_at > _STEADY_S:
+                delay_s = FIRST_RETRY_S
+            self.is_connected = False
+            wait_s = REFUSED_RETRY_S if self._refusing.issuperset(self._coordinators) else delay_s
+            await asyncio.sleep(random.uniform(wait_s / 2, wait_s))
+            delay_s = min(delay_s * 2, LONGEST_RETRY_S)
+
+    async def _use(self, address: Address) -> None:
+        async with Stream(address, self._token, self._identity, self._client) as stream:
+            first = await stream.greet()
+            log.info("connected to the coordinator at %s", address)
+            self.is_connected = self._was_ever_welcomed = True
+            self._connected_at = time.monotonic()
+            self._told.clear()
+            await stream.exchange(first, self._leaving)
+
+    def _note_end(self, address: Address, ended: StreamEnded) -> None:
+        reason = str(ended)
+        if ended.is_refusal and not self._was_ever_welcomed:
+            raise AgentError(reason)
+        if ended.is_refusal:
+            self._refusing.add(address)
+        else:
+            self._refusing.discard(address)
+        if self._told.get(address) != reason:
+            self._told[address] = reason
+            log.warning("%s; devices wait while the agent tries again", reason)
+        self._client.lose_coordinator(reason)

@@ -1,0 +1,127 @@
+"""One stream to one coordinator, from the hello to its end."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Protocol
+
+import grpc
+
+from hashfleet_agent.link.outbox import Outbox
+from hashfleet_proto.channels import Address, call_metadata, explain_failure, open_channel
+from hashfleet_proto.tokens import Token
+from hashfleet_proto.v1.agent_pb2 import ConnectRequest, ConnectResponse
+from hashfleet_proto.v1.agent_pb2_grpc import AgentServiceStub
+
+WELCOME_DEADLINE_S = 10
+_SHORTEST_REPORT_INTERVAL_S = 0.05
+_REFUSALS = (
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.PERMISSION_DENIED,
+    grpc.StatusCode.ALREADY_EXISTS,
+    grpc.StatusCode.FAILED_PRECONDITION,
+    grpc.StatusCode.INVALID_ARGUMENT,
+)
+
+
+class Client(Protocol):
+    """What a stream serves."""
+
+    outbox: Outbox
+
+    def introduce(self) -> ConnectRequest:
+        """The first message of a stream."""
+
+    def receive(self, response: ConnectResponse) -> None: ...
+
+    def report(self, *, everything: bool) -> ConnectRequest:
+        """What has changed since the last report or, with `everything`, each device's status too."""
+
+    def lose_coordinator(self, reason: str) -> None: ...
+
+
+class StreamEnded(Exception):
+    def __init__(self, reason: str, *, is_refusal: bool = False) -> None:
+        super().__init__(reason)
+        # Trying again will not help until somebody mends something.
+        self.is_refusal = is_refusal
+
+
+class Stream:
+    """Open it with `async with`, then `greet` and `exchange`. Both raise StreamEnded."""
+
+    def __init__(self, address: Address, token: Token, identity: Mapping[str, str], client: Client) -> None:
+        self._address = address
+        self._client = client
+        self._channel = open_channel(address, token)
+        self._call = AgentServiceStub(self._channel).Connect(metadata=call_metadata(token, identity))
+
+    async def __aenter__(self) -> "Stream":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._channel.close()
+
+    async def greet(self) -> ConnectResponse:
+        try:
+            async with asyncio.timeout(WELCOME_DEADLINE_S):
+                await self._write(self._client.introduce())
+                response = await self._read()
+        except TimeoutError:
+            raise StreamEnded(explain_failure(self._address, grpc.StatusCode.DEADLINE_EXCEEDED, "")) from None
+        if not response.HasField("welcome"):
+            raise StreamEnded(f"the coordinator at {self._address} did not begin with a welcome")
+        return response
+
+    async def exchange(self, first: ConnectResponse, leaving: asyncio.Event) -> None:
+        """Once `leaving` is set, hand in what is left and wait for the coordinator to end the stream."""
+        self._client.receive(first)
+        interval_s = max(first.welcome.report_interval_s, _SHORTEST_REPORT_INTERVAL_S)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._keep_reporting(interval_s, leaving))
+                while True:
+                    self._client.receive(await self._read())
+        except* StreamEnded as ended:
+            raise ended.exceptions[0] from None
+
+    async def _keep_reporting(self, interval_s: float, leaving: asyncio.Event) -> None:
+        outbox, clock = self._client.outbox, asyncio.get_running_loop().time
+        due_at = clock()
+        while not leaving.is_set():
+            outbox.is_urgent.clear()
+            if is_due := clock() >= due_at:
+                due_at = clock() + interval_s
+            if (request := self._client.report(everything=is_due)).ListFields():
+                await self._write(request)
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(due_at):
+                    await outbox.is_urgent.wait()
+        await self._write(self._client.report(everything=True))
+        while shares := outbox.take_shares():
+            await self._write(ConnectRequest(shares=shares))
+        await self._call.done_writing()
+
+    async def _write(self, request: ConnectRequest) -> None:
+        # The reader learns why a stream ended; a failed write tells less.
+        with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+            await self._call.write(request)
+
+    async def _read(self) -> ConnectResponse:
+        try:
+            response = await self._call.read()
+        except grpc.aio.AioRpcError as error:
+            raise self._explain(error.code(), error.details() or "") from None
+        if not isinstance(response, ConnectResponse):
+            raise StreamEnded(f"the coordinator at {self._address} ended the stream")
+        return response
+
+    def _explain(self, code: grpc.StatusCode, details: str) -> StreamEnded:
+        reason = explain_failure(self._address, code, details)
+        if code in _REFUSALS:
+            return StreamEnded(
+                f"the coordinator at {self._address} refused this agent: {reason}", is_refusal=True
+            )
+        if str(self._address) not in reason:
+            reason = f"lost the coordinator at {self._address}: {reason}"
+        return StreamEnded(reason, is_refusal="CERTIFICATE_VERIFY_FAILED" in details)

@@ -1,0 +1,62 @@
+"""How an agent is to run."""
+
+import re
+import socket
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hashfleet_agent.errors import BadUsage
+from hashfleet_agent.hardware.options import TuningOptions
+from hashfleet_agent.supervision.backoff import Patience
+from hashfleet_proto.channels import Address
+from hashfleet_proto.protocol import MAX_LABELS, MAX_TEXT_LENGTH, NAME_PATTERN, NAME_RULE
+from hashfleet_proto.tokens import Token
+
+
+def host_name() -> str:
+    """This host's name, without the characters that an agent's name cannot hold."""
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", socket.gethostname()).strip("._-") or "agent"
+
+
+def parse_labels(texts: Iterable[str]) -> dict[str, str]:
+    """Each text is KEY=VALUE, or several with commas."""
+    labels: dict[str, str] = {}
+    for pair in (pair for text in texts for pair in text.split(",") if pair.strip()):
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise BadUsage(f'--label "{pair}" has no value; write KEY=VALUE, such as site=garage')
+        if labels.setdefault(key, value) != value:
+            raise BadUsage(f"--label gives {key} two values; keep one")
+    return labels
+
+
+@dataclass(frozen=True, slots=True)
+class AgentOptions:
+    """Raises BadUsage for a name or a label that no coordinator would take."""
+
+    coordinators: Sequence[Address]
+    token: Token
+    state_dir: Path
+    name: str = field(default_factory=host_name)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    # As --devices takes it. None is "all".
+    devices: str | None = None
+    # Whether "all" means the CPU on a host with no usable GPU.
+    cpu_fallback: bool = False
+    tuning: TuningOptions = field(default_factory=TuningOptions)
+    launch_log: Path | None = None
+    patience: Patience = field(default_factory=Patience)
+
+    def __post_init__(self) -> None:
+        if not self.coordinators:
+            raise BadUsage("--coordinator is empty; give HOST:PORT")
+        if not NAME_PATTERN.fullmatch(self.name):
+            raise BadUsage(f'--name "{self.name}" cannot be used; a name is {NAME_RULE}')
+        if len(self.labels) > MAX_LABELS:
+            raise BadUsage(f"{len(self.labels)} labels are given, and an agent can have {MAX_LABELS}")
+        for key, value in self.labels.items():
+            if not NAME_PATTERN.fullmatch(key):
+                raise BadUsage(f'--label key "{key}" cannot be used; a key is {NAME_RULE}')
+            if len(value) > MAX_TEXT_LENGTH or not value.isprintable():
+                raise BadUsage(f"--label {key}: a value is up to {MAX_TEXT_LENGTH} printable characters")

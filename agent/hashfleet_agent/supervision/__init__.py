@@ -1,0 +1,1 @@
+"""Keeping a working worker on each device."""

@@ -1,0 +1,197 @@
+"""A device's one worker, and its successors."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hashfleet_agent.discovery.devices import Device
+from hashfleet_agent.link.outbox import Outbox, clipped
+from hashfleet_agent.options import AgentOptions
+from hashfleet_agent.supervision.backoff import Backoff
+from hashfleet_agent.supervision.ledger import Ledger, Speedometer
+from hashfleet_agent.supervision.loadouts import Loadouts, Request
+from hashfleet_agent.supervision.process import WorkerProcess
+from hashfleet_agent.worker.messages import Found, FromWorker, GaveUp, Lease, Orders, Progress, Ready
+from hashfleet_proto.protocol import MAX_WORKER_LOG_LINES
+from hashfleet_proto.v1.agent_pb2 import DeviceEvent
+
+log = logging.getLogger(__name__)
+
+_LAUNCHES_BEFORE_HANG = 10
+
+
+@dataclass(slots=True)
+class Worker:
+    """What is known of one worker process."""
+
+    process: WorkerProcess
+    started_at: float
+    ready: Ready | None = None
+    speed: Speedometer | None = None
+    orders: Orders | None = None
+    progress: Progress | None = None
+    gave_up: GaveUp | None = None
+    silent_s: float = 0.0
+    is_hung: bool = False
+    is_dismissed: bool = False
+
+
+class WorkerSlot:
+    def __init__(
+        self,
+        device: Device,
+        options: AgentOptions,
+        outbox: Outbox,
+        on_change: Callable[[], None],
+        on_failure: Callable[[], None],
+    ) -> None:
+        self.device = device
+        self.worker: Worker | None = None
+        self.loadouts: Loadouts | None = None
+        self.backoff = Backoff(options.patience)
+        self.ledger = Ledger()
+        self.log: deque[str] = deque(maxlen=MAX_WORKER_LOG_LINES)
+        self.last_error = ""
+        # Why the last worker did not load. Empty once one has, or something else is asked for.
+        self.load_error = ""
+        # Failed workers, since this was last set to 0.
+        self.restarts = 0
+        self._options = options
+        self._outbox = outbox
+        self._on_change = on_change
+        self._on_failure = on_failure
+
+    @property
+    def ready(self) -> Ready | None:
+        """Set while there is a loaded worker that is meant to stay."""
+        return self.worker.ready if self.worker and not self.worker.is_dismissed else None
+
+    def ask_for(self, request: Request) -> None:
+        if self.loadouts and self.loadouts.request == request:
+            return
+        self.loadouts, self.load_error = Loadouts(request), ""
+        if not self.backoff.is_quarantined:
+            self.backoff.clear()
+        if self.worker and self.worker.process.loadout != self.loadouts.current:
+            self.dismiss()
+
+    def fill(self, now: float) -> None:
+        """Start a worker, unless there is one or it is too soon."""
+        if self.worker or not self.loadouts or self.backoff.is_waiting(now):
+            return
+        process = WorkerProcess(
+            self.device, self.loadouts.current, self._options.launch_log, self._hear, self._note_output
+        )
+        self.worker = Worker(process, now)
+        process.started.add_done_callback(lambda _: self._on_change())
+        process.ended.add_done_callback(self._bury)
+
+    def dismiss(self) -> None:
+        if worker := self.worker:
+            worker.is_dismissed = True
+            if worker.ready:
+                worker.process.stop()
+            else:
+                worker.process.kill()
+
+    def restart(self) -> None:
+        """Forget every failure, and have the next worker start from the first choice of loadout."""
+        self.dismiss()
+        self.backoff.clear()
+        self.loadouts = None
+
+    async def emptied(self) -> None:
+        if self.worker:
+            await asyncio.wait([self.worker.process.ended])
+
+    def order(self, orders: Orders) -> None:
+        if self.worker and self.ready and orders != self.worker.orders:
+            self.worker.orders = orders
+            self.worker.process.send(orders)
+
+    def grant(self, worker_id: int, lease: Lease) -> None:
+        if self.worker and self.ready and self.worker.process.id == worker_id:
+            self.worker.process.send(lease)
+
+    def watch(self, elapsed_s: float) -> None:
+        """Kill a worker that has been silent for too long."""
+        if not (worker := self.worker) or worker.is_dismissed:
+            return
+        patience = self._options.patience
+        limit_s = patience.loading_s
+        if worker.ready and worker.orders:
+            launch_s = max(worker.ready.launch_s, worker.orders.launch_ms / 1000)
+            limit_s = patience.hang_s + _LAUNCHES_BEFORE_HANG * launch_s
+        worker.silent_s += elapsed_s
+        if worker.silent_s > limit_s:
+            worker.is_hung = True
+            worker.process.kill()
+
+    def _hear(self, message: FromWorker) -> None:
+        worker = self.worker
+        assert worker
+        worker.silent_s = 0.0
+        match message:
+            case Found():
+                self._outbox.add_hit(self.device.address, message)
+                return
+            case Progress():
+                assert worker.speed
+                worker.progress = message
+                worker.speed.add(message)
+                self.ledger.add(worker.process.loadout.algorithm, message.tally)
+            case Ready():
+                worker.ready, worker.speed, self.load_error = message, Speedometer(message.rate), ""
+                loadout = worker.process.loadout
+                log.info("%s: ready for %s on %s", self.device.address, loadout.algorithm, loadout.backend)
+            case GaveUp():
+                worker.gave_up = message
+                # A process with a broken driver may never finish exiting.
+                worker.process.stop()
+        self._on_change()
+
+    def _note_output(self, line: str) -> None:
+        log.debug("%s: worker: %s", self.device.address, line)
+        self.log.append(clipped(line))
+
+    def _bury(self, ended: "asyncio.Task[str]") -> None:
+        worker, self.worker = self.worker, None
+        assert worker
+        if ended.cancelled():
+            return
+        ending = ended.result()
+        if not worker.is_dismissed:
+            self._note_failure(worker, ending)
+        self._on_change()
+
+    def _note_failure(self, worker: Worker, ending: str) -> None:
+        assert self.loadouts
+        gave_up, address = worker.gave_up, self.device.address
+        self.last_error = f"its worker {ending}"
+        if gave_up:
+            self.last_error = gave_up.reason
+        elif worker.is_hung:
+            self.last_error = f"its worker was silent for {worker.silent_s:.0f} s and was killed"
+        is_fault = not (gave_up and gave_up.lacks_memory)
+        if not worker.ready:
+            if gave_up and is_fault and self.loadouts.fall_back(gave_up.reason):
+                log.warning("%s: %s; trying other knobs or another backend", address, gave_up.reason)
+                return
+            self.load_error = self.last_error
+        now = time.monotonic()
+        wait_s = self.backoff.note_failure(now, lasted_s=now - worker.started_at, is_fault=is_fault)
+        log.warning("%s: %s; trying again in %.0f s", address, self.last_error, wait_s)
+        if is_fault:
+            self.restarts += 1
+            self._announce_fault(worker, wait_s)
+            self._on_failure()
+
+    def _announce_fault(self, worker: Worker, wait_s: float) -> None:
+        kind = DeviceEvent.KIND_WORKER_HUNG if worker.is_hung else DeviceEvent.KIND_WORKER_CRASHED
+        self._outbox.add_event(self.device.address, kind, self.last_error)
+        if self.backoff.is_quarantined:
+            message = f"it keeps failing, and is tried again in {wait_s:.0f} s or on `coordinatorctl restart`"
+            self._outbox.add_event(self.device.address, DeviceEvent.KIND_QUARANTINED, message)

@@ -1,0 +1,43 @@
+"""A worker's life: load, self-test, time itself, mine. What it prints is the worker log."""
+
+import faulthandler
+import socket
+import sys
+
+from hashfleet_agent.children import bind_to_parent
+from hashfleet_agent.worker.launch_log import LaunchLog
+from hashfleet_agent.worker.loading import load_searcher, time_searcher
+from hashfleet_agent.worker.mailbox import Mailbox
+from hashfleet_agent.worker.messages import GaveUp, Start
+from hashfleet_agent.worker.miner import Miner
+from hashfleet_kernels.backends.base import DeviceError, OutOfDeviceMemory
+from hashfleet_kernels.knobs import KnobError
+from hashfleet_kernels.registry import ALGORITHMS
+
+
+def _work(start: Start, mailbox: Mailbox) -> None:
+    algorithm = ALGORITHMS[start.loadout.algorithm]
+    launch_log = LaunchLog(start.launch_log) if start.launch_log else None
+    searcher = load_searcher(start.address, start.loadout)
+    ready = time_searcher(algorithm, searcher)
+    print(f"{algorithm.name} on {start.loadout.backend} passed its self-test, with knobs {ready.knobs}")
+    mailbox.send(ready)
+    Miner(algorithm, searcher, mailbox, launch_log).run()
+
+
+def main() -> None:
+    (descriptor,) = bind_to_parent()
+    faulthandler.enable()
+    mailbox = Mailbox(socket.socket(fileno=int(descriptor)))
+    if not isinstance(start := mailbox.next(), Start):
+        return
+    try:
+        _work(start, mailbox)
+    except (DeviceError, KnobError, OSError) as error:
+        print(error)
+        mailbox.send(GaveUp(str(error), lacks_memory=isinstance(error, OutOfDeviceMemory)))
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

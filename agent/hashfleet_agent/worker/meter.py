@@ -1,0 +1,60 @@
+"""Counting a worker's work, and what job changes cost it."""
+
+from hashfleet_agent.worker.messages import Job, JobKey, Tally
+from hashfleet_kernels.search.plan import LaunchResult
+
+_JOBS_KEPT = 64
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.tally = Tally()
+        self._job: Job | None = None
+        self._superseded_at: dict[JobKey, float] = {}
+        self._last_hashed: JobKey | None = None
+        # Both are None while the device has nothing to do.
+        self._mining_since: float | None = None
+        self._counted_until: float | None = None
+
+    @property
+    def is_mining(self) -> bool:
+        return self._mining_since is not None
+
+    def note_job(self, job: Job | None, now: float) -> None:
+        old, self._job = self._job, job
+        if job:
+            self._superseded_at.pop(job.key, None)
+        if old and (job is None or job.key != old.key):
+            self._superseded_at[old.key] = job.arrived_at if job and job.arrived_at > old.arrived_at else now
+            if len(self._superseded_at) > _JOBS_KEPT:
+                del self._superseded_at[next(iter(self._superseded_at))]
+
+    def note_mining(self, now: float) -> None:
+        if self._mining_since is None:
+            self._mining_since = self._counted_until = now
+
+    def note_idle(self) -> None:
+        self._mining_since = self._counted_until = None
+
+    def note_launch(self, job: Job, result: LaunchResult, ended_at: float) -> None:
+        """A launch's end is seen late if anything, so both costs of a job change err on the high side."""
+        assert self._mining_since is not None
+        assert self._counted_until is not None
+        tally = self.tally
+        tally.work += result.work_done
+        tally.positions += result.positions_done
+        tally.hits_lost += result.hits_lost
+        tally.rows_dropped += result.rows_dropped
+        # Time is counted with the work that it bought, so a rate is right however long launches are.
+        tally.mining_s += ended_at - self._counted_until
+        self._counted_until = ended_at
+        if (late_s := ended_at - self._superseded_at.get(job.key, ended_at)) > 0:
+            tally.superseded_work += round(result.work_done * late_s / max(result.device_s, late_s))
+        # A job that arrived before the device was mining was waited for, not switched to.
+        if job.key != self._last_hashed and job.arrived_at >= self._mining_since:
+            tally.job_switch_s.append(max(ended_at - result.device_s - job.arrived_at, 0.0))
+        self._last_hashed = job.key
+
+    def take(self) -> Tally:
+        tally, self.tally = self.tally, Tally()
+        return tally

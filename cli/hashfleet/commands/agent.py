@@ -1,0 +1,78 @@
+"""`hashfleet agent`."""
+
+import asyncio
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hashfleet.application import examples
+from hashfleet.options import DEFAULT_STATE_DIR, DevicesOption, StateDirOption
+from hashfleet.tuning_options import AllowTuningOption, CeilingOption
+from hashfleet_agent.errors import BadUsage
+from hashfleet_agent.hardware.options import TuningOptions
+from hashfleet_agent.options import AgentOptions, host_name, parse_labels
+from hashfleet_agent.run import run_agent
+from hashfleet_proto.channels import Address
+from hashfleet_proto.tokens import read_token
+
+EXAMPLES = examples(
+    "hashfleet agent --coordinator 192.0.2.10:7433 --token-file join-token",
+    "hashfleet agent --coordinator a.example,b.example --token-file join-token --label site=garage",
+)
+
+NameOption = Annotated[
+    str | None, typer.Option("--name", help="This agent's name in the fleet.", show_default="the host name")
+]
+LabelOption = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="KEY=VALUE", help="A label for profiles to match. Repeatable."),
+]
+LaunchLogOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--launch-log", metavar="DIR", help="For audits: record every range that a worker launches."
+    ),
+]
+
+
+def agent(
+    coordinator: Annotated[
+        str, typer.Option(metavar="HOST:PORT[,HOST:PORT]", help="The coordinators, which are tried in turn.")
+    ],
+    token_file: Annotated[Path, typer.Option(help="A file that holds a join token.")],
+    name: NameOption = None,
+    label: LabelOption = None,
+    devices: DevicesOption = None,
+    allow_tuning: AllowTuningOption = False,
+    ceiling: CeilingOption = None,
+    state_dir: StateDirOption = DEFAULT_STATE_DIR,
+    launch_log: LaunchLogOption = None,
+) -> None:
+    """Mine on this host's cards for a coordinator."""
+    options = AgentOptions(
+        coordinators=_addresses(coordinator),
+        token=read_token(token_file),
+        state_dir=state_dir,
+        name=name or host_name(),
+        labels=parse_labels(label or ()),
+        devices=devices,
+        tuning=TuningOptions.from_flags(allow_tuning, ceiling),
+        launch_log=launch_log,
+    )
+    asyncio.run(_run_until_signalled(options))
+
+
+def _addresses(text: str) -> list[Address]:
+    try:
+        return [Address.parse(each) for each in text.split(",") if each.strip()]
+    except ValueError as error:
+        raise BadUsage(f"--coordinator: {error}") from None
+
+
+async def _run_until_signalled(options: AgentOptions) -> None:
+    stop = asyncio.Event()
+    for each in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(each, stop.set)
+    await run_agent(options, stop)

@@ -1,0 +1,50 @@
+"""`hashfleet devices`."""
+
+import asyncio
+
+from hashfleet_agent.hardware.inventory import find_cards, tunable_ranges
+
+from hashfleet.listing import Column, Format, FormatOption, Row, print_rows
+from hashfleet_agent.discovery.devices import Device, merge
+from hashfleet_agent.discovery.survey import survey
+from hashfleet_agent.hardware.card import Card
+
+
+def _ranges(row: Row) -> str:
+    spans = (f"{key} {span['min']:g}..{span['max']:g}" for key, span in row["tunable"].items())
+    return ", ".join(spans) or "-"
+
+
+COLUMNS = (
+    Column("number"),
+    Column("address"),
+    Column("model"),
+    Column("memory_bytes", "memory", lambda row: f"{row['memory_bytes'] / 2**30:.1f} GiB"),
+    Column("backend"),
+    Column("tunable", render=_ranges),
+    Column("backend_reason", "note"),
+)
+
+
+def devices(output_format: FormatOption = Format.TABLE) -> None:
+    """List this host's devices: each card once, its backend, and what can be tuned."""
+    cards = {card.info.address: card for card in find_cards()}
+    found = merge(asyncio.run(survey()), [card.info for card in cards.values()])
+    rows = [_row(number, device, cards.get(device.address)) for number, device in enumerate(found)]
+    print_rows(rows, COLUMNS, output_format)
+
+
+def _row(number: int, device: Device, card: Card | None) -> Row:
+    ranges = tunable_ranges(card) if card else {}
+    return {
+        "number": number,
+        "address": device.address,
+        "uuid": device.uuid,
+        "model": device.model,
+        "vendor": device.vendor,
+        "driver": device.driver,
+        "memory_bytes": device.memory_bytes or None,
+        "backend": device.backends[0].value if device.backends else None,
+        "backend_reason": device.backend_reason,
+        "tunable": {str(key): {"min": span.min, "max": span.max} for key, span in ranges.items()},
+    }
