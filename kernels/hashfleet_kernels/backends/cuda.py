@@ -144,6 +144,10 @@ class _Marker(Marker):
         with _Using(self.index, "finish a launch"):
             self.event.synchronize()
 
+    def is_passed(self) -> bool:
+        with _Using(self.index, "finish a launch"):
+            return bool(self.event.done)
+
     def seconds_since(self, earlier: Marker) -> float:
         with _Using(self.index, "time a launch"):
             return float(cupy.cuda.get_elapsed_time(cast(_Marker, earlier).event, self.event)) / 1000
@@ -151,6 +155,10 @@ class _Marker(Marker):
 
 def _pointer(buffer: Buffer) -> int:
     return cast(_Buffer, buffer).pointer
+
+
+def _address(array: NDArray[Any]) -> int:
+    return int(array.__array_interface__["data"][0])
 
 
 def _by_value(argument: Argument) -> object:
@@ -180,10 +188,10 @@ class _Queue(Queue):
             runtime.memsetAsync(_pointer(buffer), 0, buffer.size if size is None else size, self.stream.ptr)
 
     def write(self, buffer: Buffer, source: NDArray[Any]) -> None:
-        self._copy(_pointer(buffer), source.ctypes.data, source.nbytes, runtime.memcpyHostToDevice)
+        self._copy(_pointer(buffer), _address(source), source.nbytes, runtime.memcpyHostToDevice)
 
     def read(self, destination: NDArray[Any], buffer: Buffer) -> None:
-        self._copy(destination.ctypes.data, _pointer(buffer), destination.nbytes, runtime.memcpyDeviceToHost)
+        self._copy(_address(destination), _pointer(buffer), destination.nbytes, runtime.memcpyDeviceToHost)
 
     def _copy(self, destination: int, source: int, size: int, direction: int) -> None:
         with _Using(self.index, "copy memory"):

@@ -29,10 +29,11 @@ from hashfleet_kernels.backends.cache import cache_folder
 from hashfleet_kernels.backends.opencl_devices import describe, usable_devices
 
 # A wait sleeps through this much of the time expected, but no longer than a wrong guess may cost.
-_SLEPT_SHARE = 0.9
+_SLEPT_SHARE = 0.95
 _LONGEST_SLEEP_S = 0.05
-# It then polls, more and more slowly.
-_FIRST_POLL_S = 0.0002
+# It then polls, with pauses of this share of the time slept so far.
+_POLL_SHARE = 0.1
+_SHORTEST_POLL_S = 0.0002
 _LONGEST_POLL_S = 0.002
 
 
@@ -107,12 +108,17 @@ class _Marker(Marker):
 
     def wait(self, expected_s: float = 0.0) -> None:
         # NVIDIA's clWaitForEvents spins on a whole core.
-        pause_s = min(max(expected_s * _SLEPT_SHARE, _FIRST_POLL_S), _LONGEST_SLEEP_S)
-        poll_s = _FIRST_POLL_S
+        pause_s = min(max(expected_s * _SLEPT_SHARE, _SHORTEST_POLL_S), _LONGEST_SLEEP_S)
+        slept_s = 0.0
         with _TryingTo("finish a launch"):
             while not _has_ended(self.event):
                 time.sleep(pause_s)
-                pause_s = poll_s = min(poll_s * 1.5, _LONGEST_POLL_S)
+                slept_s += pause_s
+                pause_s = min(max(slept_s * _POLL_SHARE, _SHORTEST_POLL_S), _LONGEST_POLL_S)
+
+    def is_passed(self) -> bool:
+        with _TryingTo("finish a launch"):
+            return _has_ended(self.event)
 
     def seconds_since(self, earlier: Marker) -> float:
         with _TryingTo("time a launch"):

@@ -24,9 +24,14 @@ class Decred(Algorithm):
     nonces_per_extranonce = 1 << 32
     plan_module = "hashfleet_kernels.decred.plan"
     knobs = (
-        Knob("group_size", range(32, 1025, 32), "threads in a group", (128, 256, 512)),
+        Knob("group_size", range(32, 1025, 32), "Threads in a group.", (128, 256, 512)),
+        Knob("nonces_per_thread", range(1, 4097), "Nonces that a thread tries in a launch.", (32, 64, 256)),
+        Knob("multiplier_adds", (0, 1), "1 moves additions to the multiplier.", (0, 1)),
         Knob(
-            "nonces_per_thread", range(1, 4097), "nonces that each thread tries in a launch", (32, 128, 512)
+            "multiplier_rotations",
+            range(9),
+            "How many of a round's eight 16-bit rotations move to the multiplier, on NVIDIA's cards.",
+            (0, 3, 5),
         ),
     )
 

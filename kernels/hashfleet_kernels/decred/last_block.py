@@ -7,12 +7,12 @@ from functools import lru_cache
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hashfleet_kernels.algorithm import Algorithm
 from hashfleet_kernels.decred import blake3_midstate, blake256
 from hashfleet_kernels.decred.algorithms import BLAKE3, BLAKE256
 from hashfleet_kernels.decred.header import HEADER_BYTES, MIDSTATE_BYTES, NONCE, SOLO_NONCE
+from hashfleet_kernels.decred.rounds import mix_round
 from hashfleet_kernels.work import Span
 
 # One midstate serves every extranonce and time of a job, and costs more than the rest of a launch's set-up.
@@ -30,8 +30,8 @@ class DeviceHash:
     file: str
     # How the hash reads a word from bytes, and writes one to its digest.
     byte_order: Literal["little", "big"]
-    # The file's `Block`, from a header whose nonce is 0.
-    block: Callable[[bytes], NDArray[np.uint32]]
+    # The file's `Block`, from a header and the place of its nonce, which is 0.
+    block: Callable[[bytes, Span], bytes]
     defines: Mapping[str, int]
 
 
@@ -39,16 +39,27 @@ def word_number(field: Span) -> int:
     return (field.offset - MIDSTATE_BYTES) // 4
 
 
-def _blake3_block(header: bytes) -> NDArray[np.uint32]:
+def _unreached_by(nonce: Span) -> list[int]:
+    """The first round's Gs that come out the same for every nonce. A column feeds every diagonal."""
+    entered = word_number(nonce) // 2
+    return [g for g in range(4 if entered < 4 else 8) if g != entered]
+
+
+def _blake3_block(header: bytes, nonce: Span) -> bytes:
     chain = _blake3_midstate(header[:MIDSTATE_BYTES])
     state = blake3_midstate.root_state(chain, HEADER_BYTES - MIDSTATE_BYTES)
-    return np.array([*state, *struct.unpack("<13I", header[MIDSTATE_BYTES:])], np.uint32)
+    message = struct.unpack("<13I", header[MIDSTATE_BYTES:])
+    mix_round(state, (*message, 0, 0, 0), _unreached_by(nonce))
+    return struct.pack("=29I", *state, *message)
 
 
-def _blake256_block(header: bytes) -> NDArray[np.uint32]:
-    state = blake256.first_state(_blake256_midstate(header[:MIDSTATE_BYTES]), 8 * HEADER_BYTES)
-    words = np.frombuffer(blake256.padded(header), ">u4", offset=MIDSTATE_BYTES)
-    return np.append(np.array(state, np.uint32), words[_SIGMA] ^ _ROUND_CONSTANTS)
+def _blake256_block(header: bytes, nonce: Span) -> bytes:
+    chain = _blake256_midstate(header[:MIDSTATE_BYTES])
+    state = blake256.first_state(chain, 8 * HEADER_BYTES)
+    message = np.frombuffer(blake256.padded(header), ">u4", offset=MIDSTATE_BYTES)
+    inputs = (message[_SIGMA] ^ _ROUND_CONSTANTS).ravel().tolist()
+    mix_round(state, inputs, _unreached_by(nonce))
+    return struct.pack("=184I", *state, *inputs, *chain)
 
 
 def _inputs_holding(field: Span) -> int:

@@ -19,10 +19,8 @@ from hashfleet_kernels.work import Work
 
 _DEVICE_FOLDER = Path(__file__).with_name("device")
 _KERNEL_NAMES = {NONCE: "search_pool", SOLO_NONCE: "search_solo"}
-_GPU_KNOBS = {"group_size": 256, "nonces_per_thread": 64}
-_CPU_KNOBS = {"group_size": 32, "nonces_per_thread": 128}
-_CPU_LANES = 8
-_EXPERIMENT = {"ADDS": 7, "DP": 0x57}
+# rounds.h's `Factors`.
+_FACTORS = (1, 1, 1 << 16)
 
 # More than one default group's worth, and no multiple of any group or vector size.
 _KNOWN_NONCES = 17_001
@@ -33,16 +31,28 @@ def plan_for(algorithm: Algorithm) -> Plan:
     return _Plan(algorithm)
 
 
-def _source(algorithm: Algorithm, group_size: int, lanes: int) -> Source:
+def _default_knobs(compute_capability: int, *, is_cpu: bool = False) -> KnobValues:
+    return {
+        "group_size": 32 if is_cpu else 256,
+        "nonces_per_thread": 128 if is_cpu else 64,
+        # Before Volta a 32-bit multiply takes three instructions.
+        "multiplier_adds": int(compute_capability >= 70),
+        # Measured on Hopper alone.
+        "multiplier_rotations": 5 if compute_capability == 90 else 0,
+    }
+
+
+def _source(algorithm: Algorithm, knobs: KnobValues) -> Source:
     device_hash = DEVICE_HASHES[algorithm]
     files = [_DEVICE_FOLDER / name for name in ("rounds.h", device_hash.file, "search.h")]
     defines = {
-        "GROUP_SIZE": group_size,
-        "LANES": lanes,
+        "GROUP_SIZE": knobs["group_size"],
+        "MULTIPLIER_ADDS": knobs["multiplier_adds"],
+        "MULTIPLIER_ROTATIONS": knobs["multiplier_rotations"],
         "POOL_NONCE_WORD": word_number(NONCE),
         "SOLO_NONCE_WORD": word_number(SOLO_NONCE),
     }
-    return scanning_source(algorithm.name, files, {**defines, **device_hash.defines, **_EXPERIMENT})
+    return scanning_source(algorithm.name, files, {**defines, **device_hash.defines})
 
 
 class _Plan(Plan):
@@ -58,7 +68,7 @@ class _Plan(Plan):
         ]
 
     def cuda_sources(self, compute_capability: int) -> Sequence[Source]:
-        return [_source(self._algorithm, _GPU_KNOBS["group_size"], lanes=1)]
+        return [_source(self._algorithm, _default_knobs(compute_capability))]
 
     def _known_answer(self, work: Work) -> KnownAnswer:
         """An extranonce's last nonces, at a target that one of their hashes meets exactly."""
@@ -75,16 +85,16 @@ class _Plan(Plan):
 class _Searcher(ScanningSearcher):
     def __init__(self, algorithm: Algorithm, device: ComputeDevice, knobs: KnobValues, profile: bool) -> None:
         info = device.info
-        self.knobs = {**(_CPU_KNOBS if info.is_cpu else _GPU_KNOBS), **knobs}
+        self.knobs = {**_default_knobs(info.compute_capability, is_cpu=info.is_cpu), **knobs}
         self._group_size = self.knobs["group_size"]
         if self._group_size > info.max_group_size:
             raise DeviceError(
-                f"knob group_size is {self._group_size}, and {info.model} allows {info.max_group_size} at most"
+                f"knob group_size is {self._group_size}, and {info.model} allows {info.max_group_size}"
             )
         self._group_nonces = self._group_size * self.knobs["nonces_per_thread"]
         self.granularity = info.compute_units * self._group_nonces
         self._hash = DEVICE_HASHES[algorithm]
-        program = device.compile(_source(algorithm, self._group_size, _CPU_LANES if info.is_cpu else 1))
+        program = device.compile(_source(algorithm, self.knobs))
         self._kernels = {field: program.kernel(name) for field, name in _KERNEL_NAMES.items()}
         # Successive launches mostly share their work, extranonce and target.
         self._prepared: tuple[tuple[Work, int, int], Kernel, NDArray[np.void]] | None = None
@@ -113,6 +123,6 @@ class _Searcher(ScanningSearcher):
         high, low = divmod(target_top, 1 << 32)
         leading_zeros = (1 << 32) - (1 << high.bit_length())
         zero_bits = int.from_bytes(leading_zeros.to_bytes(4, "little"), self._hash.byte_order)
-        block = self._hash.block(work.proof(extranonce, bytes(4)).header)
-        job = block.tobytes() + struct.pack("=6I", high, low, zero_bits, 1, 1 << 16, 1)
+        block = self._hash.block(work.proof(extranonce, bytes(4)).header, work.nonce)
+        job = block + struct.pack("=6I", high, low, zero_bits, *_FACTORS)
         return np.frombuffer(job, f"V{len(job)}")

@@ -1,6 +1,7 @@
 // BLAKE3's compression of a header's last block.
 
 typedef struct {
+    // After the first round's Gs that the nonce does not reach.
     u32 state[16];
     // Bytes 128 to 179, with 0 for the nonce. The block's other three words are 0.
     u32 message[13];

@@ -2,15 +2,15 @@
 
 #if IS_CPU
 // PoCL does not vectorise across work items that hold a loop, so the vectors are explicit.
-#define JOINED(a, b) a##b
-#define WITH_WIDTH(name, width) JOINED(name, width)
-typedef WITH_WIDTH(uint, LANES) word;
-#define words_from(array) WITH_WIDTH(vload, LANES)(0, array)
-#define words_to(array, words) WITH_WIDTH(vstore, LANES)(words, 0, array)
+#define LANES 8
+typedef uint8 word;
+#define words_from(array) vload8(0, array)
+#define words_to(array, words) vstore8(words, 0, array)
 #define any_lane(condition) any(condition)
-// Unrolled, PoCL takes several seconds to compile a kernel.
+// Unrolled, a kernel takes PoCL several times longer to compile and is no faster.
 #define UNROLL_ROUNDS _Pragma("unroll 1")
 #else
+#define LANES 1
 typedef u32 word;
 #define words_from(array) (array)[0]
 #define words_to(array, words) (array)[0] = (words)
@@ -18,48 +18,16 @@ typedef u32 word;
 #define UNROLL_ROUNDS _Pragma("unroll")
 #endif
 
-// Two copies of the number 1 that the compiler cannot see through.
+// On NVIDIA's cards the logic unit bounds these hashes: a G needs it for 4 xors and 4 rotations, while the
+// multiplier beside it is idle. Multiplying by factors that the compiler cannot see moves work across.
+//
+// The two units keep pace only while a multiply-add reads at most two registers. So the 1 comes from
+// constant memory when both addends are in registers, and from a register when one addend is a constant.
 typedef struct {
-    u32 in_constant;
-    u32 in_register;
-    u32 shift16;
-} Ones;
-
-DEVICE word add_words(word a, word b, Ones ones) {
-#if HAS_PTX && (ADDS & 1)
-    return a * ones.in_constant + b;
-#else
-    return a + b;
-#endif
-}
-DEVICE word add_c(word a, word b, Ones ones) {
-#if HAS_PTX && (ADDS & 4)
-    return a * ones.in_constant + b;
-#else
-    return a + b;
-#endif
-}
-
-DEVICE word add_input(word a, word input, Ones ones) {
-#if HAS_PTX && (ADDS & 2)
-    return a * ones.in_register + input;
-#else
-    return a + input;
-#endif
-}
-
-DEVICE word rotated(word x, u32 bits) { return x >> bits | x << (32 - bits); }
-
-DEVICE word rotated16(word x, bool by_multiplier, Ones ones) {
-#if HAS_PTX
-    if (by_multiplier) {
-        u32 high;
-        asm("dp2a.lo.u32.u32 %0, %1, %2, 0;" : "=r"(high) : "r"(x), "r"(0x100));
-        return x * ones.shift16 + high;
-    }
-#endif
-    return rotated(x, 16);
-}
+    u32 constant_one;
+    u32 register_one;
+    u32 two_to_16;
+} Factors;
 
 // A round's 16 inputs. Bit i of `zeros` says that input i is always 0.
 typedef struct {
@@ -67,21 +35,41 @@ typedef struct {
     u32 zeros;
 } Inputs;
 
-DEVICE word plus_input(word a, const Inputs *inputs, int i, Ones ones) {
-    return HAS_PTX && inputs->zeros >> i & 1 ? a : add_input(a, inputs->words[i], ones);
+DEVICE word plus_input(word a, const Inputs *inputs, int i, Factors factors) {
+    if (!MULTIPLIER_ADDS) return a + inputs->words[i];
+    return inputs->zeros >> i & 1 ? a : a * factors.register_one + inputs->words[i];
 }
 
-// G on one lane of a round. Lanes 0 to 3 are the columns and 4 to 7 the diagonals.
-DEVICE void mix(word *v, int round, int lane, const Inputs *inputs, Ones ones) {
-    int slant = lane / 4;
-    word *a = v + lane % 4, *b = v + 4 + (lane + slant) % 4;
-    word *c = v + 8 + (lane + 2 * slant) % 4, *d = v + 12 + (lane + 3 * slant) % 4;
-    *a = add_words(*b, plus_input(*a, inputs, 2 * lane, ones), ones);
-    *d = rotated16(*d ^ *a, round >= 2 && DP >> lane & 1, ones);
-    *c = add_c(*d, *c, ones);
+// NVIDIA's OpenCL compiler would hold this 1 in a register, and moves most such adds across unasked.
+DEVICE word sum(word a, word b, Factors factors) {
+    return MULTIPLIER_ADDS && IS_CUDA ? a * factors.constant_one + b : a + b;
+}
+
+DEVICE word rotated(word x, u32 bits) { return x >> bits | x << (32 - bits); }
+
+// Two instructions of the multiplier's in place of one of the logic unit's.
+DEVICE word rotated_16_by_multiplier(word x, Factors factors) {
+#if HAS_PTX && MULTIPLIER_ROTATIONS
+    // The dot product of x's two halves with the bytes (0, 1) is its high half.
+    u32 high;
+    asm("dp2a.lo.u32.u32 %0, %1, %2, 0;" : "=r"(high) : "r"(x), "r"(0x100));
+    return x * factors.two_to_16 + high;
+#else
+    return rotated(x, 16);
+#endif
+}
+
+// G number `g` of a round: 0 to 3 are the columns, and 4 to 7 the diagonals.
+DEVICE void mix(word *v, int g, const Inputs *inputs, Factors factors, bool multiplier_rotates) {
+    int slant = g / 4;
+    word *a = v + g % 4, *b = v + 4 + (g + slant) % 4;
+    word *c = v + 8 + (g + 2 * slant) % 4, *d = v + 12 + (g + 3 * slant) % 4;
+    *a = sum(*b, plus_input(*a, inputs, 2 * g, factors), factors);
+    *d = multiplier_rotates ? rotated_16_by_multiplier(*d ^ *a, factors) : rotated(*d ^ *a, 16);
+    *c = sum(*d, *c, factors);
     *b = rotated(*b ^ *c, 12);
-    *a = add_words(*b, plus_input(*a, inputs, 2 * lane + 1, ones), ones);
+    *a = sum(*b, plus_input(*a, inputs, 2 * g + 1, factors), factors);
     *d = rotated(*d ^ *a, 8);
-    *c = add_c(*d, *c, ones);
+    *c = sum(*d, *c, factors);
     *b = rotated(*b ^ *c, 7);
 }

@@ -2,32 +2,49 @@
 
 typedef struct {
     Block block;
+    // The top 64 bits of the target.
     u32 target_high;
     u32 target_low;
     // The bits of chaining word 7 that are 0 in every hash at or below the target.
     u32 zero_bits;
-    u32 one;
-    u32 shift16;
-    u32 other_one;
+    Factors factors;
 } Job;
 
-DEVICE void report_lanes(word high, word low, u32 offset, u32 nonces, const Job *job, GLOBAL u32 *hits) {
+DEVICE bool is_run_for_every_nonce(int round, int g, int nonce_word) {
+    // The host has run the first round's other Gs, which the nonce does not reach.
+    if (round == 0) return g == nonce_word / 2 || (nonce_word < 8 && g >= 4);
+    // Chaining word 7, the top of the hash, does not depend on these two.
+    return round < ROUNDS - 1 || (g != 5 && g != 7);
+}
+
+// MULTIPLIER_ROTATIONS of a round's 8 Gs, spread evenly. The first two rounds hold rotations that do not
+// depend on the nonce, which the compiler lifts out of the loop unless they are inline assembly.
+DEVICE bool multiplier_rotates(int round, int g) {
+    int bits_reversed = (g & 1) << 2 | (g & 2) | g >> 2;
+    return round >= 2 && bits_reversed < MULTIPLIER_ROTATIONS;
+}
+
+// Ends the last round, and reports each of the first `lanes` hashes that meets the target.
+DEVICE void finish(const Job *job, word *v, const Inputs *inputs, u32 offset, u32 lanes, GLOBAL u32 *hits) {
+    // Using the job's factors here too would make the compiler hold them in registers.
+    Factors visible = {1, 1, 1 << 16};
+    mix(v, 5, inputs, visible, false);
+    mix(v, 7, inputs, visible, false);
     u32 highs[LANES], lows[LANES];
-    words_to(highs, high);
-    words_to(lows, low);
+    words_to(highs, chaining_word(v, &job->block, 7));
+    words_to(lows, chaining_word(v, &job->block, 6));
     u64 target = (u64)job->target_high << 32 | job->target_low;
     for (u32 lane = 0; lane < LANES; lane++) {
         u64 top = (u64)as_digest_word(highs[lane]) << 32 | as_digest_word(lows[lane]);
-        if (top <= target && offset + lane < nonces) report_hit(hits, offset + lane);
+        if (top <= target && lane < lanes) report_hit(hits, offset + lane);
     }
 }
 
+// `nonces` is at most 2^31, so `offset` cannot wrap.
 DEVICE void search(const Job *job, u32 first_nonce, u32 nonces, int nonce_word, GLOBAL u32 *hits) {
-    const Block *block = &job->block;
-    Ones ones = {job->one, job->one | local_id() >> 16, job->shift16};
-#if HAS_PTX
-    ones.in_register = job->other_one + (global_id() >> 31);
-#endif
+    Factors factors = job->factors;
+    // Adds 0, but for all that the compiler knows a different number in each thread.
+    factors.register_one += global_id() >> 31;
     u32 first_nonces[LANES];
     for (u32 lane = 0; lane < LANES; lane++) first_nonces[lane] = first_nonce + lane;
     word first = words_from(first_nonces);
@@ -37,22 +54,17 @@ DEVICE void search(const Job *job, u32 first_nonce, u32 nonces, int nonce_word, 
         word v[16], nonce = first + offset;
         Inputs inputs;
 #pragma unroll
-        for (int i = 0; i < 16; i++) v[i] = block->state[i];
+        for (int i = 0; i < 16; i++) v[i] = job->block.state[i];
         UNROLL_ROUNDS
         for (int round = 0; round < ROUNDS; round++) {
-            next_inputs(&inputs, block, round, nonce, nonce_word);
+            next_inputs(&inputs, &job->block, round, nonce, nonce_word);
 #pragma unroll
-            for (int lane = 0; lane < 8; lane++)
-                if (round < ROUNDS - 1 || (lane != 5 && lane != 7)) mix(v, round, lane, &inputs, ones);
+            for (int g = 0; g < 8; g++)
+                if (is_run_for_every_nonce(round, g, nonce_word))
+                    mix(v, g, &inputs, factors, multiplier_rotates(round, g));
         }
-        // Chaining word 7, the top of the hash, does not depend on the last round's lanes 5 and 7.
-        word high = chaining_word(v, block, 7);
-        if (any_lane((high & job->zero_bits) == 0)) {
-            Ones plain = {1, 1, 65536};
-            mix(v, 0, 5, &inputs, ADDS & 8 ? ones : plain);
-            mix(v, 0, 7, &inputs, ADDS & 8 ? ones : plain);
-            report_lanes(high, chaining_word(v, block, 6), offset, nonces, job, hits);
-        }
+        if (any_lane((chaining_word(v, &job->block, 7) & job->zero_bits) == 0))
+            finish(job, v, &inputs, offset, nonces - offset, hits);
     }
 }
 
