@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from hashfleet.application import create_app, examples, print_version, run_app
+from hashfleet.commands.database import COPY_EXAMPLES, copy_database
 
 app = create_app(
     "Mine on your own GPUs. Every flag can also be set by a variable: --state-dir is HASHFLEET_STATE_DIR.",
@@ -19,6 +20,9 @@ def main(
     ] = False,
 ) -> None:
     pass
+
+
+app.command(epilog=COPY_EXAMPLES)(copy_database)
 
 
 def run() -> None:

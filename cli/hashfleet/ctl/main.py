@@ -7,6 +7,8 @@ import typer
 
 from hashfleet.application import create_app, examples, print_version, run_app
 from hashfleet.ctl.connection import Connection
+from hashfleet.ctl.history import HISTORY_EXAMPLES, history
+from hashfleet.ctl.history_listings import EVENTS_EXAMPLES, SHARES_EXAMPLES, events, shares
 from hashfleet.options import DEFAULT_STATE_DIR, StateDirOption, checked
 from hashfleet_proto.channels import Address
 
@@ -42,6 +44,11 @@ def main(
     ] = False,
 ) -> None:
     context.obj = Connection(coordinator, token_file, state_dir)
+
+
+app.command(epilog=SHARES_EXAMPLES)(shares)
+app.command(epilog=EVENTS_EXAMPLES)(events)
+app.command(epilog=HISTORY_EXAMPLES)(history)
 
 
 def run() -> None:

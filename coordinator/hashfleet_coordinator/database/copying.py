@@ -48,8 +48,8 @@ def _copy(source: Database, target: Database) -> dict[str, int]:
         for table in tables:
             if table.name in existing and writer.scalar(select(select(table).exists())):
                 raise Conflict(
-                    f"the database {target.name} is not empty (its table {table.name} has rows), so nothing was"
-                    " copied; make a new one, and copy before any coordinator starts on it"
+                    f"the database {target.name} is not empty (its table {table.name} has rows), so nothing"
+                    " was copied; make a new one, and copy before any coordinator starts on it"
                 )
         schema.migrate(writer)
         with source.transaction(read_only=True) as reader:

@@ -10,7 +10,7 @@ _IS_PENDING = shares.c.verdict == literal(Verdict.PENDING.value, literal_execute
 
 
 class OrphanSweeper:
-    """A run is dead once it has committed nothing for `patience_s` of our own clock; no clocks are compared."""
+    """A run is dead once it has committed nothing for `patience_s`, by our own clock alone."""
 
     def __init__(self, run_id: int, patience_s: float) -> None:
         self._run_id = run_id

@@ -1,0 +1,112 @@
+"""The history as charts in the terminal."""
+
+import shutil
+import sys
+from collections import defaultdict
+from datetime import datetime
+from enum import StrEnum
+
+from google.protobuf.timestamp_pb2 import Timestamp
+from rich.console import Console
+
+from hashfleet.ctl.history_options import time_range
+from hashfleet.display import plain, rate, scaled
+from hashfleet.failures import CommandError
+from hashfleet_proto.v1.history_pb2 import HistoryFilter, WorkTotals
+
+_POINTS = 72
+_MOST_LINES = 8
+_HEIGHT = 18
+_TICKS = 5
+
+# A line's values by Unix time.
+Line = dict[int, float]
+
+
+class Metric(StrEnum):
+    RATE = "rate"
+    POWER = "power"
+    EFFICIENCY = "efficiency"
+    TEMPERATURE = "temperature"
+    UPTIME = "uptime"
+    COST = "cost"
+
+
+_FIELDS = {
+    Metric.RATE: "claimed_rate",
+    Metric.POWER: "power_w",
+    Metric.EFFICIENCY: "work_per_joule",
+    Metric.TEMPERATURE: "temperature_max_c",
+    Metric.UPTIME: "uptime",
+    Metric.COST: "cost",
+}
+
+
+def plot_periods(wanted: HistoryFilter) -> list[Timestamp]:
+    """Equal periods that line up with the history's minutes, or its hours."""
+    since, until = (int(each.timestamp()) for each in time_range(wanted))
+    least_s = (until - since) / _POINTS
+    steps_s = (60 * minutes for minutes in (1, 2, 5, 10, 15, 20, 30))
+    step_s = next((each for each in steps_s if each >= least_s), int(-(-least_s // 3600)) * 3600)
+    return [Timestamp(seconds=start) for start in range(since - since % step_s, until + 1, step_s)]
+
+
+def _axis_label(metric: Metric, value: float, unit: str) -> str:
+    return {
+        Metric.RATE: rate(value, unit),
+        Metric.POWER: scaled(value, "W"),
+        Metric.EFFICIENCY: rate(value, unit).removesuffix("/s") + "/J",
+        Metric.TEMPERATURE: f"{value:.0f} C",
+        Metric.UPTIME: f"{value:.0%}",
+        Metric.COST: f"{value:.4g}",
+    }[metric]
+
+
+def _spread(low: float, high: float, count: int) -> list[float]:
+    return [low + (high - low) * step / (count - 1) for step in range(count)]
+
+
+def _chart(title: str, unit: str, lines: dict[str, Line], metric: Metric) -> str:
+    import plotext
+
+    width = shutil.get_terminal_size().columns
+    times = [time for line in lines.values() for time in line]
+    values = [value for line in lines.values() for value in line.values()]
+    low, high = min(0, *values), max(0, *values) or 1
+    plotext.clear_figure()
+    plotext.theme("clear")
+    plotext.limit_size(False, False)
+    plotext.plot_size(width, _HEIGHT)
+    plotext.title(title)
+    for number, (name, line) in enumerate(sorted(lines.items())):
+        # Markers tell the lines apart where there is no colour.
+        marker = "braille" if len(lines) == 1 else "*+ox#@%="[number]
+        plotext.plot(list(line), list(line.values()), label=name or None, marker=marker, color=number + 1)
+    plotext.ylim(low, high)
+    levels = _spread(low, high, _TICKS)
+    plotext.yticks(levels, [_axis_label(metric, level, unit) for level in levels])
+    moments = _spread(min(times), max(times), max(2, width // 20))
+    plotext.xticks(moments, [f"{datetime.fromtimestamp(each):%m-%d %H:%M}" for each in moments])
+    console = Console()
+    chart = plotext.build()
+    return str(chart if console.is_terminal and not console.no_color else plotext.uncolorize(chart))
+
+
+def print_plots(rows: list[WorkTotals], metric: Metric) -> None:
+    """A chart for each algorithm, since their work does not add up, with a line for each group."""
+    field = WorkTotals.DESCRIPTOR.fields_by_name[_FIELDS[metric]]
+    charts: defaultdict[tuple[str, str], dict[str, Line]] = defaultdict(dict)
+    for row in rows:
+        if row.HasField(field.name) if field.has_presence else row.algorithm:  # type: ignore[arg-type]
+            name = plain("/".join(filter(None, (row.group.agent, row.group.device, row.group.pool))))
+            line = charts[row.algorithm, row.unit].setdefault(name, {})
+            line[row.group.period_start.seconds] = getattr(row, field.name)
+    if any(len(lines) > _MOST_LINES for lines in charts.values()):
+        raise CommandError(
+            f"a chart holds at most {_MOST_LINES} lines; narrow it with --agent or --device, or group by less",
+            status=2,
+        )
+    if not charts:
+        print(f"There is no {metric} to plot in that range.", file=sys.stderr)
+    for (algorithm, unit), lines in sorted(charts.items()):
+        print(_chart(f"{plain(algorithm) or 'idle'}: {metric}", unit, lines, metric))

@@ -1,0 +1,54 @@
+"""Electricity prices, laid over the history's minutes and hours."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import cache
+from zoneinfo import ZoneInfo
+
+from hashfleet_coordinator.fleetfile.prices import Price, price_per_kwh
+from hashfleet_coordinator.history.work_sums import DAY_S, HOUR_S, MINUTE_S
+
+_JOULES_PER_KWH = 3.6e6
+
+# A band is all the minutes in which the same time windows are open. It is named by one of them.
+Band = int
+# The share of a stretch of time that falls in each band.
+Mix = tuple[tuple[Band, float], ...]
+
+
+def mix_of(bands: Sequence[Band]) -> Mix:
+    return tuple((band, count / len(bands)) for band, count in sorted(Counter(bands).items()))
+
+
+class Tariff:
+    def __init__(self, prices: Mapping[str, Price], labels: Mapping[str, Mapping[str, str]]) -> None:
+        self._windows = [price.match.when for price in prices.values() if price.match.when]
+        self._zones = [ZoneInfo(name) for name in {window.zone for window in self._windows}]
+        self._bands: dict[tuple[bool, ...], Band] = {}
+        self._hours: dict[object, list[Band]] = {}
+        self._price = cache(lambda agent, band: price_per_kwh(prices, agent, labels.get(agent, {}), band))
+
+    def bands_of_hour(self, start: int) -> list[Band]:
+        """One for each minute."""
+        minutes = range(start, start + HOUR_S, MINUTE_S)
+        # Windows repeat every week for as long as the clocks do not change.
+        offsets = [
+            datetime.fromtimestamp(minutes[end], zone).utcoffset() for zone in self._zones for end in (0, -1)
+        ]
+        key = (start % (7 * DAY_S), *offsets)
+        if key not in self._hours:
+            self._hours[key] = [
+                self._bands.setdefault(tuple(window.contains(minute) for window in self._windows), minute)
+                for minute in minutes
+            ]
+        return self._hours[key]
+
+    def charge(self, agent: str, mix: Mix, energy_j: float) -> tuple[float, float]:
+        """The cost, and the joules that it covers, of energy drawn evenly over `mix`."""
+        cost = priced_j = 0.0
+        for band, share in mix:
+            if (price := self._price(agent, band)) is not None:
+                cost += price * share * energy_j / _JOULES_PER_KWH
+                priced_j += share * energy_j
+        return cost, priced_j
