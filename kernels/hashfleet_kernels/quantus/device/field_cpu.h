@@ -3,6 +3,9 @@
 // With B = 2^32 the prime is p = B^2 - B + 1, so B^2 = B - 1 and B^3 = -1.
 // An Element is any 64-bit value, not necessarily below p.
 
+// Without AVX-512, clang warns on the terminal about how calls pass these vectors. All of them are inlined.
+#pragma clang diagnostic ignored "-Wpsabi"
+
 #define LANES 8
 #define LANE_NUMBERS ((Element)(0, 1, 2, 3, 4, 5, 6, 7))
 #define store_lanes(value, array) vstore8(value, 0, array)

@@ -6,42 +6,36 @@
 
 CONSTANT u64 FULL_CONSTANTS[FULL_ROUNDS * WIDTH] = {FULL_CONSTANT_VALUES};
 
-// What `line_argument` in schedule.py works out for one extranonce.
-typedef struct { u64 rising, falling, rest[WIDTH]; } Line;
+// The first round's S-box outputs on one nonce line, from `line_argument` in schedule.py. Only elements 0 and 4
+// depend on the try; `rising` and `falling` are their inputs at the line's start and at its end.
+typedef struct { u64 rising, falling, outputs[WIDTH]; } Line;
 
-// Only elements 0 and 4 move along the line. The layer gives the three groups 2a + b, a + 2b and a + b of
-// their S-box outputs, and the rows of a group 2, 1, 1 and 3 times that.
-DEVICE void first_round(const Line *line, Element try_number, Element *state) {
-    Sum a = sbox(fold(add(widen(line->rising), widen(LINE_SLOPE * try_number))), 0);
-    Sum b = sbox(fold(add(widen(line->falling), widen(LINE_SLOPE * (LINE_LENGTH - try_number)))), 0);
-    Sum both = add(a, b), moving[3] = {add(both, a), add(both, b), both};
-    UNROLLED for (int group = 0; group < 3; group++) {
-        Sum once = moving[group], twice = add(once, once), rows[4] = {twice, once, once, add(twice, once)};
-        UNROLLED for (int k = 0; k < 4; k++) state[4 * group + k] = fold(add(rows[k], widen(line->rest[4 * group + k])));
-    }
+DEVICE Sum moving_output(u64 input, Element steps, u64 added) {
+    return sbox(fold(add(widen(input), widen(LINE_SLOPE * steps))), added);
 }
 
 // One loop serves both permutations, which keeps the code within a GPU's instruction cache.
 DEVICE Element first_hash_element(Workspace workspace, const Line *line, Element try_number) {
     Element state[WIDTH];
-    Sum powers[WIDTH];
-    first_round(line, try_number, state);
-    ROLLED for (int round = 1;; round++) {
-        UNROLLED for (int i = 0; i < WIDTH; i++) powers[i] = sbox(state[i], FULL_CONSTANTS[round * WIDTH + i]);
-        if (round == FULL_ROUNDS - 1) break;
-        if (round % 8 == 3) {
-            partial_rounds(workspace, powers, state);
-            continue;
+    Sum outputs[WIDTH];
+    UNROLLED for (int i = 0; i < WIDTH; i++) outputs[i] = widen(line->outputs[i]);
+    outputs[0] = moving_output(line->rising, try_number, FULL_CONSTANTS[0]);
+    outputs[4] = moving_output(line->falling, LINE_LENGTH - try_number, FULL_CONSTANTS[4]);
+    ROLLED for (int round = 1; round < FULL_ROUNDS; round++) {
+        if (round % 8 == 4) {
+            partial_rounds(workspace, outputs, state);
+        } else {
+            // The first permutation ends with the layer that the second begins with.
+            if (round == 8) {
+                external_layer(outputs, state);
+                UNROLLED for (int i = 0; i < WIDTH; i++) outputs[i] = widen(state[i]);
+            }
+            external_layer(outputs, state);
         }
-        // The first permutation ends with the layer that the second begins with.
-        ROLLED for (bool again = round == 7;; again = false) {
-            external_layer(powers, state);
-            if (!again) break;
-            UNROLLED for (int i = 0; i < WIDTH; i++) powers[i] = widen(state[i]);
-        }
+        UNROLLED for (int i = 0; i < WIDTH; i++) outputs[i] = sbox(state[i], FULL_CONSTANTS[round * WIDTH + i]);
     }
     // The compiler keeps only the row that is used.
-    external_layer(powers, state);
+    external_layer(outputs, state);
     return state[0];
 }
 

@@ -1,0 +1,59 @@
+"""The race between the kernel's forms, on a stand-in card whose speeds the test sets."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from hashfleet_kernels.backends.base import DeviceError
+from hashfleet_kernels.quantus import QUANTUS, choice
+from hashfleet_kernels.quantus.forms import Form
+from tests.support.cpu_device import cpu_info
+
+SCALAR, TENSOR = Form(128), Form(128, tensor_cores=True)
+
+
+class TimedSearcher:
+    granularity = 1
+
+    def __init__(self, algorithm, device, form):
+        if form not in device.seconds:
+            raise DeviceError("the compiler refused it")
+        self._result = SimpleNamespace(device_s=device.seconds[form])
+
+    def submit(self, work, first, count, target):
+        return SimpleNamespace(wait=lambda: self._result)
+
+    def close(self):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def stand_ins(monkeypatch, tmp_path):
+    monkeypatch.setattr(choice, "QuantusSearcher", TimedSearcher)
+    monkeypatch.setattr(choice, "cache_folder", lambda: tmp_path)
+
+
+def winner(seconds, **info):
+    device = SimpleNamespace(info=replace(cpu_info(), **info), seconds=seconds)
+    return choice.fastest_form(QUANTUS, device, [SCALAR, TENSOR])
+
+
+def test_the_winner_is_remembered_for_one_model_and_driver():
+    assert winner({SCALAR: 2, TENSOR: 1}) == TENSOR
+    assert winner({SCALAR: 1, TENSOR: 2}) == TENSOR
+    assert winner({SCALAR: 1, TENSOR: 2}, model="another") == SCALAR
+    assert winner({SCALAR: 1, TENSOR: 2}, driver="newer") == SCALAR
+
+
+def test_a_damaged_record_costs_only_another_race(tmp_path):
+    winner({SCALAR: 2, TENSOR: 1})
+    (record,) = tmp_path.iterdir()
+    record.write_bytes(b"\xff\x00")
+    assert winner({SCALAR: 1, TENSOR: 2}) == SCALAR
+
+
+def test_a_form_that_cannot_run_loses_with_a_reason_and_is_tried_again(caplog):
+    assert winner({SCALAR: 2}) == SCALAR
+    assert "cannot run quantus-tensor: the compiler refused it" in caplog.text
+    assert winner({SCALAR: 2, TENSOR: 1}) == TENSOR
