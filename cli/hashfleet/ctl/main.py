@@ -9,6 +9,9 @@ from hashfleet.application import create_app, examples, print_version, run_app
 from hashfleet.ctl.connection import Connection
 from hashfleet.ctl.history import HISTORY_EXAMPLES, history
 from hashfleet.ctl.history_listings import EVENTS_EXAMPLES, SHARES_EXAMPLES, events, shares
+from hashfleet.ctl.profiles import APPLY_EXAMPLES, apply, get, revisions, rollback
+from hashfleet.ctl.profiles_explain import EXPLAIN_EXAMPLES, explain
+from hashfleet.ctl.steering import PAUSE_EXAMPLES, pause, restart, resume
 from hashfleet.options import DEFAULT_STATE_DIR, StateDirOption, checked
 from hashfleet_proto.channels import Address
 
@@ -49,6 +52,14 @@ def main(
 app.command(epilog=SHARES_EXAMPLES)(shares)
 app.command(epilog=EVENTS_EXAMPLES)(events)
 app.command(epilog=HISTORY_EXAMPLES)(history)
+app.command(epilog=APPLY_EXAMPLES)(apply)
+app.command()(get)
+app.command()(revisions)
+app.command()(rollback)
+app.command(epilog=EXPLAIN_EXAMPLES)(explain)
+app.command(epilog=PAUSE_EXAMPLES)(pause)
+app.command()(resume)
+app.command()(restart)
 
 
 def run() -> None:

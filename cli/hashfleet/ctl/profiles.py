@@ -1,0 +1,165 @@
+"""apply, get, revisions and rollback."""
+
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hashfleet.application import examples
+from hashfleet.ctl.connection import Connection, connection_of, moment
+from hashfleet.ctl.profiles_wait import TimeoutOption, WaitOption, say, wait_for_devices
+from hashfleet.failures import CommandError
+from hashfleet.listing import Column, Format, FormatOption, Row, WatchOption, print_rows, show
+from hashfleet.options import seconds
+from hashfleet_coordinator.fleetfile.loading import read_fleet_file
+from hashfleet_coordinator.profiles.store import listed
+from hashfleet_proto.v1 import profiles_pb2 as pb
+from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
+
+APPLY_EXAMPLES = examples(
+    "coordinatorctl apply -f fleet.yaml --dry-run",
+    "coordinatorctl apply -f fleet.yaml --wait",
+    "coordinatorctl apply -f overclock.yaml --canary 5% --wait",
+)
+
+_HIGHEST_NUMBER = 2**31 - 1
+_CHANGE_COLUMNS = [Column("subject", "what"), Column("key"), Column("before"), Column("after")]
+_REVISION_COLUMNS = [
+    *map(Column, ("revision", "status", "time", "actor", "source")),
+    Column("changed", render=lambda row: listed(row["changed"])),
+]
+
+
+def apply(
+    context: typer.Context,
+    file: Annotated[Path, typer.Option("--file", "-f", metavar="FILE", help="A fleet file, or - for stdin.")],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only show what would change, and where.")
+    ] = False,
+    prune: Annotated[bool, typer.Option("--prune", help="Remove every entry that the file lacks.")] = False,
+    canary: Annotated[
+        str | None, typer.Option(metavar="N|P%", help="Try the change on this many devices first.")
+    ] = None,
+    canary_watch: Annotated[
+        float | None,
+        typer.Option(
+            parser=seconds, metavar="TIME", help="How long each wave is watched.", show_default="60s"
+        ),
+    ] = None,
+    wait: WaitOption = False,
+    timeout: TimeoutOption = None,
+    output_format: FormatOption = Format.TABLE,
+) -> None:
+    """Add or replace the pools, profiles, budgets and prices that a file names."""
+    plan = _canary_plan(canary, canary_watch)
+    read = read_fleet_file(file)
+    request = pb.ApplyRequest(
+        file=read.data,
+        file_name=read.document.name,
+        attachments=read.attachments,
+        prune=prune,
+        dry_run=dry_run,
+        canary=plan,
+    )
+    connection = connection_of(context)
+    response = connection.call(ProfileServiceStub(connection.channel).Apply, request)
+    _print_changes([*response.outcome.changes, *response.device_changes], output_format)
+    if response.canary_devices:
+        say(f"the canary {'would start' if dry_run else 'starts'} on {listed(list(response.canary_devices))}")
+    if dry_run:
+        devices = len({change.subject for change in response.device_changes})
+        say(f"dry run: nothing was applied; devices that would change just now: {devices}")
+    elif response.canary_devices and not wait:
+        say(f"revision {response.outcome.revision} is on trial; `coordinatorctl events` shows how it goes")
+    else:
+        _finish(connection, response.outcome, wait, timeout)
+
+
+def rollback(
+    context: typer.Context,
+    revision: Annotated[
+        int | None,
+        typer.Argument(min=0, max=_HIGHEST_NUMBER, help="By default, the one before the live one."),
+    ] = None,
+    wait: WaitOption = False,
+    timeout: TimeoutOption = None,
+    output_format: FormatOption = Format.TABLE,
+) -> None:
+    """Make a new revision with an earlier one's content. This also ends a canary."""
+    connection = connection_of(context)
+    request = pb.RollbackRequest(revision=revision)
+    outcome = connection.call(ProfileServiceStub(connection.channel).Rollback, request).outcome
+    _print_changes(outcome.changes, output_format)
+    _finish(connection, outcome, wait, timeout)
+
+
+def get(
+    context: typer.Context,
+    revision: Annotated[
+        int | None, typer.Argument(min=0, max=_HIGHEST_NUMBER, help="By default, the live one.")
+    ] = None,
+) -> None:
+    """Print the fleet file. Its passwords are redacted, and applying it keeps the stored ones."""
+    connection = connection_of(context)
+    request = pb.GetConfigurationRequest(revision=revision)
+    print(connection.call(ProfileServiceStub(connection.channel).GetConfiguration, request).file, end="")
+
+
+def revisions(
+    context: typer.Context,
+    limit: Annotated[
+        int, typer.Option(min=0, max=_HIGHEST_NUMBER, metavar="N", help="At most N, newest first; 0 for all.")
+    ] = 50,
+    output_format: FormatOption = Format.TABLE,
+    watch: WatchOption = False,
+) -> None:
+    """List who changed what, and when."""
+    connection = connection_of(context)
+    method = ProfileServiceStub(connection.channel).ListRevisions
+
+    def fetch() -> Iterable[Row]:
+        for view in connection.call(method, pb.ListRevisionsRequest(limit=limit)).revisions:
+            yield {
+                "revision": view.revision,
+                "status": view.status,
+                "time": moment(view.time),
+                "actor": view.actor,
+                "source": view.source,
+                "changed": list(view.changed),
+            }
+
+    show(lambda: list(fetch()), _REVISION_COLUMNS, output_format, watch)
+
+
+def _canary_plan(size: str | None, watch_s: float | None) -> pb.CanaryPlan | None:
+    if size is None:
+        if watch_s is not None:
+            raise CommandError("--canary-watch has no --canary to go with; add that, or remove it", status=2)
+        return None
+    found = re.fullmatch(r"\s*(?:(\d{1,9})|(\d{1,9}(?:\.\d+)?)\s*%)\s*", size)
+    if not found:
+        raise CommandError(f'--canary "{size}" is not a size; write it like 2 or 5%', status=2)
+    plan = pb.CanaryPlan(devices=int(found[1])) if found[1] else pb.CanaryPlan(percent=float(found[2]))
+    if watch_s is not None:
+        plan.watch.FromMilliseconds(round(watch_s * 1000))
+    return plan
+
+
+def _print_changes(changes: Iterable[pb.KeyChange], output_format: Format) -> None:
+    rows = [{column.key: getattr(change, column.key) for column in _CHANGE_COLUMNS} for change in changes]
+    if rows or output_format is not Format.TABLE:
+        print_rows(rows, _CHANGE_COLUMNS, output_format)
+    sys.stdout.flush()
+
+
+def _finish(connection: Connection, outcome: pb.RevisionOutcome, wait: bool, timeout_s: float | None) -> None:
+    say(
+        f"made revision {outcome.revision}"
+        if outcome.changes
+        else f"no change from revision {outcome.revision}"
+    )
+    if wait:
+        wait_for_devices(connection, outcome.revision, timeout_s)
