@@ -15,7 +15,7 @@ from hashfleet_kernels.search.plan import load_plan
 DEFAULT_CAPABILITIES = (86, 89, 120)
 
 _KERNEL_REPORT = re.compile(
-    r"Compiling entry function '(?P<kernel>\w+)'.*?Function properties for (?P=kernel)\s+"
+    r"Compiling entry function '(?P<kernel>\w+)'.*?Function properties for (?P=kernel)\D+"
     r"(?P<stack>\d+) bytes stack frame, (?P<spills>\d+) bytes spill stores.*?"
     r"Used (?P<registers>\d+) registers",
     re.DOTALL,

@@ -145,7 +145,7 @@ class _Queue(Queue):
 
     def clear(self, buffer: Buffer, size: int | None = None) -> None:
         size = buffer.size if size is None else size
-        zero = np.uint8(0) if size % 4 else np.uint32(0)
+        zero = np.zeros(1, np.uint8 if size % 4 else np.uint32)
         with _TryingTo("clear memory"):
             cl.enqueue_fill_buffer(self._queue, _memory(buffer), zero, 0, size)
 
@@ -196,7 +196,11 @@ class _Device(ComputeDevice):
         with _TryingTo("pin host memory"):
             pinned = cl.Buffer(self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
             access = cl.map_flags.READ | cl.map_flags.WRITE
-            array, _ = cl.enqueue_map_buffer(self._mapping_queue, pinned, access, 0, (size,), np.uint8)
+            # pyopencl's stubs leave out the event that comes with the array.
+            map_buffer: Any = cl.enqueue_map_buffer
+            array: NDArray[np.uint8] = map_buffer(self._mapping_queue, pinned, access, 0, (size,), np.uint8)[
+                0
+            ]
         return array
 
     def free_memory_bytes(self) -> int:
