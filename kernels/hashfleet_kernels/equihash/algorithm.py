@@ -5,6 +5,7 @@ from random import Random
 from types import MappingProxyType
 
 from hashfleet_kernels.algorithm import Algorithm, Unit
+from hashfleet_kernels.equihash.knobs import knobs_for
 from hashfleet_kernels.equihash.parameters import Parameters
 from hashfleet_kernels.equihash.reference import (
     HEADER_BYTES,
@@ -13,12 +14,9 @@ from hashfleet_kernels.equihash.reference import (
     is_valid,
     share_hash,
 )
-from hashfleet_kernels.knobs import Knob
 from hashfleet_kernels.work import Proof, Span, Work
 
 _SAMPLE_NONCE1_BYTES = 4
-
-KNOBS = (Knob("reserve_memory_mb", range(1 << 20), "Device memory, in MiB, that the solver leaves free."),)
 
 
 def pool_work(header_prefix: bytes, nonce1: bytes, personalization: bytes) -> Work:
@@ -38,7 +36,6 @@ class Equihash(Algorithm):
     unit = Unit.SOLUTIONS
     hash_bits = 256
     nonces_per_extranonce = 1
-    knobs = KNOBS
     plan_module = "hashfleet_kernels.equihash.plan"
 
     def __init__(
@@ -52,6 +49,7 @@ class Equihash(Algorithm):
         self.name = f"equihash-{n}-{k}"
         self.parameters = Parameters(n, k)
         self.work_per_position = self.parameters.mean_solutions
+        self.knobs = knobs_for(self.parameters)
         self.coins = coins
         self.default_personalization = default_personalization
         # Of this set's coins. The verifier and the solver take a header of any length.

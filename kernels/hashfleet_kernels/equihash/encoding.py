@@ -1,8 +1,7 @@
 """Solutions as bytes: the minimal encoding and its length prefix."""
 
-from collections.abc import Sequence
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hashfleet_kernels.equihash.parameters import Parameters
 
@@ -16,7 +15,7 @@ def length_prefix(solution_bytes: int) -> bytes:
     return b"\xfd" + solution_bytes.to_bytes(2, "little")
 
 
-def encode_indices(parameters: Parameters, indices: Sequence[int]) -> bytes:
+def encode_indices(parameters: Parameters, indices: ArrayLike) -> bytes:
     bits = np.unpackbits(np.array(indices, dtype=">u4").view(np.uint8)).reshape(-1, 32)
     return np.packbits(bits[:, -parameters.index_bits :]).tobytes()
 
