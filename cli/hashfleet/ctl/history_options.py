@@ -111,7 +111,12 @@ class Query:
         if span and not since:
             since = max(min(until or now, now) - span, _EPOCH)
         return HistoryFilter(
-            since=since, until=until, agent=self.agent, device=self.device, pool=self.pool, limit=self.limit
+            since=as_timestamp(since) if since else None,
+            until=as_timestamp(until) if until else None,
+            agent=self.agent,
+            device=self.device,
+            pool=self.pool,
+            limit=self.limit or 0,
         )
 
     def grouping(self, wanted: HistoryFilter) -> Grouping:

@@ -103,7 +103,7 @@ def print_plots(rows: list[WorkTotals], metric: Metric) -> None:
             line[row.group.period_start.seconds] = getattr(row, field.name)
     if any(len(lines) > _MOST_LINES for lines in charts.values()):
         raise CommandError(
-            f"a chart holds at most {_MOST_LINES} lines; narrow it with --agent or --device, or group by less",
+            f"a chart holds at most {_MOST_LINES} lines; narrow it with --agent, or group by less",
             status=2,
         )
     if not charts:

@@ -52,6 +52,9 @@ def _copy(source: Database, target: Database) -> dict[str, int]:
                     " was copied; make a new one, and copy before any coordinator starts on it"
                 )
         schema.migrate(writer)
+        # Migrations seed some tables, and the source has its own form of those rows.
+        for table in reversed(tables):
+            writer.execute(table.delete())
         with source.transaction(read_only=True) as reader:
             return {table.name: _copy_table(table, reader, writer, target) for table in tables}
 

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeAlias
 
 from sqlalchemy import ColumnElement, RowMapping, Select, Table, case, func, select, tuple_
 
@@ -24,6 +24,7 @@ from hashfleet_proto.v1 import history_pb2 as pb
 PAGE_ROWS = 500
 
 Conditions = list[ColumnElement[bool]]
+Query: TypeAlias = "Select[*tuple[Any, ...]]"
 
 
 def _word(typed: str, words: type[StrEnum], what: str) -> str:
@@ -49,7 +50,7 @@ def _event_conditions(request: pb.ListEventsRequest) -> Conditions:
     return conditions
 
 
-async def _rows(database: Database, query: Select[Any]) -> Sequence[RowMapping]:
+async def _rows(database: Database, query: Query) -> Sequence[RowMapping]:
     return await database.read(lambda connection: connection.execute(query).mappings().all())
 
 
@@ -90,7 +91,7 @@ async def list_events(database: Database, request: pb.ListEventsRequest) -> Asyn
 
 
 async def _grouped(
-    database: Database, table: Table, wanted: pb.HistoryFilter, grouping: pb.Grouping, sums: Select[Any]
+    database: Database, table: Table, wanted: pb.HistoryFilter, grouping: pb.Grouping, sums: Query
 ) -> AsyncIterator[list[tuple[pb.Group, RowMapping]]]:
     names = grouped_names(grouping)
     columns = [table.c[name] for name in names]

@@ -1,7 +1,6 @@
 """A request's filter and grouping, as SQL conditions and periods."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -26,14 +25,15 @@ class Period(NamedTuple):
     def group(self, names: Mapping[str, str]) -> Group:
         return Group(
             period_start=self.label,
-            agent=names.get("agent"),
-            device=names.get("device"),
-            pool=names.get("pool"),
+            agent=names.get("agent", ""),
+            device=names.get("device", ""),
+            pool=names.get("pool", ""),
         )
 
 
-def timestamp(time: float) -> datetime:
-    return datetime.fromtimestamp(time, UTC)
+def timestamp(time: float) -> Timestamp:
+    seconds, microseconds = divmod(round(time * 1e6), 10**6)
+    return Timestamp(seconds=seconds, nanos=microseconds * 1000)
 
 
 def _seconds(moment: Timestamp) -> float:
