@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hashfleet_agent.hardware.keys import Key
 from hashfleet_proto.v1.device_pb2 import DeviceInfo, Telemetry
 
 
@@ -27,6 +26,10 @@ class Control:
     read: Callable[[], float | None] | None = None
     # How far the driver's rounding may move a value.
     slack: float = 0.5
+    # Some drivers read this setting as 0 even while it is in force.
+    may_read_zero: bool = False
+    # Another control of the card, and the value that it must have first.
+    requires: tuple[str, float] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,15 @@ class Occupancy:
     unlisted_bytes: int = 0
 
 
+def plausible_celsius(reading: float | None) -> float | None:
+    """Drivers give 0 for a sensor that is not there, and 511 for one that has failed."""
+    return reading if reading is not None and 0 < reading <= 150 else None
+
+
+def divided(reading: float | None, divisor: float) -> float | None:
+    return None if reading is None else reading / divisor
+
+
 class Card(ABC):
     """Any method may block, or raise CardLost. A reading that the card lacks is None or unset."""
 
@@ -58,7 +70,8 @@ class Card(ABC):
     def energy_j(self) -> float | None:
         """A counter, which starts again when the driver does."""
 
-    def controls(self) -> dict[Key, Control]:
+    def controls(self) -> dict[str, Control]:
+        """By Key, and by name those that only another control requires."""
         return {}
 
     def slowdown_temperatures(self) -> dict[str, float]:
@@ -75,3 +88,16 @@ class Card(ABC):
     def new_xids(self) -> list[int]:
         """The errors that the driver has announced since the first call."""
         return []
+
+
+class DriverlessCard(Card):
+    """The CPU, or a card that none of our drivers reaches."""
+
+    def __init__(self, address: str) -> None:
+        self.info = DeviceInfo(address=address)
+
+    def telemetry(self) -> Telemetry:
+        return Telemetry()
+
+    def energy_j(self) -> None:
+        return None

@@ -1,0 +1,141 @@
+"""One device's hardware, as the agent's event loop sees it. Nothing here blocks."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from hashfleet_agent.hardware.control.stagger import Stagger
+from hashfleet_agent.hardware.monitor import CardMonitor, Report, lost
+from hashfleet_agent.hardware.permit import Permit
+from hashfleet_agent.hardware.polling import Poller
+from hashfleet_proto.v1.agent_pb2 import DeviceEvent
+from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_PAUSED, DEVICE_STATE_STARTING, Telemetry
+from hashfleet_proto.v1.settings_pb2 import Settings, SettingStatus
+
+log = logging.getLogger(__name__)
+
+_HELD = Permit(DEVICE_STATE_PAUSED, "held by `hashfleet hold` or `hashfleet bench`", end_worker=True)
+_UNCONFIGURED = Permit(DEVICE_STATE_STARTING, "waiting for its settings")
+_QUEUED = Permit(DEVICE_STATE_STARTING, "waiting its turn to start")
+_MOST_EVENTS = 100
+
+
+@dataclass(slots=True)
+class HostConditions:
+    """What a host's devices share."""
+
+    on_change: Callable[[str], None]
+    poll_s: float
+    hung_after_s: float
+    held: bool = False
+    stagger: Stagger = field(default_factory=Stagger)
+
+
+class DeviceHardware:
+    def __init__(self, monitor: CardMonitor, host: HostConditions) -> None:
+        self.address = monitor.card.info.address
+        self.permit = _HELD if host.held else _UNCONFIGURED
+        self.last_xid: int | None = None
+        self._host = host
+        self._loop = asyncio.get_running_loop()
+        self._report = Report()
+        self._energy_j: float | None = None
+        self._events: deque[DeviceEvent] = deque(maxlen=_MOST_EVENTS)
+        self._has_work = True
+        self._has_turn = False
+        self.poller = Poller(monitor, host.poll_s, self._deliver)
+        self.poller.thread.start()
+
+    def configure(self, settings: Settings) -> None:
+        if settings != self.poller.settings:
+            copy = Settings()
+            copy.CopyFrom(settings)
+            self.poller.settings = copy
+            self.poller.wake()
+
+    def set_workers(self, pids: Iterable[int]) -> None:
+        self.poller.workers = frozenset(pids)
+
+    def set_has_work(self, has_work: bool) -> None:
+        if has_work != self._has_work:
+            self._has_work = has_work
+            self.review()
+
+    @property
+    def settled(self) -> bool:
+        """The newest Settings have been dealt with, and `statuses` tells of them."""
+        return self.poller.settings is not None and self._report.settings is self.poller.settings
+
+    @property
+    def statuses(self) -> list[SettingStatus]:
+        return self._report.statuses
+
+    @property
+    def telemetry(self) -> Telemetry:
+        return Telemetry() if self._is_hung() else self._report.telemetry
+
+    def take_energy_j(self) -> float | None:
+        joules, self._energy_j = self._energy_j, None
+        return joules
+
+    def take_events(self) -> list[DeviceEvent]:
+        events = list(self._events)
+        self._events.clear()
+        return events
+
+    def review(self, has_news: bool = False) -> None:
+        """Work the permit out anew, and tell the agent if anything has changed."""
+        earlier, self.permit = self.permit, self._in_turn(self._decide())
+        if self.permit.card_lost and not earlier.card_lost:
+            kind = DeviceEvent.KIND_DEVICE_MISSING
+            self._record(DeviceEvent(address=self.address, kind=kind, message=self.permit.reason))
+        if has_news or self.permit != earlier:
+            # Never from inside one of the agent's own calls.
+            self._loop.call_soon(self._host.on_change, self.address)
+
+    def _is_hung(self) -> bool:
+        busy_since = self.poller.busy_since
+        return busy_since is not None and time.monotonic() - busy_since > self._host.hung_after_s
+
+    def _decide(self) -> Permit:
+        if self._is_hung():
+            return lost(f"its driver has not answered for {self._host.hung_after_s:g} s")
+        if self._report.permit.card_lost:
+            return self._report.permit
+        if self._host.held:
+            return _HELD
+        return _UNCONFIGURED if self._report.settings is None else self._report.permit
+
+    def _in_turn(self, permit: Permit) -> Permit:
+        if not (permit.may_mine and self._has_work):
+            self._has_turn = False
+            return permit
+        self._has_turn = self._has_turn or self._host.stagger.take_turn(time.monotonic())
+        return permit if self._has_turn else _QUEUED
+
+    def _record(self, event: DeviceEvent) -> None:
+        log.warning("%s: %s", self.address, event.message)
+        self._events.append(event)
+
+    def _deliver(self, report: Report) -> None:
+        """Runs on the card's thread, which may outlive the loop."""
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._receive, report)
+
+    def _receive(self, report: Report) -> None:
+        earlier, self._report = self._report, report
+        if report.energy_j is not None:
+            self._energy_j = (self._energy_j or 0) + report.energy_j
+        if report.xids:
+            self.last_xid = report.xids[-1]
+        for event in report.events:
+            self._record(event)
+        self.review(
+            bool(report.events)
+            or report.settings is not earlier.settings
+            or report.statuses != earlier.statuses
+        )

@@ -1,0 +1,56 @@
+"""AMD cards, through amdgpu's files."""
+
+from pathlib import Path
+
+from hashfleet_agent.hardware.card import CardError, CardProcess, Control, Occupancy
+from hashfleet_agent.hardware.drivers.amd_controls import PWM_PER_PERCENT, find_controls
+from hashfleet_agent.hardware.drivers.sysfs import SysfsCard, read_number, read_text, sysfs_root, temperatures
+from hashfleet_proto.v1.device_pb2 import Telemetry
+
+_LABELS = {"edge": "temperature_c", "junction": "junction_temperature_c", "mem": "memory_temperature_c"}
+
+
+class AmdCard(SysfsCard):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, "amd", "AMD")
+
+    def telemetry(self) -> Telemetry:
+        hwmon = self.hwmon()
+        found = temperatures(hwmon, _LABELS, "input")
+        average_w = read_number(hwmon / "power1_average", 1e6)
+        return Telemetry(
+            power_w=read_number(hwmon / "power1_input", 1e6) if average_w is None else average_w,
+            power_limit_w=read_number(hwmon / "power1_cap", 1e6) or None,
+            temperature_c=found.get("temperature_c"),
+            junction_temperature_c=found.get("junction_temperature_c"),
+            memory_temperature_c=found.get("memory_temperature_c"),
+            core_clock_mhz=read_number(hwmon / "freq1_input", 1e6),
+            memory_clock_mhz=read_number(hwmon / "freq2_input", 1e6),
+            fan_percent=read_number(hwmon / "pwm1", PWM_PER_PERCENT),
+        )
+
+    def energy_j(self) -> float | None:
+        return read_number(self.hwmon() / "energy1_input", 1e6)
+
+    def controls(self) -> dict[str, Control]:
+        return find_controls(self)
+
+    def slowdown_temperatures(self) -> dict[str, float]:
+        return temperatures(self.hwmon(), _LABELS, "crit")
+
+    def occupancy(self) -> Occupancy:
+        """ROCm's processes. The kernel lists each under every card, and under host process ids."""
+        kfd = sysfs_root() / "class/kfd/kfd"
+        files = kfd.glob(f"proc/[0-9]*/vram_{self._compute_id(kfd)}")
+        sizes = {int(file.parent.name): int(read_number(file) or 0) for file in files}
+        return Occupancy(tuple(CardProcess(pid, size) for pid, size in sorted(sizes.items()) if size))
+
+    def _compute_id(self, kfd: Path) -> str:
+        domain, bus, slot, function = (
+            int(part, 16) for part in self.folder.name.replace(".", ":").split(":")
+        )
+        wanted = {f"domain {domain}", f"location_id {bus << 8 | slot << 3 | function}"}
+        for node in kfd.glob("topology/nodes/*"):
+            if wanted <= set(read_text(node / "properties").splitlines()):
+                return read_text(node / "gpu_id")
+        raise CardError("amdgpu's compute interface (kfd) does not list this card")

@@ -1,0 +1,128 @@
+"""The one object through which an agent deals with its host's hardware."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+from hashfleet_agent.errors import AgentError
+from hashfleet_agent.hardware.baseline import lock_baselines
+from hashfleet_agent.hardware.card import Card, CardError, DriverlessCard
+from hashfleet_agent.hardware.device import DeviceHardware, HostConditions
+from hashfleet_agent.hardware.inventory import DRIVER_DEADLINE_S, find_cards, side_by_side
+from hashfleet_agent.hardware.locks import HostSignal, Signal
+from hashfleet_agent.hardware.monitor import CardMonitor
+from hashfleet_agent.hardware.options import TuningOptions
+from hashfleet_agent.hardware.ranges import allowed_ranges
+from hashfleet_agent.hardware.restoring import restore_and_log
+from hashfleet_agent.hardware.tuner import Tuner
+from hashfleet_proto.v1.device_pb2 import DeviceInfo
+
+log = logging.getLogger(__name__)
+
+POLL_S = 1.0
+_TICK_S = 0.25
+_RESTORE_DEADLINE_S = 2.0
+
+
+class HostHardware:
+    def __init__(
+        self,
+        options: TuningOptions,
+        state_dir: Path,
+        on_change: Callable[[str], None],
+        *,
+        poll_s: float = POLL_S,
+        hung_after_s: float = DRIVER_DEADLINE_S,
+    ) -> None:
+        self._options, self._state_dir = options, state_dir
+        self._conditions = HostConditions(on_change, poll_s, hung_after_s)
+        self._monitors: dict[str, CardMonitor] = {}
+        self._devices: dict[str, DeviceHardware] = {}
+        self._signals: tuple[HostSignal, HostSignal] | None = None
+        self._resources = ExitStack()
+
+    @property
+    def cards(self) -> list[DeviceInfo]:
+        return [monitor.card.info for monitor in self._monitors.values()]
+
+    async def start(self) -> None:
+        """Find the cards, and put back whatever an agent that crashed left changed."""
+        if self._options.allowed:
+            self._resources.enter_context(lock_baselines(self._state_dir))
+        self._monitors = await asyncio.to_thread(self._survey)
+        try:
+            hold, in_use = (
+                self._resources.enter_context(closing(HostSignal(each)))
+                for each in (Signal.HOLD, Signal.IN_USE)
+            )
+            self._signals = hold, in_use
+        except AgentError as error:
+            log.warning("`hashfleet hold` cannot reach this agent: %s", error)
+        self._follow_holds()
+        self._resources.callback(asyncio.create_task(self._tick()).cancel)
+
+    def attach(self, address: str) -> DeviceHardware:
+        """Start looking after a device. Cards that are never attached are never touched."""
+        if address not in self._devices:
+            monitor = self._monitors.get(address) or self._take_over(DriverlessCard(address))
+            self._devices[address] = DeviceHardware(monitor, self._conditions)
+        return self._devices[address]
+
+    async def stop(self) -> None:
+        """Put every card back. Call it once the workers have ended."""
+        with self._resources:
+            devices = list(self._devices.values())
+            for device in devices:
+                device.poller.stop()
+            joins = [device.poller.thread.join for device in devices]
+            results = await asyncio.to_thread(side_by_side, joins, _RESTORE_DEADLINE_S)
+        for device, result in zip(devices, results, strict=True):
+            if isinstance(result, CardError) and self._options.allowed:
+                log.error("%s may not have been put back: %s; run `hashfleet reset`", device.address, result)
+
+    def _survey(self) -> dict[str, CardMonitor]:
+        deadline_s = self._conditions.hung_after_s
+        cards = find_cards(deadline_s)
+        monitors = {}
+        results = side_by_side([partial(self._take_over, card) for card in cards], deadline_s)
+        for card, result in zip(cards, results, strict=True):
+            if isinstance(result, CardError):
+                log.warning("%s could not be read: %s", card.info.address, result)
+            else:
+                monitors[card.info.address] = result
+        return monitors
+
+    def _take_over(self, card: Card) -> CardMonitor:
+        tuner = Tuner(card, self._options, self._state_dir)
+        if self._options.allowed:
+            restore_and_log(card.info.address, tuner)
+        elif tuner.baseline.values:
+            log.warning(
+                "%s still has an earlier agent's %s; run `hashfleet reset`, or pass --allow-tuning",
+                card.info.address,
+                ", ".join(tuner.baseline.values),
+            )
+        for key, allowed in allowed_ranges(tuner.controls, self._options).items():
+            card.info.tunable[key].CopyFrom(allowed)
+        return CardMonitor(card, tuner, self._options)
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_S)
+            self._follow_holds()
+            for device in self._devices.values():
+                device.review()
+
+    def _follow_holds(self) -> None:
+        if self._signals is None:
+            return
+        hold, in_use = self._signals
+        # Only a hold that the devices knew of a tick ago counts as met: a worker may have been starting.
+        if self._conditions.held and hold.is_raised_by_another():
+            in_use.set(any(device.poller.workers for device in self._devices.values()))
+        else:
+            in_use.set(True)
+            self._conditions.held = hold.is_raised_by_another()

@@ -1,0 +1,56 @@
+"""A card's own thread, so that a driver call that hangs stalls neither the event loop nor another card."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Set
+
+from hashfleet_agent.hardware.monitor import CardMonitor, Report, lost
+from hashfleet_agent.hardware.restoring import restore_and_log
+from hashfleet_proto.v1.settings_pb2 import Settings
+
+log = logging.getLogger(__name__)
+
+
+class Poller:
+    """Other threads replace `settings` and `workers` whole, and never change them in place."""
+
+    def __init__(self, monitor: CardMonitor, interval_s: float, deliver: Callable[[Report], None]) -> None:
+        self.settings: Settings | None = None
+        self.workers: Set[int] = frozenset()
+        # None between rounds.
+        self.busy_since: float | None = None
+        self._monitor, self._interval_s, self._deliver = monitor, interval_s, deliver
+        self._wake = threading.Event()
+        self._stopping = False
+        self.thread = threading.Thread(
+            target=self._run, name=f"card {monitor.card.info.address}", daemon=True
+        )
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def stop(self) -> None:
+        """The thread puts the card's settings back, and ends."""
+        self._stopping = True
+        self.wake()
+
+    def _run(self) -> None:
+        while not self._stopping:
+            self.busy_since = time.monotonic()
+            report = self._round(self.busy_since)
+            self.busy_since = None
+            if not self._stopping:
+                self._deliver(report)
+            self._wake.wait(self._interval_s)
+            self._wake.clear()
+        restore_and_log(self._monitor.card.info.address, self._monitor.tuner)
+
+    def _round(self, now: float) -> Report:
+        settings = self.settings
+        try:
+            return self._monitor.step(settings, lambda: self.workers, now)
+        except Exception as error:
+            # A card that nobody watches must not mine, and this thread must live to put its settings back.
+            log.debug("looking after %s failed", self._monitor.card.info.address, exc_info=True)
+            return Report(settings, lost(f"the card cannot be watched: {error!r}"))
