@@ -157,6 +157,5 @@ class Host:
         return not self.supervisors or any(each.is_missing for each in self.supervisors.values())
 
     def _note_hardware_change(self, address: str) -> None:
-        # Not at once: the change may come from a call that the supervisor is making.
         if supervisor := self.supervisors.get(address):
-            asyncio.get_running_loop().call_soon(supervisor.reconcile)
+            supervisor.reconcile()

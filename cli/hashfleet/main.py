@@ -5,7 +5,10 @@ from typing import Annotated
 import typer
 
 from hashfleet.application import create_app, examples, print_version, run_app
+from hashfleet.commands.agent import AGENT_EXAMPLES, agent
 from hashfleet.commands.database import COPY_EXAMPLES, copy_database
+from hashfleet.commands.devices import devices
+from hashfleet.commands.doctor import doctor
 
 app = create_app(
     "Mine on your own GPUs. Every flag can also be set by a variable: --state-dir is HASHFLEET_STATE_DIR.",
@@ -22,6 +25,9 @@ def main(
     pass
 
 
+app.command(epilog=AGENT_EXAMPLES)(agent)
+app.command()(devices)
+app.command()(doctor)
 app.command(epilog=COPY_EXAMPLES)(copy_database)
 
 

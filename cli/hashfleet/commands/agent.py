@@ -17,7 +17,7 @@ from hashfleet_agent.run import run_agent
 from hashfleet_proto.channels import Address
 from hashfleet_proto.tokens import read_token
 
-EXAMPLES = examples(
+AGENT_EXAMPLES = examples(
     "hashfleet agent --coordinator 192.0.2.10:7433 --token-file join-token",
     "hashfleet agent --coordinator a.example,b.example --token-file join-token --label site=garage",
 )

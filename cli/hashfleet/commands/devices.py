@@ -2,12 +2,11 @@
 
 import asyncio
 
-from hashfleet_agent.hardware.inventory import find_cards, tunable_ranges
-
 from hashfleet.listing import Column, Format, FormatOption, Row, print_rows
 from hashfleet_agent.discovery.devices import Device, merge
 from hashfleet_agent.discovery.survey import survey
 from hashfleet_agent.hardware.card import Card
+from hashfleet_agent.hardware.inventory import find_cards, tunable_ranges
 
 
 def _ranges(row: Row) -> str:
