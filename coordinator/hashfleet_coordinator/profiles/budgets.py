@@ -65,7 +65,7 @@ class Member:
         if watts == 0 or self.wanted is None:
             return view.state == DeviceState.DEVICE_STATE_PAUSED
         is_refused = any(each.key == POWER_KEY and each.refusal for each in view.detail.settings)
-        return abs(view.telemetry.power_limit_w - watts) <= _READ_BACK_SLACK_W or (
+        return 0 < view.telemetry.power_limit_w <= watts + _READ_BACK_SLACK_W or (
             is_refused and view.state not in _DRAWING
         )
 
@@ -100,8 +100,7 @@ def next_grants(
             room[budget] -= moved[name].held
     for name, target in _targets(budgets, members, moved).items():
         grant, member = moved[name], members[name]
-        # A device that was mining before its budget existed may go straight to a lower limit.
-        if target == grant.watts or not (grant.confirmed or name not in grants):
+        if target == grant.watts:
             continue
         extra = max(target - grant.held, 0)
         if extra == 0 or all(extra <= room[budget] for budget in member.budgets):
@@ -114,6 +113,7 @@ def next_grants(
 def _observed(member: Member, grant: Grant | None) -> Grant:
     view = member.view
     if grant is None:
+        # It may have been mining since before its budget existed.
         drawing = math.ceil(view.telemetry.power_limit_w) if view.state in _DRAWING else 0
         return Grant(watts=0, held=drawing, confirmed=not drawing)
     if not grant.confirmed and member.has_taken(grant.watts):

@@ -25,6 +25,7 @@ _FAILED = {
 
 def figures_of(view: DeviceView) -> Figures:
     readings = ("temperature_c", "power_w", "core_clock_mhz", "memory_clock_mhz")
+    given = {field.name for field, _ in view.telemetry.ListFields()}
     return Figures(
         algorithm=view.algorithm,
         rate=view.claimed_rate,
@@ -32,7 +33,7 @@ def figures_of(view: DeviceView) -> Figures:
         wrong_results=view.wrong_results,
         restarts=view.restarts,
         refused=tuple(each.key for each in view.detail.settings if each.refusal),
-        **{name: getattr(view.telemetry, name) for name in readings if view.telemetry.HasField(name)},
+        **{name: getattr(view.telemetry, name) for name in readings if name in given},
     )
 
 

@@ -14,7 +14,7 @@ from hashfleet_coordinator.profiles.layering import Layers
 from hashfleet_coordinator.profiles.live import LiveState
 from hashfleet_coordinator.profiles.revising import abandon_rollout
 from hashfleet_coordinator.profiles.selectors import facts_of, name_of
-from hashfleet_coordinator.profiles.state import Grant, Phase, Rollout
+from hashfleet_coordinator.profiles.state import Grant, Phase, Rollout, State
 from hashfleet_coordinator.profiles.store import Edit
 from hashfleet_coordinator.profiles.trial import Trial, TrialResult
 from hashfleet_proto.v1.device_pb2 import DeviceState
@@ -81,6 +81,12 @@ def _store_step(edit: Edit, rollout: Rollout, moved: Rollout) -> None:
         edit.note(EventKind.CANARY, moved.message, rollout.actor)
 
 
+def _store_grants(edit: Edit, basis: State, grants: dict[str, Grant]) -> None:
+    # Grants worked out from an older state could break a newer budget.
+    if edit.state == basis:
+        edit.set(grants=grants)
+
+
 class BudgetKeeper:
     def __init__(self, live: LiveState, list_devices: DeviceLister, is_leader: IsLeader) -> None:
         self._live = live
@@ -104,8 +110,7 @@ class BudgetKeeper:
         members = self._members(await self._list_devices(), grants) if budgets else {}
         moved = await asyncio.to_thread(next_grants, budgets, members, grants)
         if moved != grants:
-            # Grants worked out from an older state could break a newer budget.
-            await self._live.edit(lambda edit: edit.state == snapshot.state and edit.set(grants=moved))
+            await self._live.edit(lambda edit: _store_grants(edit, snapshot.state, moved))
         is_moving = any(members[name].is_reachable and not each.confirmed for name, each in moved.items())
         self._settled_version = None if is_moving else snapshot.version
 

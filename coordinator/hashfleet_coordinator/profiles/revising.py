@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from glob import escape
+from typing import Any
 
 from hashfleet_coordinator.core.records import EventKind
 from hashfleet_coordinator.errors import BadInput, Conflict, NotFound
@@ -70,8 +71,8 @@ def roll_back(edit: Edit, number: int | None, actor: str) -> list[Change]:
 def with_device_keys(live: Configuration, device_name: str, keys: Mapping[str, object]) -> Configuration:
     """Change the device's own profile. None or "" removes a key, and the last key the profile."""
     name = f"device {device_name}"
-    stated = live.profiles[name].stated() if name in live.profiles else {}
-    stated = {"match": {"device": escape(device_name)}, "priority": DEVICE_PROFILE_PRIORITY} | stated
+    stated: dict[str, Any] = {"match": {"device": escape(device_name)}, "priority": DEVICE_PROFILE_PRIORITY}
+    stated |= live.profiles[name].stated() if name in live.profiles else {}
     knobs = stated.setdefault("knobs", {})
     for key, value in keys.items():
         if key in ("match", "priority", "knobs"):

@@ -34,7 +34,7 @@ class Grant(Stored):
     watts: int
     # The most that it may be drawing: its earlier limit, until the lower one is read back.
     held: int
-    # The device has been seen to take `watts`. Until then the grant stays as it is.
+    # The device has been seen to take `watts`.
     confirmed: bool = False
 
 

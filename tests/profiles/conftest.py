@@ -1,0 +1,23 @@
+import pytest
+
+from hashfleet_coordinator.database.opening import open_database
+from tests.support.databases import database, database_url, postgres_server  # noqa: F401
+from tests.support.modelled_fleet import ModelledFleet
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    opened = open_database(tmp_path / "history.db")
+    yield opened
+    opened.close()
+
+
+@pytest.fixture
+def fleet():
+    return ModelledFleet()
+
+
+@pytest.fixture
+async def steering(fleet, sqlite):
+    async with fleet.steered(sqlite) as running:
+        yield running

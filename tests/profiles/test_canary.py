@@ -1,0 +1,144 @@
+import pytest
+
+from hashfleet_coordinator.errors import BadInput, Conflict
+from hashfleet_coordinator.profiles import canary
+from hashfleet_coordinator.profiles.canary import CanaryPlan, Observation
+from hashfleet_coordinator.profiles.state import Phase
+from hashfleet_coordinator.profiles.trial import TrialResult
+from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_OFFLINE
+from hashfleet_proto.v1.settings_pb2 import Settings
+from tests.support.modelled_fleet import ModelledFleet, apply
+from tests.support.waiting import eventually
+
+QUICK = CanaryPlan(devices=2, watch_s=0.01)
+CANARIES = {"rig0/0000:00:00.0", "rig1/0000:00:00.0"}
+
+
+@pytest.fixture
+def fleet():
+    return ModelledFleet(agents=4, cards=3)
+
+
+def change(keys):
+    return f"profiles: {{tuned: {{{keys}}}}}"
+
+
+def touched(fleet):
+    return {
+        name for name, device in fleet.devices.items() if any(each != Settings() for each in device.history)
+    }
+
+
+async def verdict(steering):
+    await eventually(lambda: not steering.live.snapshot.state.running_rollout, "the canary's verdict")
+    return steering.live.snapshot.state.rollout
+
+
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        ("core_offset_mhz: 225", "wrong results in its trial"),
+        ("core_offset_mhz: 400", "crashed"),
+        ("core_offset_mhz: 900", "refused core_offset_mhz (out of range)"),
+        ("fan_percent: 30", "heated from"),
+        ("knobs: {group_size: 32}, launch_ms: 8", "slowed by"),
+    ],
+)
+async def test_a_bad_change_rolls_back_with_no_other_device_touched(steering, fleet, keys, reason):
+    if "knobs" in keys:
+        await apply(steering, change("knobs: {group_size: 256}"))
+    before = {name: device.card.settings for name, device in fleet.devices.items()}
+    for device in fleet.devices.values():
+        device.history.clear()
+    await apply(steering, change(keys), canary=QUICK)
+    rollout = await verdict(steering)
+    assert rollout.phase is Phase.ROLLED_BACK
+    assert reason in rollout.message
+    assert {
+        name for name, each in fleet.devices.items() if any(s != before[name] for s in each.history)
+    } == CANARIES
+    assert {name: device.card.settings for name, device in fleet.devices.items()} == before
+    assert any(event.message == rollout.message and event.actor == "alice" for event in fleet.events)
+
+
+@pytest.mark.parametrize(
+    "keys", ["core_offset_mhz: 195", "power_limit_w: 200", "duty_cycle_percent: 40", "core_offset_mhz: -400"]
+)
+async def test_a_sound_change_spreads_in_waves_even_if_it_asks_for_less(steering, fleet, keys):
+    await apply(steering, change(keys), canary=QUICK)
+    assert (await verdict(steering)).phase is Phase.COMPLETED
+    reached = [
+        sum(each.history[n] != Settings() for each in fleet.devices.values())
+        for n in range(len(fleet.policies))
+    ]
+    assert sorted(set(reached)) == [0, 2, 8, 12]
+
+
+async def test_a_weak_card_in_a_later_wave_stops_the_spread(steering, fleet):
+    fleet.devices["rig2/0000:00:00.0"].card.core_cliff_mhz = 0
+    await apply(steering, change("core_offset_mhz: 150"), canary=QUICK)
+    assert "rig2/0000:00:00.0 crashed" in (await verdict(steering)).message
+    assert len(touched(fleet)) == 8
+
+
+async def test_a_canary_survives_a_restart(database, fleet):
+    release, trial = False, fleet.trial
+
+    async def second_trial_stalls(names):
+        await eventually(lambda: release or not touched(fleet), "the restart")
+        return await trial(names)
+
+    fleet.trial = second_trial_stalls
+    async with fleet.steered(database) as steering:
+        await apply(steering, change("core_offset_mhz: 100"), canary=QUICK)
+        await eventually(lambda: steering.live.snapshot.state.rollout.phase is Phase.TRIAL, "the trial")
+    async with fleet.steered(database) as steering:
+        assert touched(fleet) == CANARIES
+        release = True
+        assert (await verdict(steering)).phase is Phase.COMPLETED
+    assert touched(fleet) == fleet.devices.keys()
+
+
+async def test_a_running_canary_blocks_other_changes_until_a_rollback(steering, fleet):
+    await apply(steering, change("core_offset_mhz: 100"), canary=CanaryPlan(percent=10, watch_s=3600))
+    await eventually(lambda: touched(fleet) == CANARIES, "the first wave")
+    with pytest.raises(Conflict, match="still running"):
+        await apply(steering, change("launch_ms: 5"), "bob")
+    await steering.rollback(None, "bob")
+    assert "bob ended the canary" in (await verdict(steering)).message
+    assert all(device.card.settings == Settings() for device in fleet.devices.values())
+
+
+async def test_too_few_checked_hits_are_no_verdict(sqlite, fleet):
+    async def short_trial(names):
+        return dict.fromkeys(names, TrialResult(1e9, hits_checked=299))
+
+    fleet.trial = short_trial
+    async with fleet.steered(sqlite) as steering:
+        await apply(steering, change("launch_ms: 20"), canary=QUICK)
+        assert "only 299 hits" in (await verdict(steering)).message
+
+
+async def test_what_cannot_be_tried_on_a_few_devices_is_refused(steering):
+    with pytest.raises(BadInput, match="budgets"):
+        await apply(steering, "budgets: {site: {watts: 900}}", canary=QUICK)
+    with pytest.raises(Conflict, match="nothing to compare"):
+        await apply(steering, change("enabled: false"), canary=QUICK)
+
+
+async def test_patience_and_counters_start_again_with_the_coordinator(steering, fleet):
+    view = (await fleet.list_devices())[0]
+    view.wrong_results = 7
+    rollout = canary.begin(1, "alice", CanaryPlan(devices=1), [view], now=0)
+    rollout = rollout.model_copy(update={"phase": Phase.WATCHING, "reached": tuple(rollout.wave)})
+
+    def advance(rollout, now):
+        views = dict.fromkeys(rollout.wave, view)
+        return canary.advance(rollout, Observation(now, 5000, views, lambda _: (Settings(), Settings())))
+
+    view.wrong_results, view.state = 0, DEVICE_STATE_OFFLINE
+    rollout = advance(rollout, 5100)
+    assert rollout.phase is Phase.WATCHING
+    assert "did not mine" in advance(rollout, 5400).message
+    view.wrong_results = 1
+    assert "gave wrong results" in advance(rollout, 5101).message

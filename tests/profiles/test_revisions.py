@@ -1,0 +1,188 @@
+import asyncio
+from datetime import datetime
+
+import pytest
+
+from hashfleet_coordinator.database.opening import open_database
+from hashfleet_coordinator.errors import BadInput, Conflict, DatabaseUnavailable, NotFound
+from hashfleet_coordinator.fleetfile.writing import to_yaml
+from hashfleet_coordinator.profiles import reports
+from hashfleet_coordinator.profiles.policy import outlook
+from hashfleet_coordinator.profiles.selectors import Selector
+from tests.support.modelled_fleet import ModelledFleet, apply
+from tests.support.waiting import eventually
+
+FIRST, LAST = "rig0/0000:00:00.0", "rig1/0000:01:00.0"
+POOLS = """
+pools:
+  b: {algorithm: decred, url: "b.example:1", user: u, password: hunter2}
+  a: {algorithm: decred, url: "a.example:1", user: u}
+"""
+
+
+def launch(ms, name="default"):
+    return f"profiles: {{{name}: {{launch_ms: {ms}}}}}"
+
+
+def printed(steering):
+    return to_yaml(steering.live.snapshot.configuration, steering.live.snapshot.state.revision)
+
+
+async def test_profiles_layer_key_by_key_and_explain_names_each_source(steering, fleet):
+    layers = """
+profiles:
+  strong: {match: {agent: RIG1, device: "01:00.0"}, priority: 5, fan_percent: 70, core_offset_mhz: 900}
+  host: {match: {agent: rig1}, launch_ms: 30, pools: a, knobs: {group_size: 64}, reserve_memory_mb: 1GB}
+  default: {launch_ms: 10, temperature_target_c: 65, yield_quiet_time: 2m}
+"""
+    await apply(steering, POOLS + layers)
+    first, last, policy = fleet.devices[FIRST], fleet.devices[LAST], fleet.policies[-1]
+    assert (policy.pools_for(first.facts), policy.pools_for(last.facts)) == (("b", "a"), ("a",))
+    assert (first.card.settings.launch_ms, first.card.settings.temperature_target_c) == (10, 65)
+    settings = last.card.settings
+    assert (settings.launch_ms, settings.fan_percent, settings.yield_quiet_time_s) == (30, 70, 120)
+    assert not settings.HasField("temperature_target_c")
+    assert settings.knobs == {"group_size": 64, "reserve_memory_mb": 1024}
+    rows = {row.key: row for row in reports.explain(policy, last.view(), is_preview=False).settings}
+    assert (rows["launch_ms"].source, rows["core_offset_mhz"].refusal) == ("profiles.host", "out of range")
+    progress = reports.progress(steering.live.snapshot, await fleet.list_devices())
+    assert [(each.device, each.key) for each in progress.refusals] == [(LAST, "core_offset_mhz")]
+
+
+async def test_only_a_windows_edge_changes_the_outlook(steering, fleet):
+    await apply(steering, "profiles: {peak: {match: {when: {hours: 16-21, zone: UTC}}, enabled: no}}")
+    early, before, after = (
+        datetime.fromisoformat(f"2027-01-04T{each}Z").timestamp() for each in ("09:00", "15:59", "16:00")
+    )
+    snapshot, device = steering.live.snapshot, fleet.devices[FIRST].facts
+    assert outlook(snapshot, early) == outlook(snapshot, before) != outlook(snapshot, after)
+    reasons = [
+        steering.live.policy_at(each).directive_for(device, "").pause_reason for each in (before, after)
+    ]
+    assert reasons == ["", "disabled by the profile peak"]
+
+
+async def test_a_refused_dry_or_repeated_apply_changes_nothing(steering, fleet):
+    await apply(steering, POOLS)
+    with pytest.raises(BadInput, match=r'fleet.yaml:3: .*"bb" is not a defined pool; did you mean b\?'):
+        await apply(steering, "profiles:\n  x:\n    pools: [a, bb]")
+    preview = await apply(steering, "profiles: {x: {match: {agent: rig1}, launch_ms: 5}}", dry_run=True)
+    assert [(each.entry[:4], each.key, each.after) for each in preview.device_changes] == [
+        ("rig1", "launch_ms", "5")
+    ] * 2
+    assert (await apply(steering, printed(steering))).changes == ()
+    await steering.live.refresh()
+    assert (steering.live.snapshot.state.revision, len(fleet.policies)) == (1, 2)
+    assert fleet.pools["b"].password == "hunter2"
+
+
+async def test_a_stored_password_never_goes_to_a_changed_url_or_proxy(steering):
+    await apply(steering, POOLS)
+    for old, new in [
+        ("b.example", "c.example"),
+        ("user: u", "user: u\n    proxy: c.example"),
+        (" b:", " c:"),
+    ]:
+        with pytest.raises(BadInput, match="give it again"):
+            await apply(steering, printed(steering).replace(old, new))
+
+
+async def test_prune_and_rollback(steering, fleet):
+    await apply(steering, POOLS + launch(5))
+    await apply(steering, launch(6, "other"), prune=True)
+    assert (list(fleet.pools), fleet.devices[FIRST].card.settings.launch_ms) == (["practice"], 6)
+    assert (await steering.rollback(None, "bob")).revision == 3
+    assert (list(fleet.pools), fleet.devices[FIRST].card.settings.launch_ms) == (["b", "a"], 5)
+    assert [event.actor for event in fleet.events] == ["alice", "alice", "bob"]
+    with pytest.raises(NotFound):
+        await steering.rollback(9, "bob")
+
+
+async def test_reordering_pools_is_a_revision(steering, fleet):
+    await apply(steering, POOLS)
+    _, section, b, a = POOLS.splitlines()
+    await apply(steering, "\n".join([section, a, b]))
+    assert fleet.policies[-1].pools_for(fleet.devices[FIRST].facts) == ("a", "b")
+
+
+async def test_an_edit_of_an_older_get_cannot_overwrite_another_operators(steering):
+    await apply(steering, launch(5))
+    seen = printed(steering)
+    for edited in ("6", "7"):
+        await apply(steering, seen.replace("5", edited), "alice", "mine.yaml")
+    with pytest.raises(Conflict, match=r"alice changed profiles\.default in revision 3"):
+        await apply(steering, seen.replace("5", "9"), "bob")
+    assert (await apply(steering, "revision: 1\n" + launch(9, "other"), "bob")).revision == 4
+
+
+async def test_two_coordinators_lose_no_revision_and_follow_each_other(database):
+    here, there = ModelledFleet(), ModelledFleet()
+    async with here.steered(database) as one, there.steered(database, is_leader=False) as other:
+        outcomes = await asyncio.gather(*(apply((one, other)[n % 2], launch(5, f"p{n}")) for n in range(8)))
+        assert sorted(each.revision for each in outcomes) == list(range(1, 9))
+        await one.pause(Selector.parse("all"), None, "alice")
+        await eventually(there.paused, "the pause to reach the other coordinator")
+        assert len(other.live.snapshot.configuration.profiles) == 8
+
+
+async def test_a_pause_expires_while_the_database_is_down(postgres_server, fleet):
+    database = open_database(postgres_server.create_database())
+    async with fleet.steered(database) as steering:
+        await apply(steering, launch(5))
+        await steering.pause(Selector.parse("all"), 1.5, "alice")
+        await asyncio.to_thread(postgres_server.stop)
+        with pytest.raises(DatabaseUnavailable):
+            await apply(steering, launch(6))
+        await eventually(lambda: not fleet.paused(), "the pause to expire")
+        assert fleet.devices[FIRST].card.settings.launch_ms == 5
+    database.close()
+
+
+async def test_a_pause_outlasts_apply_rollback_and_a_restart(sqlite, fleet):
+    async with fleet.steered(sqlite) as steering:
+        await steering.pause(Selector.parse("all"), None, "alice")
+        await steering.resume(Selector.parse("rig1"), "alice")
+        await steering.pause(Selector.parse(LAST), 3600, "bob")
+        await apply(steering, launch(5))
+        await steering.rollback(0, "alice")
+    larger = ModelledFleet(agents=3)
+    async with larger.steered(sqlite) as steering:
+        assert larger.devices.keys() - larger.paused() == {"rig1/0000:00:00.0"}
+        assert larger.devices[LAST].taken.pause_reason.startswith("paused by bob until")
+        await steering.resume(Selector.parse("all"), "alice")
+        assert (larger.paused(), steering.live.snapshot.state.pauses) == (set(), ())
+
+
+async def test_restart_raises_only_the_selected_counts(steering, fleet):
+    await steering.restart(Selector.parse(LAST), "alice")
+    assert [device.taken.restart_count for device in fleet.devices.values()] == [0, 0, 0, 1]
+    assert (fleet.events[-1].agent, fleet.events[-1].actor) == ("rig1", "alice")
+
+
+async def test_a_devices_own_keys_outrank_others_and_can_be_removed(steering, fleet):
+    await apply(steering, "profiles: {default: {priority: 50, power_limit_w: 300}}")
+    await steering.set_device_keys(LAST, {"power_limit_w": "250W"}, "alice", "set")
+    await steering.set_device_keys(LAST, {"knobs.group_size": 64}, "alice", "set")
+    assert [device.card.settings.power_limit_w for device in fleet.devices.values()] == [300, 300, 300, 250]
+    with pytest.raises(BadInput, match="fan_percent: 400 is out of range"):
+        await steering.set_device_keys(LAST, {"fan_percent": 400}, "alice", "set")
+    await steering.set_device_keys(LAST, {"power_limit_w": "", "knobs.group_size": None}, "alice", "set")
+    assert list(steering.live.snapshot.configuration.profiles) == ["default"]
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [("all", 4), ("rig*", 4), ("rig0", 2), ("rig1/01:00.0", 1), ("rig0,rig1", 4), ("*/0000:01:*", 2),
+     ("model=*rtx,site=barn", 1), ("labels.site=b*", 1), ("algorithm=Decred,vendor=nvidia", 4)],
+)  # fmt: skip
+async def test_selectors(fleet, text, count):
+    fleet.devices[LAST].labels["site"] = "barn"
+    assert len(Selector.parse(text).select(await fleet.list_devices())) == count
+
+
+async def test_a_selector_that_matches_nothing_suggests_a_name(fleet):
+    with pytest.raises(NotFound, match=r"did you mean rig1\?"):
+        Selector.parse("rig-1").select(await fleet.list_devices())
+    for text in ("", "rig0,", "model="):
+        with pytest.raises(BadInput):
+            Selector.parse(text)

@@ -1,0 +1,84 @@
+import logging
+
+import pytest
+
+from hashfleet.pool_flags import _PARAMETERS, startup_configuration
+from hashfleet_coordinator.errors import BadInput
+from hashfleet_coordinator.fleetfile.pool import Pool
+from tests.support.modelled_fleet import apply
+
+POOL = "pools: {NAME: {algorithm: decred, url: 'NAME.example:1', user: u}}\n"
+
+
+@pytest.fixture
+def start(fleet, sqlite, caplog):
+    async def run(then_apply="", **flags):
+        caplog.clear()
+        with caplog.at_level(logging.INFO):
+            async with fleet.steered(sqlite, startup_configuration(**flags)) as steering:
+                if then_apply:
+                    await apply(steering, then_apply)
+        return list(fleet.pools), caplog.text
+
+    return run
+
+
+async def test_flags_replace_earlier_flags_and_none_keeps_them(start, fleet):
+    pools, said = await start()
+    assert (pools, fleet.pools["practice"].algorithm.name) == (["practice"], "quantus")
+    assert "earns nothing" in said
+    assert (await start(algorithm="decred", pool=["a:1", "b:2"], user="u"))[0] == ["a:1", "b:2"]
+    assert (await start(algorithm="decred", pool=["c:1", "a:1"], user="u"))[0] == ["c:1", "a:1"]
+    pools, said = await start()
+    assert pools == ["c:1", "a:1"]
+    assert "keeping the pools stored earlier: c:1, a:1" in said
+    pools, said = await start(algorithm="bitcoin-gold")
+    assert (pools, fleet.pools["practice"].personalization) == (["practice"], b"BgoldPoW")
+    assert "pools.c:1 removed" in said
+
+
+async def test_a_restart_undoes_nothing_until_the_config_changes(start, fleet, tmp_path):
+    config = tmp_path / "fleet.yaml"
+    config.write_text(
+        POOL.replace("NAME", "a") + "profiles: {own: {launch_ms: 5}, dropped: {fan_percent: 50}}"
+    )
+    await start("profiles: {own: {launch_ms: 9}, applied: {pools: [a]}}", config=config)
+    config.write_text("# a comment\n" + config.read_text())
+    _, said = await start(config=config)
+    device = next(iter(fleet.devices.values()))
+    assert device.card.settings.launch_ms == 9
+    assert "later changes stay in force: profiles.own" in said
+    config.write_text(POOL.replace("NAME", "b") + "profiles: {own: {launch_ms: 5}}")
+    pools, _ = await start(config=config)
+    assert (device.card.settings.launch_ms, device.card.settings.HasField("fan_percent")) == (5, False)
+    assert pools == ["a", "b"], "a pool that an applied profile uses must stay"
+
+
+def test_a_flag_goes_to_each_pool_that_reads_it(tmp_path):
+    (tmp_path / "pin").write_text("AB" * 32 + "\n")
+    flags = {"algorithm": "decred", "pool": ["ssl://a:1", "b:1"], "user": "u"}
+    pools = startup_configuration(**flags, cert_sha256_file=str(tmp_path / "pin")).file.configuration.pools
+    assert [pool.cert_sha256 for pool in pools.values()] == ["ab" * 32, None]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ({"user": "u"}, "--user has no --pool"),
+        ({"pool": ["a:1"], "config": "f"}, "cannot go together"),
+        ({"pool": ["ftp://a:1"]}, "--pool: the scheme"),
+        ({"algorithm": "decred", "pool": ["a:1"]}, "--user: user is missing"),
+        (
+            {"algorithm": "decred", "pool": ["a:1"], "user": "u", "cert_sha256": "a" * 64},
+            "--cert-sha256: .*no effect",
+        ),
+        ({"pool": ["quic://a:1"], "password_file": "absent"}, "--password-file absent: cannot read"),
+    ],
+)
+def test_a_bad_flag_is_named(flags, words):
+    with pytest.raises(BadInput, match=words):
+        startup_configuration(**flags)
+
+
+def test_every_pool_key_has_a_flag():
+    assert set(Pool.known_keys()) - {each.name for each in _PARAMETERS} == {"url", "ca_certificate"}
