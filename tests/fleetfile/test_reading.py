@@ -74,6 +74,8 @@ def test_anchors_merge_and_own_keys_win():
         (PROFILE + "match:\n      when: {days: mon}", 4, "zone: this key is missing"),
         ("profiles:\n\ta: {}", 2, "tab"),
         ("profiles:\n  - a", 1, "no dashes"),
+        ("profiles:\n  a:\N{NO-BREAK SPACE}\n    launch_ms: 5", 3, "no-break space"),
+        (f"```yaml\n{POOL}```", 1, "Markdown"),
         ("just words", 1, "key: value"),
         (POOL + "---\n" + POOL, 6, "second document"),
         (POOL.replace("decred", "decerd"), 3, "did you mean decred?"),
@@ -118,6 +120,7 @@ def test_files_past_the_limits_are_refused():
     assert "1 MiB" in refusal("#" * (2**20 + 1))
     assert "too deeply" in refusal("[" * 2000)
     assert "contains itself" in refusal("pools: &a {p: *a}")
+    assert "is empty" in refusal("# nothing")
     assert "UTF-8" in refusal(b"pools: \xff\xfe\x00")
 
 

@@ -3,7 +3,7 @@ import pytest
 from hashfleet_coordinator.errors import BadInput, Conflict
 from hashfleet_coordinator.profiles import canary
 from hashfleet_coordinator.profiles.canary import CanaryPlan, Observation
-from hashfleet_coordinator.profiles.state import Phase
+from hashfleet_coordinator.profiles.phases import Phase
 from hashfleet_coordinator.profiles.trial import TrialResult
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_OFFLINE
 from hashfleet_proto.v1.settings_pb2 import Settings

@@ -12,7 +12,6 @@ from hashfleet.ctl.history_options import parse_moment
 from hashfleet.display import local_time, plain
 from hashfleet.listing import Column, Format, FormatOption, print_rows
 from hashfleet_coordinator.durations import parse_duration
-from hashfleet_coordinator.profiles.selectors import name_of
 from hashfleet_proto.v1.device_pb2 import DeviceState
 from hashfleet_proto.v1.profiles_pb2 import DeviceExplanation, ExplainRequest
 from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
@@ -65,7 +64,7 @@ def _preview_time(text: str) -> datetime:
 def _row(explanation: DeviceExplanation) -> dict[str, Any]:
     view = explanation.device
     return {
-        "device": name_of(view),
+        "device": f"{view.agent}/{view.info.address}",
         "model": view.info.model,
         "revision": explanation.revision,
         "pause_reason": explanation.pause_reason,

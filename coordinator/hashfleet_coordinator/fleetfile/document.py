@@ -48,27 +48,38 @@ def parse_document(data: bytes, name: str) -> Document:
             document.content = _Flattener(document).value(root, ())
     except RecursionError:
         raise BadInput(f"{name} is nested too deeply, or an alias contains itself; flatten it") from None
+    # A failed download or redirection leaves such a file, and it must not remove anything.
+    if document.content is None:
+        raise BadInput(f"{name} is empty; if it is meant to hold no entries, write `profiles: {{}}` in it")
     return document
 
 
 def _compose(data: bytes, name: str) -> Node | None:
     yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = _DEEPEST_NESTING
     yaml.composer.warn_double_anchors = False
     try:
         root: Node | None = yaml.compose(data)
     except MarkedYAMLError as error:
-        raise BadInput(_syntax_message(error, name)) from None
+        raise BadInput(_syntax_message(error, data, name)) from None
     except (YAMLError, AssertionError, ValueError):
         raise BadInput(f"{name} is not YAML text in UTF-8; save it as plain UTF-8 text") from None
     return root
 
 
-def _syntax_message(error: MarkedYAMLError, name: str) -> str:
+def _syntax_message(error: MarkedYAMLError, data: bytes, name: str) -> str:
     """The library's own text would quote the line, which may hold a password."""
     problem, mark = str(error.problem), error.problem_mark
     if error.context_mark and re.search("quoted scalar|simple key", error.context or ""):
         mark = error.context_mark
-    if "'\\t'" in problem:
+    lines = data.decode(errors="replace").split("\n")
+    if "depth" in problem:
+        cause = "this is nested too deeply; flatten it"
+    elif "\N{NO-BREAK SPACE}" in "".join(lines[max(mark.line - 1, 0) : mark.line + 1]):
+        cause = "this line or the one above has a no-break space, as web pages do; retype its spaces"
+    elif "'`'" in problem:
+        cause = "YAML does not allow a backtick here; remove Markdown's ``` lines, or quote the value"
+    elif "'\\t'" in problem:
         cause = "YAML does not allow a tab here; use spaces"
     elif "alias" in f"{error.context} {problem}":
         cause = 'no anchor has this name; put a value that starts with * in quotes, as "*RTX 4090*"'

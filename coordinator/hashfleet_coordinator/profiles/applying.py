@@ -15,7 +15,8 @@ from hashfleet_coordinator.profiles.policy import FleetPolicy
 from hashfleet_coordinator.profiles.revising import merge_file, refuse_during_rollout, refuse_unseen_overwrite
 from hashfleet_coordinator.profiles.selectors import facts_of, name_of
 from hashfleet_coordinator.profiles.state import Snapshot, State
-from hashfleet_coordinator.profiles.store import Edit, listed
+from hashfleet_coordinator.profiles.store import Edit
+from hashfleet_coordinator.profiles.summaries import listed
 from hashfleet_proto.v1.device_pb2 import DeviceState
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
 
@@ -43,9 +44,7 @@ def apply_file(
     edit: Edit, request: Application, views: Sequence[DeviceView], practice: PoolConfig
 ) -> Outcome:
     file, live = request.file, edit.configuration
-    source, entries = file.document.name, file.configuration.entries()
-    if not entries:
-        raise BadInput(f"{source} has no entries; `coordinatorctl rollback 0` is the way to remove them all")
+    source = file.document.name
     newer = merge_file(file, live, without=live.entries().keys() if request.prune else ())
     if not (changes := changes_between(live, newer)):
         return Outcome(edit.state.revision, ())

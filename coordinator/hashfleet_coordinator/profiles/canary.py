@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from hashfleet_coordinator.profiles import judging
+from hashfleet_coordinator.profiles.phases import Phase
 from hashfleet_coordinator.profiles.selectors import name_of
-from hashfleet_coordinator.profiles.state import Phase, Rollout
-from hashfleet_coordinator.profiles.store import listed
+from hashfleet_coordinator.profiles.state import Rollout
+from hashfleet_coordinator.profiles.summaries import listed
 from hashfleet_coordinator.profiles.trial import TrialResult
 from hashfleet_proto.v1.device_pb2 import DeviceState
 from hashfleet_proto.v1.fleet_pb2 import DeviceView

@@ -12,9 +12,10 @@ from hashfleet_coordinator.profiles import canary
 from hashfleet_coordinator.profiles.budgets import POWER_KEY, Member, budgets_of, next_grants
 from hashfleet_coordinator.profiles.layering import Layers
 from hashfleet_coordinator.profiles.live import LiveState
+from hashfleet_coordinator.profiles.phases import Phase
 from hashfleet_coordinator.profiles.revising import abandon_rollout
 from hashfleet_coordinator.profiles.selectors import facts_of, name_of
-from hashfleet_coordinator.profiles.state import Grant, Phase, Rollout, State
+from hashfleet_coordinator.profiles.state import Grant, Rollout, State
 from hashfleet_coordinator.profiles.store import Edit
 from hashfleet_coordinator.profiles.trial import Trial, TrialResult
 from hashfleet_proto.v1.device_pb2 import DeviceState

@@ -11,8 +11,9 @@ from hashfleet_coordinator.fleetfile.loading import FleetFile, validate
 from hashfleet_coordinator.fleetfile.problems import Problem
 from hashfleet_coordinator.fleetfile.profile import FAN_KEYS, KNOB_PREFIX
 from hashfleet_coordinator.fleetfile.writing import Change, changes_between
-from hashfleet_coordinator.profiles.state import Phase
-from hashfleet_coordinator.profiles.store import Edit, changed_entries, listed
+from hashfleet_coordinator.profiles.phases import Phase
+from hashfleet_coordinator.profiles.store import Edit, changed_entries
+from hashfleet_coordinator.profiles.summaries import listed
 
 DEVICE_PROFILE_PRIORITY = 1000
 

@@ -8,7 +8,8 @@ from hashfleet_coordinator.fleetfile.loading import FleetFile
 from hashfleet_coordinator.pools.config import PoolConfig, practice_pool
 from hashfleet_coordinator.profiles.revising import abandon_rollout, merge_file
 from hashfleet_coordinator.profiles.state import Supplied
-from hashfleet_coordinator.profiles.store import Edit, changed_entries, listed
+from hashfleet_coordinator.profiles.store import Edit, changed_entries
+from hashfleet_coordinator.profiles.summaries import listed
 from hashfleet_kernels.registry import choose
 
 DEFAULT_ALGORITHM = "quantus"

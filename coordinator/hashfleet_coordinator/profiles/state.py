@@ -1,12 +1,12 @@
 """What the steering row holds. It is stored as JSON, so these names are a stored format."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
 from pydantic import BaseModel, ConfigDict
 
 from hashfleet_coordinator.fleetfile.configuration import Configuration
 from hashfleet_coordinator.fleetfile.matching import DeviceMatch
+from hashfleet_coordinator.profiles.phases import Phase
 
 
 class Stored(BaseModel):
@@ -53,16 +53,6 @@ class Figures(Stored):
     refused: tuple[str, ...] = ()
     # From the trial, for the first wave only.
     trial_rate: float | None = None
-
-
-class Phase(StrEnum):
-    # Measuring the first wave under its old settings.
-    BASELINE = "baseline"
-    APPLYING = "applying"
-    WATCHING = "watching"
-    TRIAL = "trial"
-    COMPLETED = "completed"
-    ROLLED_BACK = "rolled-back"
 
 
 class Rollout(Stored):

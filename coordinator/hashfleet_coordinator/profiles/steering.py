@@ -16,7 +16,8 @@ from hashfleet_coordinator.profiles.live import LiveState, OnChange, RecordEvent
 from hashfleet_coordinator.profiles.pauses import with_pause, with_resume
 from hashfleet_coordinator.profiles.selectors import Selector, name_of
 from hashfleet_coordinator.profiles.startup import StartupConfiguration, start_with
-from hashfleet_coordinator.profiles.store import Edit, Store, listed
+from hashfleet_coordinator.profiles.store import Edit, Store
+from hashfleet_coordinator.profiles.summaries import listed
 from hashfleet_coordinator.profiles.trial import Trial
 
 log = logging.getLogger(__name__)

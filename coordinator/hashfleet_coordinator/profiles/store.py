@@ -15,10 +15,9 @@ from hashfleet_coordinator.errors import NotFound
 from hashfleet_coordinator.fleetfile.configuration import Configuration
 from hashfleet_coordinator.fleetfile.writing import Change, changes_between
 from hashfleet_coordinator.profiles.state import Snapshot, State
+from hashfleet_coordinator.profiles.summaries import listed
 
 T = TypeVar("T")
-
-_NAMED_IN_SUMMARY = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +27,6 @@ class Revision:
     actor: str
     source: str
     changed: list[str]
-
-
-def listed(names: list[str]) -> str:
-    more = len(names) - _NAMED_IN_SUMMARY
-    return ", ".join(names[:_NAMED_IN_SUMMARY]) + (f" and {more} more" if more > 0 else "")
 
 
 def changed_entries(changes: list[Change]) -> list[str]:
