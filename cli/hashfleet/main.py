@@ -9,6 +9,8 @@ from hashfleet.commands.agent import AGENT_EXAMPLES, agent
 from hashfleet.commands.database import COPY_EXAMPLES, copy_database
 from hashfleet.commands.devices import devices
 from hashfleet.commands.doctor import doctor
+from hashfleet.commands.hold import HOLD_EXAMPLES, hold
+from hashfleet.commands.reset import reset
 
 app = create_app(
     "Mine on your own GPUs. Every flag can also be set by a variable: --state-dir is HASHFLEET_STATE_DIR.",
@@ -29,6 +31,8 @@ app.command(epilog=AGENT_EXAMPLES)(agent)
 app.command()(devices)
 app.command()(doctor)
 app.command(epilog=COPY_EXAMPLES)(copy_database)
+app.command(epilog=HOLD_EXAMPLES, context_settings={"allow_interspersed_args": False})(hold)
+app.command()(reset)
 
 
 def run() -> None:

@@ -26,14 +26,14 @@ def lock_baselines(state_dir: Path) -> IO[str]:
         lock = (state_dir / "baseline.lock").open("a")
     except OSError as error:
         raise AgentError(
-            f"cannot use the state folder {state_dir}: {error.strerror}; mend that or pass another --state-dir"
+            f"cannot use the state folder {state_dir}: {error.strerror}; pass another --state-dir"
         ) from None
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         lock.close()
         raise AgentError(
-            f"an agent is tuning cards from the state folder {state_dir}; stop it, and it puts them back itself"
+            f"an agent is tuning cards from {state_dir}; stop it, and it puts them back itself"
         ) from None
     return lock
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from hashfleet_agent.hardware.card import Card, CardError
@@ -20,7 +21,7 @@ T = TypeVar("T")
 
 # A call that takes longer has hung. Waking a card without persistence mode takes seconds.
 DRIVER_DEADLINE_S = 20.0
-_SYSFS_CARDS = {"amdgpu": AmdCard, "i915": IntelCard, "xe": IntelCard}
+_SYSFS_CARDS: dict[str, Callable[[Path], Card]] = {"amdgpu": AmdCard, "i915": IntelCard, "xe": IntelCard}
 
 
 def side_by_side(calls: Iterable[Callable[[], T]], deadline_s: float) -> list[T | CardError]:
@@ -56,7 +57,7 @@ def find_cards(deadline_s: float = DRIVER_DEADLINE_S) -> list[Card]:
     if isinstance(from_nvml, CardError):
         log.debug("NVML is not used: %s", from_nvml)
         from_nvml = []
-    from_sysfs = [
+    from_sysfs: list[Callable[[], Card]] = [
         partial(_SYSFS_CARDS[driver], folder)
         for driver, folder in sysfs.pci_devices()
         if driver in _SYSFS_CARDS

@@ -1,8 +1,12 @@
 """The keys of Settings that this package deals with."""
 
+from collections.abc import Iterable
 from enum import StrEnum
+from typing import TypeVar
 
 from google.protobuf.message import Message
+
+Name = TypeVar("Name", bound=str)
 
 
 class Key(StrEnum):
@@ -26,3 +30,7 @@ YIELD_KEYS = ("yield_to_other_work", "yield_quiet_time_s", "yield_utilization_pe
 
 def optional(message: Message, field: str) -> float | None:
     return getattr(message, field) if message.HasField(field) else None
+
+
+def present(message: Message, fields: Iterable[Name]) -> dict[Name, float]:
+    return {field: getattr(message, field) for field in fields if message.HasField(field)}

@@ -10,7 +10,15 @@ from hashfleet_agent.hardware.card import Card, CardError, CardLost
 from hashfleet_agent.hardware.control.fan import FanLoop
 from hashfleet_agent.hardware.control.heat import HeatGuard, HeatLimit, resolve_limits
 from hashfleet_agent.hardware.control.yielding import DEFAULT_QUIET_S, UNTRUSTED, Sighting, YieldWatch
-from hashfleet_agent.hardware.keys import DUTY_CYCLE, SENSORS, TEMPERATURE_TARGET, YIELD_KEYS, Key, optional
+from hashfleet_agent.hardware.keys import (
+    DUTY_CYCLE,
+    SENSORS,
+    TEMPERATURE_TARGET,
+    YIELD_KEYS,
+    Key,
+    optional,
+    present,
+)
 from hashfleet_agent.hardware.meter import EnergyAccount
 from hashfleet_agent.hardware.options import TuningOptions
 from hashfleet_agent.hardware.permit import Permit
@@ -111,7 +119,7 @@ class CardMonitor:
     def _look_after(self, settings: Settings, workers: Callable[[], Set[int]], now: float) -> Permit:
         telemetry = self._report.telemetry = self.card.telemetry()
         restarted = self._energy.note(self.card.energy_j(), optional(telemetry, "power_w"), now)
-        readings = {sensor: getattr(telemetry, sensor) for sensor in SENSORS if telemetry.HasField(sensor)}
+        readings = present(telemetry, SENSORS)
         self._sensors_seen.update(readings)
         self._tune(settings, telemetry, restarted or self._was_lost, now)
         self._hold_heat(settings, readings, now)
@@ -127,9 +135,7 @@ class CardMonitor:
         return Permit(reason="; ".join(self._warnings), duty_cycle_percent=duty_cycle_percent)
 
     def _tune(self, settings: Settings, telemetry: Telemetry, was_reset: bool, now: float) -> None:
-        wanted: dict[Key, float | None] = {
-            key: getattr(settings, key) for key in Key if settings.HasField(key)
-        }
+        wanted: dict[Key, float | None] = {**present(settings, Key)}
         blind = self._steer_fan(wanted, optional(settings, TEMPERATURE_TARGET), telemetry, now)
         if wiped := self.tuner.keep(wanted, now, was_reset):
             message = f"put back {', '.join(wiped)}, which a driver reset or another program had changed"

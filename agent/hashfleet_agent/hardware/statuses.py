@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hashfleet_agent.hardware.keys import DUTY_CYCLE, SENSORS, TEMPERATURE_TARGET, YIELD_KEYS, Key
+from hashfleet_agent.hardware.keys import DUTY_CYCLE, SENSORS, TEMPERATURE_TARGET, YIELD_KEYS, Key, present
 from hashfleet_agent.hardware.tuner import describe
 from hashfleet_proto.v1.settings_pb2 import Settings, SettingStatus
 
@@ -28,10 +28,9 @@ def setting_statuses(
 ) -> list[SettingStatus]:
     """One for each of our keys that is set. `otherwise` is the refusal of those that have no outcome."""
     statuses = []
-    for key in _KEYS:
-        if settings.HasField(key):  # type: ignore[arg-type]
-            value, outcome = getattr(settings, key), outcomes.get(key, Outcome(refusal=otherwise))
-            desired = str(value).lower() if isinstance(value, bool) else describe(value)
-            applied = desired if outcome.as_desired else outcome.applied
-            statuses.append(SettingStatus(key=key, desired=desired, applied=applied, refusal=outcome.refusal))
+    for key, value in present(settings, _KEYS).items():
+        outcome = outcomes.get(key, Outcome(refusal=otherwise))
+        desired = str(value).lower() if isinstance(value, bool) else describe(value)
+        applied = desired if outcome.as_desired else outcome.applied
+        statuses.append(SettingStatus(key=key, desired=desired, applied=applied, refusal=outcome.refusal))
     return statuses

@@ -103,8 +103,8 @@ class NvidiaCard(Card):
     def occupancy(self) -> Occupancy:
         # Read before and after the lists, so that a process that comes or goes is not taken for unlisted.
         used_before = self._used_bytes()
-        compute = call(pynvml.nvmlDeviceGetComputeRunningProcesses, self._handle)
-        graphics = self._ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses) or []
+        compute = call(pynvml.nvmlDeviceGetComputeRunningProcesses_v3, self._handle)
+        graphics = self._ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3) or []
         listed = {each.pid: each.usedGpuMemory or 0 for each in (*graphics, *compute)}
         return Occupancy(
             tuple(CardProcess(each.pid, each.usedGpuMemory) for each in compute),

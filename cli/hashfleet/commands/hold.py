@@ -1,0 +1,58 @@
+"""`hashfleet hold`."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hashfleet.application import examples
+from hashfleet.failures import CommandError
+from hashfleet.options import seconds
+from hashfleet_agent.hardware import locks
+
+_PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+# A terminal sends these to the command as well, and a second Ctrl-C often means "do not clean up".
+_FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT)
+
+HOLD_EXAMPLES = examples("hashfleet hold -- python train.py", "hashfleet hold -- bash")
+
+
+def hold(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
+    hold_timeout: Annotated[
+        float,
+        typer.Option(
+            parser=seconds, metavar="DURATION", help="How long to wait for the agent to free the cards."
+        ),
+    ] = locks.HOLD_TIMEOUT_S,
+) -> None:
+    """Free this host's cards while COMMAND runs, and exit with its status. Needs no coordinator."""
+    with locks.hold(hold_timeout):
+        status = _run(command)
+    # A shell reports death by a signal in the same way.
+    raise typer.Exit(128 - status if status < 0 else status)
+
+
+def _run(command: list[str]) -> int:
+    try:
+        # The caller's own descriptors pass through, as for `<(...)`. Ours are not inheritable.
+        child = subprocess.Popen(command, close_fds=False)
+    except OSError as error:
+        status = 127 if isinstance(error, FileNotFoundError) else 126
+        raise CommandError(f"cannot run {command[0]}: {error.strerror}", status=status) from None
+    for each in _PASSED_ON:
+        signal.signal(each, lambda number, _: child.send_signal(number))
+    for each in _FROM_TERMINAL:
+        signal.signal(each, signal.SIG_IGN if _is_in_foreground() else signal.getsignal(signal.SIGTERM))
+    return child.wait()
+
+
+def _is_in_foreground() -> bool:
+    try:
+        with Path("/dev/tty").open("rb") as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
