@@ -6,6 +6,7 @@ python benchmarks/history_query.py [--devices 100] [--database EMPTY-POSTGRESQL-
 import argparse
 import asyncio
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -35,7 +36,7 @@ TARGET_S = 1.0
 QUERIES = ("history --since 30d", "history --since 30d --group-by day", "history --since 30d --plot")
 FLEET_FILE = """
 pools:
-  practice: {algorithm: quantus, url: "practice://"}
+  practice: {algorithm: quantus, url: "practice://local"}
 prices:
   standard: {per_kwh: 0.25}
   peak: {per_kwh: 0.40, match: {when: {days: mon-fri, hours: "16:30-21:00", zone: Europe/Berlin}}}
@@ -77,8 +78,19 @@ async def fill(database: Database, device_count: int) -> None:
                 connection.execute(work_minutes.delete())
     for number in range(SAMPLE_SHARES):
         moment, names = now - SAMPLE_SHARES + number + random.random(), random.choice(devices)
-        details = ("main", "quantus", Verdict.ACCEPTED, "", f"{number:08x}", random.randbytes(32))
-        recorder.share(ShareRecord(random.randbytes(32), moment, *names, *details, 1e10 / 3, latency_s=0.03))
+        share = ShareRecord(
+            random.randbytes(32),
+            moment,
+            *names,
+            "main",
+            "quantus",
+            Verdict.ACCEPTED,
+            pool_job_id=f"{number:08x}",
+            target=random.randbytes(32),
+            difficulty=1e10 / 3,
+            latency_s=0.03,
+        )
+        recorder.share(share)
     await recorder.flush()
     assert not recorder.dropped + recorder.queued
 
@@ -134,6 +146,9 @@ def main() -> int:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        # An installed program starts from compiled bytecode, whatever this shell says about writing it.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
         url = arguments.database or f"sqlite:///{StateFolder(folder).database}"
         with closing(open_database(url)) as database:
             asyncio.run(fill(database, arguments.devices))

@@ -1,5 +1,6 @@
 """The history as charts in the terminal."""
 
+import math
 import shutil
 import sys
 from collections import defaultdict
@@ -18,6 +19,7 @@ _POINTS = 72
 _MOST_LINES = 8
 _HEIGHT = 18
 _TICKS = 5
+_DAY_S = 86400
 
 # A line's values by Unix time.
 Line = dict[int, float]
@@ -43,11 +45,11 @@ _FIELDS = {
 
 
 def plot_periods(wanted: HistoryFilter) -> list[Timestamp]:
-    """Equal periods that line up with the history's minutes, or its hours."""
+    """Equal periods that divide a day or are whole days, so that a daily rhythm draws no false pattern."""
     since, until = (int(each.timestamp()) for each in time_range(wanted))
     least_s = (until - since) / _POINTS
-    steps_s = (60 * minutes for minutes in (1, 2, 5, 10, 15, 20, 30))
-    step_s = next((each for each in steps_s if each >= least_s), int(-(-least_s // 3600)) * 3600)
+    steps_s = (60 * minutes for minutes in (1, 2, 5, 10, 15, 20, 30, 60, 120, 180, 240, 360))
+    step_s = next((each for each in steps_s if each >= least_s), math.ceil(least_s / _DAY_S) * _DAY_S)
     return [Timestamp(seconds=start) for start in range(since - since % step_s, until + 1, step_s)]
 
 
