@@ -36,6 +36,7 @@ class PracticeConnection(Connection):
                 # A CPU can need longer for one Equihash nonce than a job lasts, and must be let finish.
                 clean=False,
                 max_age_s=config.job_age_limit_s,
+                pool_extranonce=template.header[CHAIN_BYTES.size : template.extranonce.offset][-4:],
                 context=set(),
             )
             self.session.announce(job)

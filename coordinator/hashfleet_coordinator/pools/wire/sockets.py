@@ -65,7 +65,7 @@ async def _tunnel(proxy: Proxy, host: str, port: int) -> socket.socket:
     client = SocksClient(python_socks.ProxyType.SOCKS5, proxy.host, proxy.port, *login, rdns=True)
     try:
         tunnel: socket.socket = await client.connect(host, port)
-    except (python_socks.ProxyError, OSError) as error:
+    except (python_socks.ProxyException, OSError) as error:
         raise PoolFailure(f"the proxy {proxy} gave no connection: {error}") from None
     return tunnel
 

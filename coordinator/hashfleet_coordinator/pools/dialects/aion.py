@@ -1,0 +1,66 @@
+"""Aion's stratum. Its targets are exclusive, and its pools take one share a nonce."""
+
+import asyncio
+import time
+from typing import Any
+
+from hashfleet_coordinator.core.pool_terms import Answer, PoolJob, Submission, Verdict
+from hashfleet_coordinator.pools.connection import Session
+from hashfleet_coordinator.pools.dialects.zip301 import HASH_BITS, Zip301
+from hashfleet_coordinator.pools.wire.lines import LineConnection
+from hashfleet_coordinator.pools.wire.messages import as_bytes, as_list, as_name, as_target
+from hashfleet_kernels import equihash
+
+# A nonce's solutions are found together, so they reach the link within this time of each other.
+_GATHER_S = 0.05
+_NONCES_REMEMBERED = 4096
+
+
+class AionStratum(Zip301):
+    def can_mine(self) -> bool:
+        return self.authorized
+
+    def retargets_current_job(self) -> bool:
+        return True
+
+    def read_target(self, method: str, value: object) -> int | None:
+        return as_target(value, HASH_BITS) - 1 if method == "mining.set_target" else None
+
+    def read_job(self, params: list[Any]) -> PoolJob:
+        job_id, clean, target, mining_hash = as_list(params, "mining.notify", 4)[:4]
+        prefix = as_bytes(mining_hash, "the mining hash", 32)
+        block_target = as_target(target, HASH_BITS) - 1
+        return PoolJob(
+            pool_job_id=as_name(job_id, "the job id"),
+            algorithm=self.config.algorithm,
+            work=equihash.pool_work(prefix, self.extranonce, self.config.job_personalization),
+            target=self.target or block_target,
+            block_target=block_target,
+            clean=clean is True,
+            max_age_s=self.config.job_age_limit_s,
+            solo=self.target is None,
+        )
+
+    def share_time(self, submission: Submission) -> str:
+        return f"{int(time.time()):016x}"
+
+
+class AionConnection(LineConnection):
+    def __init__(self, session: Session) -> None:
+        super().__init__(AionStratum, session)
+        # The lowest hash of each recent nonce, or -1 once that has been sent.
+        self._lowest: dict[bytes, int] = {}
+
+    async def send_share(self, submission: Submission) -> Answer:
+        header = submission.proof.header
+        self._lowest[header] = min(self._lowest.get(header, submission.hash), submission.hash)
+        if len(self._lowest) > _NONCES_REMEMBERED:
+            del self._lowest[next(iter(self._lowest))]
+        await asyncio.sleep(_GATHER_S)
+        if self._lowest.get(header, submission.hash) != submission.hash:
+            return Answer(Verdict.DUPLICATE, "the pool takes one share a nonce, and another was sent")
+        self._lowest[header] = -1
+        return await super().send_share(submission)
+
+
+CONNECTION = AionConnection
