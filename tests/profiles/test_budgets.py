@@ -2,7 +2,8 @@ from random import Random
 
 import pytest
 
-from hashfleet_coordinator.profiles.budgets import Member, budgets_of, next_grants, share
+from hashfleet_coordinator.profiles import leading
+from hashfleet_coordinator.profiles.budgets import Member, next_grants, share
 from hashfleet_coordinator.profiles.policy import FleetPolicy
 from hashfleet_coordinator.profiles.startup import StartupConfiguration
 from hashfleet_coordinator.profiles.state import Snapshot, State
@@ -38,16 +39,16 @@ def test_no_order_of_steps_exceeds_a_budget_and_all_end_in_the_fair_shares(seed)
         members = {
             each.facts.name: Member.of(
                 each.view(),
-                budgets_of(configuration.budgets, each.facts),
+                policy().budgets_of(each.facts),
                 profile_limits.get(each.facts.name),
             )
             for each in joined
         }
         grants = next_grants(configuration.budgets, members, grants)
 
-    def poll(device):
+    def policy():
         snapshot = Snapshot(0, State(grants=grants), configuration, configuration)
-        device.follow(FleetPolicy(snapshot, StartupConfiguration().practice, 0))
+        return FleetPolicy(snapshot, StartupConfiguration().practice, 0)
 
     for _ in range(400):
         device = random.choice(joined)
@@ -55,7 +56,7 @@ def test_no_order_of_steps_exceeds_a_budget_and_all_end_in_the_fair_shares(seed)
             case "lead":
                 lead()
             case "poll" if device.is_online:
-                poll(device)
+                device.follow(policy())
             case "act" if device.wanted:
                 device.catch_up()
             case "flip":
@@ -71,7 +72,7 @@ def test_no_order_of_steps_exceeds_a_budget_and_all_end_in_the_fair_shares(seed)
         lead()
         for device in devices:
             device.is_online = True
-            poll(device)
+            device.follow(policy())
             device.catch_up()
     assert sum(limits(devices)) in range(1690, 1701)
     assert all(device.is_mining for device in devices)
@@ -87,6 +88,17 @@ async def test_a_budget_is_shared_cut_and_lifted(steering, fleet):
     await steering.rollback(0, "alice")
     assert limits(fleet.devices.values()) == [450] * 4
     await eventually(lambda: not steering.live.snapshot.state.grants, "the grants to go")
+
+
+async def test_an_absent_agents_watts_are_held_until_it_has_been_forgotten(steering, fleet, monkeypatch):
+    await apply(steering, "budgets: {site: {watts: 800}}")
+    await eventually(lambda: limits(fleet.devices.values()) == [200] * 4, "the first parts")
+    for name in ("rig1/0000:00:00.0", "rig1/0000:01:00.0"):
+        del fleet.devices[name]
+    await apply(steering, "budgets: {site: {watts: 900}}")
+    await eventually(lambda: limits(fleet.devices.values()) == [250] * 2, "parts that leave 400 W alone")
+    monkeypatch.setattr(leading, "FORGOTTEN_AFTER_S", 0)
+    await eventually(lambda: limits(fleet.devices.values()) == [450] * 2, "the whole budget")
 
 
 async def test_only_the_leader_shares_and_devices_idle_until_it_does(sqlite, fleet):

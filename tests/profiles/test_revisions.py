@@ -45,7 +45,7 @@ profiles:
     assert settings.knobs == {"group_size": 64, "reserve_memory_mb": 1024}
     rows = {row.key: row for row in reports.explain(policy, last.view(), is_preview=False).settings}
     assert (rows["launch_ms"].source, rows["core_offset_mhz"].refusal) == ("profiles.host", "out of range")
-    progress = reports.progress(steering.live.snapshot, await fleet.list_devices())
+    progress = reports.progress(policy, await fleet.list_devices())
     assert [(each.device, each.key) for each in progress.refusals] == [(LAST, "core_offset_mhz")]
 
 

@@ -9,7 +9,6 @@ from hashfleet_coordinator.fleetfile.configuration import Configuration
 from hashfleet_coordinator.fleetfile.loading import FleetFile
 from hashfleet_coordinator.fleetfile.writing import Change, changes_between, value_text
 from hashfleet_coordinator.pools.config import PoolConfig
-from hashfleet_coordinator.profiles.budgets import budgets_of
 from hashfleet_coordinator.profiles.canary import CanaryPlan, begin
 from hashfleet_coordinator.profiles.policy import FleetPolicy
 from hashfleet_coordinator.profiles.revising import merge_file, refuse_during_rollout, refuse_unseen_overwrite
@@ -109,5 +108,5 @@ def _device_changes(
 def _keys(policy: FleetPolicy, view: DeviceView) -> dict[str, str]:
     device, budgets = facts_of(view), policy.snapshot.configuration.budgets
     keys = {**policy.layered(device, view.algorithm).values, "pools": policy.pools_for(device)}
-    keys |= {f"budgets.{name}": budgets[name].watts for name in budgets_of(budgets, device)}
+    keys |= {f"budgets.{name}": budgets[name].watts for name in policy.budgets_of(device)}
     return {key: value_text(value) for key, value in keys.items()}

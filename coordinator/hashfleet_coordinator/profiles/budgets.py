@@ -22,12 +22,6 @@ _READ_BACK_SLACK_W = 0.5
 _BISECTIONS = 24
 
 
-def budgets_of(budgets: Mapping[str, Budget], device: DeviceFacts) -> list[str]:
-    if device.info.address == "cpu":
-        return []
-    return [name for name, budget in budgets.items() if budget.match.fits_host(device.agent, device.labels)]
-
-
 def power_range(device: DeviceFacts) -> range | None:
     """The whole watts that the device's limit can be set to."""
     if POWER_KEY not in device.info.tunable:

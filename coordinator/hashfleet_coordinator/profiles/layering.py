@@ -1,14 +1,13 @@
 """Lays a revision's profiles over one another, key by key, for one device at one time."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from hashfleet_coordinator.core.policy import DeviceFacts
 from hashfleet_coordinator.fleetfile.configuration import Configuration
-from hashfleet_coordinator.fleetfile.matching import is_glob, names_of
 from hashfleet_coordinator.fleetfile.profile import FAN_KEYS, KNOB_PREFIX
+from hashfleet_coordinator.profiles.index import MatchIndex
 from hashfleet_proto.v1.settings_pb2 import Settings
 
 # The keys whose field in Settings has another name.
@@ -31,22 +30,12 @@ class Layers:
         in_force = [each for each in configuration.profiles.items() if each[1].match.is_open(time)]
         self._ranked = sorted(in_force, key=lambda each: (each[1].priority, each[1].match.conditions))
         self._layered: dict[tuple[int, ...], Layered] = {}
-        # A tuned fleet has a profile for each device, and a device must not be tried against them all.
-        self._by_device: dict[str, list[int]] = defaultdict(list)
-        self._general: list[int] = []
-        for rank, (_, profile) in enumerate(self._ranked):
-            if profile.match.device and not any(map(is_glob, profile.match.device)):
-                for name in profile.match.device:
-                    self._by_device[name.lower()].append(rank)
-            else:
-                self._general.append(rank)
+        self._index = MatchIndex(profile.match for _, profile in self._ranked)
 
     def for_device(self, device: DeviceFacts, algorithm: str) -> Layered:
-        own = (rank for name in names_of(device) for rank in self._by_device.get(name.lower(), ()))
+        candidates = self._index.candidates(device)
         ranks = tuple(
-            rank
-            for rank in sorted({*self._general, *own})
-            if self._ranked[rank][1].match.fits_device(device, algorithm)
+            rank for rank in candidates if self._ranked[rank][1].match.fits_device(device, algorithm)
         )
         if ranks not in self._layered:
             self._layered[ranks] = self._layer(ranks)

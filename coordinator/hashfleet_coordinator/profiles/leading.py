@@ -9,10 +9,11 @@ from hashfleet_coordinator.context import DeviceLister, IsLeader
 from hashfleet_coordinator.core.records import EventKind
 from hashfleet_coordinator.errors import CoordinatorError
 from hashfleet_coordinator.profiles import canary
-from hashfleet_coordinator.profiles.budgets import POWER_KEY, Member, budgets_of, next_grants
+from hashfleet_coordinator.profiles.budgets import POWER_KEY, Member, next_grants
 from hashfleet_coordinator.profiles.layering import Layers
 from hashfleet_coordinator.profiles.live import LiveState
 from hashfleet_coordinator.profiles.phases import Phase
+from hashfleet_coordinator.profiles.policy import FleetPolicy
 from hashfleet_coordinator.profiles.revising import abandon_rollout
 from hashfleet_coordinator.profiles.selectors import facts_of, name_of
 from hashfleet_coordinator.profiles.state import Grant, Rollout, State
@@ -108,19 +109,22 @@ class BudgetKeeper:
         self._rested_steps = (self._rested_steps + 1) % _RESTING_STEPS
         if not (budgets or grants) or (self._settled_version == snapshot.version and self._rested_steps):
             return
-        members = self._members(await self._list_devices(), grants) if budgets else {}
+        policy = self._live.policy_at(time.time())
+        members = (
+            await asyncio.to_thread(self._members, policy, await self._list_devices()) if budgets else {}
+        )
         moved = await asyncio.to_thread(next_grants, budgets, members, grants)
         if moved != grants:
             await self._live.edit(lambda edit: _store_grants(edit, snapshot.state, moved))
         is_moving = any(members[name].is_reachable and not each.confirmed for name, each in moved.items())
         self._settled_version = None if is_moving else snapshot.version
 
-    def _members(self, views: list[DeviceView], grants: Mapping[str, Grant]) -> dict[str, Member]:
-        budgets, policy = self._live.snapshot.configuration.budgets, self._live.policy_at(time.time())
+    def _members(self, policy: FleetPolicy, views: list[DeviceView]) -> dict[str, Member]:
+        budgets, grants = policy.snapshot.configuration.budgets, policy.snapshot.state.grants
         now, members = time.monotonic(), {}
         for view in views:
             device = facts_of(view)
-            if names := budgets_of(budgets, device):
+            if names := policy.budgets_of(device):
                 limit = policy.layered(device, view.algorithm).values.get(POWER_KEY)
                 members[device.name] = Member.of(view, names, limit)
                 self._last_seen[device.name] = members[device.name], now

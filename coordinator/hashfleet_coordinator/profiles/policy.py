@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 
 from hashfleet_coordinator.core.policy import DeviceFacts, Directive
 from hashfleet_coordinator.pools.config import PoolConfig
-from hashfleet_coordinator.profiles.budgets import budgets_of, power_range
+from hashfleet_coordinator.profiles.budgets import power_range
+from hashfleet_coordinator.profiles.index import MatchIndex
 from hashfleet_coordinator.profiles.layering import Layered, Layers
 from hashfleet_coordinator.profiles.state import Snapshot
 from hashfleet_proto.v1.settings_pb2 import Settings
@@ -18,6 +19,9 @@ class FleetPolicy:
         self.snapshot = snapshot
         self._practice = practice
         self._pauses = [rule for rule in reversed(snapshot.state.pauses) if rule.holds_at(time)]
+        self._pause_index = MatchIndex(rule.match for rule in self._pauses)
+        self._budgets = [(name, budget.match) for name, budget in snapshot.configuration.budgets.items()]
+        self._budget_index = MatchIndex(match for _, match in self._budgets)
         self._rollout = snapshot.state.running_rollout
         self._reached = frozenset(self._rollout.reached if self._rollout else ())
         self._live = Layers(snapshot.configuration, time)
@@ -50,11 +54,18 @@ class FleetPolicy:
         """What the profiles alone say."""
         return (self._base if self._is_held_back(device) else self._live).for_device(device, algorithm)
 
+    def budgets_of(self, device: DeviceFacts) -> list[str]:
+        if device.info.address == "cpu":
+            return []
+        candidates = (self._budgets[position] for position in self._budget_index.candidates(device))
+        return [name for name, match in candidates if match.fits_host(device.agent, device.labels)]
+
     def _is_held_back(self, device: DeviceFacts) -> bool:
         return self._rollout is not None and device.name not in self._reached
 
     def _pause_reason(self, device: DeviceFacts, algorithm: str) -> str:
-        rule = next((rule for rule in self._pauses if rule.match.fits_device(device, algorithm)), None)
+        candidates = (self._pauses[position] for position in self._pause_index.candidates(device))
+        rule = next((rule for rule in candidates if rule.match.fits_device(device, algorithm)), None)
         if rule is None or not rule.pauses:
             return ""
         if rule.until is None:
@@ -62,7 +73,7 @@ class FleetPolicy:
         return f"paused by {rule.actor} until {datetime.fromtimestamp(rule.until, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
     def _within_budgets(self, device: DeviceFacts, wanted: Settings) -> tuple[Settings, str]:
-        names = ", ".join(budgets_of(self.snapshot.configuration.budgets, device))
+        names = ", ".join(self.budgets_of(device))
         if not names:
             return wanted, ""
         settings = Settings()

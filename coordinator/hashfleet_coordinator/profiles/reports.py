@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 
 from hashfleet_coordinator.fleetfile.writing import value_text
-from hashfleet_coordinator.profiles.budgets import POWER_KEY, UNREACHABLE, budgets_of, power_range
+from hashfleet_coordinator.profiles.budgets import POWER_KEY, UNREACHABLE, power_range
 from hashfleet_coordinator.profiles.layering import SETTINGS_FIELDS
 from hashfleet_coordinator.profiles.policy import NO_POWER_CONTROL, FleetPolicy
 from hashfleet_coordinator.profiles.selectors import facts_of, name_of
-from hashfleet_coordinator.profiles.state import Snapshot
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
 from hashfleet_proto.v1.profiles_pb2 import (
     DeviceExplanation,
@@ -25,7 +24,7 @@ def explain(policy: FleetPolicy, view: DeviceView, *, is_preview: bool) -> Devic
     rows = {"pools": SettingExplanation(desired=value_text(policy.pools_for(device)), source="default")}
     for key, value in layered.values.items():
         rows[key] = SettingExplanation(desired=value_text(value), source=f"profiles.{layered.sources[key]}")
-    if budgets := budgets_of(policy.snapshot.configuration.budgets, device):
+    if budgets := policy.budgets_of(device):
         rows[POWER_KEY] = SettingExplanation(
             desired=value_text(directive.settings.power_limit_w or None),
             source=", ".join(f"budgets.{name}" for name in budgets),
@@ -43,8 +42,8 @@ def explain(policy: FleetPolicy, view: DeviceView, *, is_preview: bool) -> Devic
     )
 
 
-def progress(snapshot: Snapshot, views: Iterable[DeviceView]) -> GetProgressResponse:
-    state = snapshot.state
+def progress(policy: FleetPolicy, views: Iterable[DeviceView]) -> GetProgressResponse:
+    state = policy.snapshot.state
     report = GetProgressResponse(revision=state.revision)
     if rollout := state.rollout:
         report.rollout.CopyFrom(
@@ -52,7 +51,7 @@ def progress(snapshot: Snapshot, views: Iterable[DeviceView]) -> GetProgressResp
         )
     for view in sorted(views, key=name_of):
         device = facts_of(view)
-        is_budgeted, grant = budgets_of(snapshot.configuration.budgets, device), state.grants.get(device.name)
+        is_budgeted, grant = policy.budgets_of(device), state.grants.get(device.name)
         awaits_its_part = is_budgeted and not (grant and grant.confirmed)
         if view.state in UNREACHABLE:
             report.unreachable.append(device.name)

@@ -104,7 +104,8 @@ class ProfileService(ProfileServiceServicer):
         self, request: pb.GetProgressRequest, context: ServicerContext
     ) -> pb.GetProgressResponse:
         await self._live.refresh()
-        return reports.progress(self._live.snapshot, await self._steering.list_devices())
+        policy = self._live.policy_at(time.time())
+        return reports.progress(policy, await self._steering.list_devices())
 
     async def Explain(self, request: pb.ExplainRequest, context: ServicerContext) -> pb.ExplainResponse:
         selector, is_preview = Selector.parse(request.selector), request.HasField("at")
