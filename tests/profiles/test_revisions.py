@@ -183,6 +183,6 @@ async def test_selectors(fleet, text, count):
 async def test_a_selector_that_matches_nothing_suggests_a_name(fleet):
     with pytest.raises(NotFound, match=r"did you mean rig1\?"):
         Selector.parse("rig-1").select(await fleet.list_devices())
-    for text in ("", "rig0,", "model="):
+    for text in ("", "rig0,", "model=", "rig0,rig1/cpu"):
         with pytest.raises(BadInput):
             Selector.parse(text)

@@ -35,6 +35,10 @@ class Selector:
         text = text.strip()
         if not text or len(text) > _LONGEST_SELECTOR:
             raise BadInput(f"the selector is {'too long' if text else 'empty'}; {_FORMS}")
+        names = [term for term in text.split(",") if "=" not in term]
+        # Read as `match` keys these would narrow one another, while they look like a list.
+        if len({"/" in name for name in names}) > 1:
+            raise BadInput("the selector lists both agents and devices; write AGENT/* for an agent's devices")
         keys: dict[str, Any] = {}
         for term in text.split(",") if text.lower() != "all" else ():
             _add_term(keys, term.strip())
