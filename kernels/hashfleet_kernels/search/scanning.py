@@ -72,7 +72,6 @@ class ScanningSearcher(Searcher):
             for _ in range(LAUNCHES_IN_FLIGHT)
         ]
         self._free_slots = deque(self._slots)
-        self._end: Marker | None = None
         # The nonces and seconds of the launch that ended last, and when its end was seen.
         self._last_nonces, self._last_s, self._last_ended_at = 1, 0.0, 0.0
 
@@ -91,14 +90,12 @@ class ScanningSearcher(Searcher):
         scan = Scan(work, extranonce, first_nonce, count, top_64_bits(self._algorithm, target))
         call = self.kernel_call(scan)
         slot = self._free_slots.popleft()
-        # Behind a launch that is still running, this one starts where that ends, which saves a marker.
-        start = self._end if self._end and not self._end.is_passed() else self.queue.mark()
+        start = self.queue.mark()
         if not slot.counter_is_zero:
             self.queue.clear(slot.on_device, _WORD_BYTES)
         self.queue.launch(call.kernel, call.groups, call.group_size, [*call.arguments, slot.on_device])
         self.queue.read(slot.on_host, slot.on_device)
-        self._end = self.queue.mark()
-        return _ScanLaunch(count, self, scan, slot, start, self._end, time.monotonic())
+        return _ScanLaunch(count, self, scan, slot, start, self.queue.mark(), time.monotonic())
 
     def close(self) -> None:
         try:

@@ -42,19 +42,24 @@ DEVICE void finish(const Job *job, word *v, const Inputs *inputs, u32 offset, u3
 
 // `nonces` is at most 2^31, so `offset` cannot wrap.
 DEVICE void search(const Job *job, u32 first_nonce, u32 nonces, int nonce_word, GLOBAL u32 *hits) {
+    // For all that the compiler knows this differs between threads, so what it is added to stays in a
+    // register and is not loaded again for each nonce.
+    u32 zero = global_id() >> 31;
     Factors factors = job->factors;
-    // Adds 0, but for all that the compiler knows a different number in each thread.
-    factors.register_one += global_id() >> 31;
+    factors.register_one += zero;
     u32 first_nonces[LANES];
     for (u32 lane = 0; lane < LANES; lane++) first_nonces[lane] = first_nonce + lane;
     word first = words_from(first_nonces);
+    u32 state[16];
+#pragma unroll
+    for (int i = 0; i < 16; i++) state[i] = job->block.state[i] + zero;
     u32 stride = global_size() * LANES;
 #pragma unroll 1
     for (u32 offset = global_id() * LANES; offset < nonces; offset += stride) {
         word v[16], nonce = first + offset;
         Inputs inputs;
 #pragma unroll
-        for (int i = 0; i < 16; i++) v[i] = job->block.state[i];
+        for (int i = 0; i < 16; i++) v[i] = state[i];
         UNROLL_ROUNDS
         for (int round = 0; round < ROUNDS; round++) {
             next_inputs(&inputs, &job->block, round, nonce, nonce_word);
