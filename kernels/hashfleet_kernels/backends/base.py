@@ -105,9 +105,6 @@ class Marker(ABC):
         """
 
     @abstractmethod
-    def is_passed(self) -> bool: ...
-
-    @abstractmethod
     def seconds_since(self, earlier: "Marker") -> float:
         """Device time between two markers that have both been passed."""
 

@@ -144,10 +144,6 @@ class _Marker(Marker):
         with _Using(self.index, "finish a launch"):
             self.event.synchronize()
 
-    def is_passed(self) -> bool:
-        with _Using(self.index, "finish a launch"):
-            return bool(self.event.done)
-
     def seconds_since(self, earlier: Marker) -> float:
         with _Using(self.index, "time a launch"):
             return float(cupy.cuda.get_elapsed_time(cast(_Marker, earlier).event, self.event)) / 1000

@@ -116,10 +116,6 @@ class _Marker(Marker):
                 slept_s += pause_s
                 pause_s = min(max(slept_s * _POLL_SHARE, _SHORTEST_POLL_S), _LONGEST_POLL_S)
 
-    def is_passed(self) -> bool:
-        with _TryingTo("finish a launch"):
-            return _has_ended(self.event)
-
     def seconds_since(self, earlier: Marker) -> float:
         with _TryingTo("time a launch"):
             return (self.event.profile.end - cast(_Marker, earlier).event.profile.end) / 1e9
