@@ -80,7 +80,7 @@ class DecredStratum(Stratum):
         super().subscribed(as_list(result, "the reply to mining.subscribe", 3))
         match result[0]:
             case [[_, subscription], *_] if subscription == f"mn{result[1]}":
-                # Only dcrpool names subscriptions so. It answers this with false, and hangs up on the unknown.
+                # Only dcrpool names it so. It answers this request, and hangs up on unknown ones.
                 self._keepalive = EXTRANONCE_SUBSCRIBE
 
     _keepalive: Request | None = None

@@ -17,6 +17,8 @@ _FIRST_SHARE_WORK = 2.0**40
 # A rate that has moved by this factor does not wait for the next job.
 _LARGE_CHANGE = 3
 _RATE_CHECK_S = 0.1
+# What sample work holds just before the miner's own bytes.
+_POOL_EXTRANONCE_BYTES = 4
 
 
 class PracticeConnection(Connection):
@@ -36,7 +38,7 @@ class PracticeConnection(Connection):
                 # A CPU can need longer for one Equihash nonce than a job lasts, and must be let finish.
                 clean=False,
                 max_age_s=config.job_age_limit_s,
-                pool_extranonce=template.header[CHAIN_BYTES.size : template.extranonce.offset][-4:],
+                pool_extranonce=template.header[: template.extranonce.offset][-_POOL_EXTRANONCE_BYTES:],
                 context=set(),
             )
             self.session.announce(job)

@@ -11,7 +11,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
-import python_socks
+from python_socks import ProxyConnectionError, ProxyError, ProxyTimeoutError, ProxyType
 from python_socks.async_.asyncio import Proxy as SocksClient
 
 from hashfleet_coordinator.pools.connection import PoolFailure, Refusal, Session
@@ -62,10 +62,10 @@ async def route(session: Session, default_port: int = 0) -> dict[str, Any]:
 
 async def _tunnel(proxy: Proxy, host: str, port: int) -> socket.socket:
     login = proxy.user or None, proxy.password or None
-    client = SocksClient(python_socks.ProxyType.SOCKS5, proxy.host, proxy.port, *login, rdns=True)
+    client = SocksClient(ProxyType.SOCKS5, proxy.host, proxy.port, *login, rdns=True)
     try:
         tunnel: socket.socket = await client.connect(host, port)
-    except (python_socks.ProxyException, OSError) as error:
+    except (ProxyError, ProxyConnectionError, ProxyTimeoutError, OSError) as error:
         raise PoolFailure(f"the proxy {proxy} gave no connection: {error}") from None
     return tunnel
 

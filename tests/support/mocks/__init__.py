@@ -1,0 +1,1 @@
+"""Strict stand-ins for pools and nodes. `base.Mock` describes the shape that they share."""

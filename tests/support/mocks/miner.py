@@ -1,0 +1,69 @@
+"""A link with a recording listener, and a slow honest miner, for testing dialects without a fleet."""
+
+import asyncio
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from itertools import count
+
+from hashfleet_coordinator.core.pool_terms import Submission
+from hashfleet_coordinator.pools.config import PoolConfig
+from hashfleet_coordinator.pools.link import PoolLink, Timing
+from hashfleet_coordinator.pools.urls import parse_url
+from hashfleet_kernels.registry import ALGORITHMS
+from tests.support.waiting import eventually
+
+# Nothing times out unless a test shortens it.
+PATIENT = Timing(handshake_s=80, pong_s=80, answer_s=80, poll_s=0.02, retry_s=(0.01, 0.05))
+
+
+def pool_config(keys, **changes):
+    keys = keys | changes
+    return PoolConfig("pool", ALGORITHMS[keys.pop("algorithm")], parse_url(keys.pop("url")), **keys)
+
+
+class Miner:
+    def __init__(self, config, timing):
+        self.link = PoolLink(config, self, timing)
+        self.jobs, self.states, self.rate = [], [], 0
+        self._extranonces = count(1)
+
+    def job_arrived(self, job):
+        self.jobs.append(job)
+
+    def state_changed(self, state, reason):
+        self.states.append((state, reason))
+
+    def fleet_rate(self):
+        return self.rate
+
+    async def job(self, number=1):
+        await eventually(lambda: len(self.jobs) >= number, f"job {number}; states: {self.states}")
+        return self.jobs[number - 1]
+
+    async def reason_for(self, state, words=""):
+        def found():
+            return [reason for each, reason in self.states[1:] if each is state and words in reason]
+
+        return (await eventually(found, f"the state {state} with {words!r}; states: {self.states}"))[0]
+
+    def find(self, job):
+        """A share of a job whose algorithm needs no solver."""
+        while True:
+            proof = job.work.proof(next(self._extranonces), bytes(range(1, job.work.nonce.size + 1)))
+            if (pow_hash := job.algorithm.pow_hash(proof)) <= job.target:
+                return Submission(job, proof, pow_hash)
+
+    def submit(self, job):
+        return self.link.submit(self.find(job))
+
+
+@asynccontextmanager
+async def mining(keys, timing=(), **changes):
+    miner = Miner(pool_config(keys, **changes), replace(PATIENT, **dict(timing)))
+    task = asyncio.create_task(miner.link.run())
+    try:
+        yield miner
+    finally:
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task

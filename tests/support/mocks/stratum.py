@@ -1,0 +1,46 @@
+"""What the stratum mocks share."""
+
+from tests.support.mocks.base import HangUp, LineMock, on_loop
+
+
+class StratumMock(LineMock):
+    def reply(self, client, request, result, error=None):
+        client.send({"id": request["id"], "result": result, "error": error})
+
+    def on_mining_authorize(self, client, request):
+        user, password = request["params"]
+        self.logins.append((user, password))
+        if self.login_refusal:
+            self.reply(client, request, False, [24, self.login_refusal, None])
+        elif self.answers_logins:
+            self.reply(client, request, True)
+            if client.subscribed:
+                self.clients.append(client)
+                self.welcome(client)
+
+    def welcome(self, client):
+        self.offer_job(client)
+
+    def on_mining_submit(self, client, request):
+        if client not in self.clients:
+            raise HangUp("a share before the login")
+        _, job_id, *fields = request["params"]
+        job = self.jobs.get(job_id)
+        proof = job and self.proof(job, client.extranonces[job_id], *map(bytes.fromhex, fields))
+        outcome = self.judge(job_id, proof, job and self.checked_target(job))
+        if not self.answers_shares:
+            return
+        if self.share_refusal:
+            self.reply(client, request, False, [23, self.share_refusal, None])
+        elif outcome == "accepted":
+            self.reply(client, request, True)
+        else:
+            self.reply(client, request, False, self.errors[outcome])
+
+    def checked_target(self, job):
+        return job.target
+
+    @on_loop
+    def notify_all(self, method, *params):
+        for client in self.clients:
+            client.notify(method, *params)
