@@ -108,6 +108,8 @@ class Mock(Server):
     scheme = "stratum+tcp"
     user = "address.rig"
     data_bytes = 32
+    # The jobs that still count after a clean one.
+    jobs_kept = 0
 
     def __init__(self, algorithm, share_work=1, *, tls=False, seed=0):
         self.algorithm, self.share_work, self.rng = algorithm, share_work, Random(seed)
@@ -185,8 +187,8 @@ class Mock(Server):
     def _make_job(self, clean):
         target = self.algorithm.target_for(self.share_work)
         self.job = MockJob(str(next(self._numbers)), self.job_data(), target, clean)
-        if clean:
-            self.jobs.clear()
+        while clean and len(self.jobs) > self.jobs_kept:
+            del self.jobs[next(iter(self.jobs))]
         self.jobs[self.job.id] = self.job
 
 
@@ -213,6 +215,8 @@ class LineMock(Mock):
 
     extranonce_bytes = 4
     fixed_extranonce = None
+    # A client that is silent for this long is dropped.
+    idle_limit_s = None
 
     def new_extranonce(self):
         return self.rng.randbytes(self.extranonce_bytes)
@@ -220,7 +224,7 @@ class LineMock(Mock):
     async def serve(self, reader, writer):
         client = LineClient(writer, self.fixed_extranonce or self.new_extranonce())
         try:
-            while not writer.is_closing() and (line := await reader.readline()).endswith(b"\n"):
+            while not writer.is_closing() and (line := await self._read_line(reader)).endswith(b"\n"):
                 self.received.append(request := json.loads(line))
                 self.dispatch(client, request)
         except (HangUp, ValueError, LookupError, TypeError) as error:
@@ -228,6 +232,10 @@ class LineMock(Mock):
         finally:
             if client in self.clients:
                 self.clients.remove(client)
+
+    async def _read_line(self, reader):
+        async with asyncio.timeout(self.idle_limit_s):
+            return await reader.readline()
 
     def dispatch(self, client, request):
         handler = getattr(self, "on_" + request["method"].replace(".", "_"), None)

@@ -30,11 +30,13 @@ class Dcrpool(StratumMock):
     first_job_after_s = 0
     extranonce2_bytes = 4
     block_work = 2**64
+    jobs_kept = 6
+    idle_limit_s = 30
+    # It does not look for duplicates, so they are recorded but accepted.
     errors = {  # noqa: RUF012
         "stale": [20, "Other/Unknown: fetchJob: no job found for id 00", None],
         "invalid": [20, "Other/Unknown: malformed work", None],
         "low": [23, "Low difficulty share: submitted work is not less than its pool target", None],
-        "duplicate": None,
     }
 
     def __init__(self, share_work=2, algorithm=BLAKE3, **options):
@@ -105,6 +107,7 @@ class OlderDecredPool(Dcrpool):
 
     requests_a_second = 1e6
     extranonce2_bytes = 12
+    idle_limit_s = None
 
     def __init__(self, share_work=2, algorithm=BLAKE256, **options):
         super().__init__(share_work, algorithm, **options)
@@ -141,6 +144,7 @@ class Dcrd(Mock):
 
     user, password = "rpc-user", "rpc-secret"
     trouble = None
+    jobs_kept = 3
     # As after a new tip: work is pushed while getwork, answered late, still has the old.
     pushes_before_getwork = False
 

@@ -32,7 +32,7 @@ class StratumMock(LineMock):
             return
         if self.share_refusal:
             self.reply(client, request, False, [23, self.share_refusal, None])
-        elif outcome == "accepted":
+        elif outcome not in self.errors:
             self.reply(client, request, True)
         else:
             self.reply(client, request, False, self.errors[outcome])

@@ -8,7 +8,7 @@ from hashfleet_coordinator.pools.connection import Connection, PoolFailure, Refu
 from hashfleet_coordinator.pools.urls import Scheme
 from hashfleet_coordinator.pools.wire.messages import Notice, Reply, as_bytes, as_list, as_object
 from hashfleet_coordinator.pools.wire.web import WebSocketRpc, post
-from hashfleet_kernels.decred import BLAKE3, BLAKE256
+from hashfleet_kernels.decred.algorithms import BLAKE3, BLAKE256
 from hashfleet_kernels.decred.header import HEADER_BYTES, HEIGHT, PREVIOUS_BLOCK, TIME, read_number, solo_work
 from hashfleet_kernels.work import Span
 
@@ -18,6 +18,8 @@ _WAITING_STATES = {-9: PoolState.NO_PEERS, -10: PoolState.NOT_SYNCED}
 # A limited user, and a node with no mining address.
 _REFUSAL_CODES = (-8, -32603)
 _MERKLE_ROOT_START = Span(36, 4)
+# dcrd serves 10 HTTP clients at once by default, and a test network can yield blocks faster than that.
+_MOST_CALLS = 6
 
 
 def read_job(data_hex: object, target_hex: object, previous: PoolJob | None, max_age_s: float) -> PoolJob:
@@ -51,6 +53,7 @@ class Dcrd(Connection):
         super().__init__(session)
         self._port = _PORTS[session.config.network]
         self._job: PoolJob | None = None
+        self._submit_slots = asyncio.Semaphore(_MOST_CALLS)
         self._socket: WebSocketRpc | None = None
 
     async def serve(self) -> NoReturn:
@@ -68,9 +71,9 @@ class Dcrd(Connection):
         raise PoolFailure("the node closed the connection")
 
     async def send_share(self, submission: Submission) -> Answer:
-        reply = await self._call(
-            "getwork", (submission.proof.header + cast(bytes, submission.job.context)).hex()
-        )
+        data = submission.proof.header + cast(bytes, submission.job.context)
+        async with self._submit_slots:
+            reply = await self._call("getwork", data.hex())
         if reply.result is True:
             return Answer(Verdict.ACCEPTED)
         if reply.code in _WAITING_STATES:

@@ -53,7 +53,8 @@ def _read_header(params: list[Any]) -> tuple[bytes, bool]:
         raise ValueError("a job's partial header fits neither Decred dialect")
     previous = b"".join(previous[start : start + 4][::-1] for start in range(0, 32, 4))
     start = (version + previous + rest)[: EXTRA_DATA.offset]
-    header = start + bytes(EXTRA_DATA.size) + as_bytes(params[3], "the stake version", 4)
+    # Jobs from before there were stake versions leave the field empty.
+    header = start + bytes(EXTRA_DATA.size) + as_bytes(params[3] or "00000000", "the stake version", 4)
     return TIME.write(header, time[::-1]), True
 
 
@@ -72,6 +73,7 @@ def _layout(extranonce: bytes, size: int, older: bool) -> _Layout:
 class DecredStratum(Stratum):
     # dcrpool admits a few names only, and sets the difficulty by them.
     default_user_agent = "decred-gominer/2.1.0+hashfleet"
+    _keepalive: Request | None = None
 
     def subscribe_params(self) -> list[object]:
         return [self.user_agent]
@@ -82,8 +84,6 @@ class DecredStratum(Stratum):
             case [[_, subscription], *_] if subscription == f"mn{result[1]}":
                 # Only dcrpool names it so. It answers this request, and hangs up on unknown ones.
                 self._keepalive = EXTRANONCE_SUBSCRIBE
-
-    _keepalive: Request | None = None
 
     def read_target(self, method: str, value: object) -> int | None:
         if method != "mining.set_difficulty":

@@ -139,5 +139,5 @@ class Stratum(Conversation):
                 f"ignored a request to reconnect to {url.host}, which is not in reconnect_hosts"
             )
             return
-        waits = isinstance(wait_s, int | float) and wait_s > 0
-        raise Redirect(url, min(wait_s, _LONGEST_RECONNECT_WAIT_S) if waits else 0)
+        wait_s = wait_s if isinstance(wait_s, int | float) and wait_s > 0 else 0
+        raise Redirect(url, min(wait_s, _LONGEST_RECONNECT_WAIT_S))

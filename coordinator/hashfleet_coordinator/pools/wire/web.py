@@ -98,7 +98,8 @@ class WebSocketRpc:
 
     async def call(self, request: Mapping[str, object]) -> Reply:
         socket, identifier = await asyncio.shield(self._socket), next(self._ids)
-        self._waiting[identifier] = reply = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._waiting[identifier] = reply
         try:
             await socket.send(encode({**request, "id": identifier}), text=True)
             return await reply

@@ -1,0 +1,23 @@
+"""Driving a conversation with no socket."""
+
+import json
+
+from tests.support.mocks.miner import pool_config
+
+
+class Script:
+    """Stands in for the session, and keeps what the conversation sends and announces."""
+
+    def __init__(self, dialect, algorithm, **keys):
+        self.config = pool_config(
+            {"algorithm": algorithm, "url": "pool.example:3333", "user": "rig1"}, **keys
+        )
+        self.url, self.sent, self.jobs = self.config.url, [], []
+        self.announce = self.jobs.append
+        self.awaiting = self.note = lambda text: None
+        self.conversation = dialect(self, lambda line: self.sent.append(json.loads(line)))
+        self.conversation.start()
+
+    def hear(self, *messages):
+        for message in messages:
+            self.conversation.receive(json.dumps(message).encode())
