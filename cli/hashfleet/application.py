@@ -11,14 +11,9 @@ from hashfleet.failures import CommandError
 from hashfleet.logs import LogFormat, LogLevel, set_log_format, set_log_level, start_logging
 from hashfleet_agent.errors import AgentError, BadUsage
 from hashfleet_coordinator.errors import BadInput, CoordinatorError
-from hashfleet_kernels.backends.base import DeviceError
-from hashfleet_kernels.knobs import KnobError
-from hashfleet_kernels.registry import UnknownAlgorithm
 from hashfleet_proto.protocol import VERSION
 from hashfleet_proto.tokens import TokenError
 
-_BAD_USAGE = (BadInput, BadUsage, KnobError, TokenError, UnknownAlgorithm)
-_FAILURES = (AgentError, CoordinatorError, DeviceError)
 _WITHOUT_VARIABLE = {"--version", "--install-completion", "--show-completion"}
 
 
@@ -87,13 +82,29 @@ def _complete(command: Any, log_options: list[Any]) -> None:
 def run_app(app: typer.Typer, name: str) -> None:
     # gRPC's own library would print each failed handshake; we explain those ourselves.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Children are always fresh interpreters, so gRPC's fork handlers have nothing to do.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     start_logging()
     command = typer.main.get_command(app)
     _complete(command, _log_options())
     try:
         command(prog_name=name)
-    except (CommandError, *_BAD_USAGE, *_FAILURES) as error:
+    except Exception as error:
+        if (status := _exit_status(error)) is None:
+            raise
         print("error:", "\n".join(map(plain, str(error).split("\n"))), file=sys.stderr)
-        sys.exit(
-            error.status if isinstance(error, CommandError) else 2 if isinstance(error, _BAD_USAGE) else 1
-        )
+        sys.exit(status)
+
+
+def _exit_status(error: Exception) -> int | None:
+    """None for a fault of ours, which deserves its traceback."""
+    # These load NumPy, which would slow every command's start.
+    from hashfleet_kernels.backends.base import DeviceError
+    from hashfleet_kernels.knobs import KnobError
+    from hashfleet_kernels.registry import UnknownAlgorithm
+
+    if isinstance(error, CommandError):
+        return error.status
+    if isinstance(error, BadInput | BadUsage | KnobError | TokenError | UnknownAlgorithm):
+        return 2
+    return 1 if isinstance(error, AgentError | CoordinatorError | DeviceError) else None

@@ -6,11 +6,13 @@ import typer
 
 from hashfleet.application import create_app, examples, print_version, run_app
 from hashfleet.commands.agent import AGENT_EXAMPLES, agent
+from hashfleet.commands.coordinator import COORDINATOR_EXAMPLES, coordinator
 from hashfleet.commands.database import COPY_EXAMPLES, copy_database
 from hashfleet.commands.devices import devices
 from hashfleet.commands.doctor import doctor
 from hashfleet.commands.hold import HOLD_EXAMPLES, hold
 from hashfleet.commands.reset import reset
+from hashfleet.commands.up import UP_EXAMPLES, up
 
 app = create_app(
     "Mine on your own GPUs. Every flag can also be set by a variable: --state-dir is HASHFLEET_STATE_DIR.",
@@ -27,6 +29,8 @@ def main(
     pass
 
 
+app.command(epilog=UP_EXAMPLES)(up)
+app.command(epilog=COORDINATOR_EXAMPLES)(coordinator)
 app.command(epilog=AGENT_EXAMPLES)(agent)
 app.command()(devices)
 app.command()(doctor)

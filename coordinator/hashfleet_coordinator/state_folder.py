@@ -28,6 +28,10 @@ class StateFolder:
         return self.path / "admin-token"
 
     @property
+    def cursor_witness(self) -> Path:
+        return self.path / "cursor-witness"
+
+    @property
     def _address_file(self) -> Path:
         return self.path / "coordinator-address"
 

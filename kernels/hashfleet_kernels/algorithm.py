@@ -60,3 +60,7 @@ class Algorithm(ABC):
     def work_at(self, target: int) -> float:
         """The hashes or solutions that one hit at `target` stands for."""
         return (1 << self.hash_bits) / (target + 1)
+
+    def to_bytes(self, hash_or_target: int) -> bytes:
+        """Big-endian, as the wire and the history carry it."""
+        return hash_or_target.to_bytes(self.hash_bits // 8)

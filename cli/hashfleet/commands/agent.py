@@ -1,7 +1,6 @@
 """`hashfleet agent`."""
 
-import asyncio
-import signal
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +8,7 @@ import typer
 
 from hashfleet.application import examples
 from hashfleet.options import DEFAULT_STATE_DIR, DevicesOption, StateDirOption
+from hashfleet.running import run_until_signalled
 from hashfleet.tuning_options import AllowTuningOption, CeilingOption
 from hashfleet_agent.errors import BadUsage
 from hashfleet_agent.hardware.options import TuningOptions
@@ -61,7 +61,7 @@ def agent(
         tuning=TuningOptions.from_flags(allow_tuning, ceiling),
         launch_log=launch_log,
     )
-    asyncio.run(_run_until_signalled(options))
+    run_until_signalled(partial(run_agent, options))
 
 
 def _addresses(text: str) -> list[Address]:
@@ -69,10 +69,3 @@ def _addresses(text: str) -> list[Address]:
         return [Address.parse(each) for each in text.split(",") if each.strip()]
     except ValueError as error:
         raise BadUsage(f"--coordinator: {error}") from None
-
-
-async def _run_until_signalled(options: AgentOptions) -> None:
-    stop = asyncio.Event()
-    for each in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(each, stop.set)
-    await run_agent(options, stop)

@@ -7,11 +7,14 @@ import typer
 
 from hashfleet.application import create_app, examples, print_version, run_app
 from hashfleet.ctl.connection import Connection
+from hashfleet.ctl.fleet import agents_app, devices, leases, pools
 from hashfleet.ctl.history import HISTORY_EXAMPLES, history
 from hashfleet.ctl.history_listings import EVENTS_EXAMPLES, SHARES_EXAMPLES, events, shares
 from hashfleet.ctl.profiles import APPLY_EXAMPLES, apply, get, revisions, rollback
 from hashfleet.ctl.profiles_explain import EXPLAIN_EXAMPLES, explain
+from hashfleet.ctl.status import STATUS_EXAMPLES, status
 from hashfleet.ctl.steering import PAUSE_EXAMPLES, pause, restart, resume
+from hashfleet.ctl.tokens import tokens_app
 from hashfleet.options import DEFAULT_STATE_DIR, StateDirOption, checked
 from hashfleet_proto.channels import Address
 
@@ -49,6 +52,12 @@ def main(
     context.obj = Connection(coordinator, token_file, state_dir)
 
 
+app.command(epilog=STATUS_EXAMPLES)(status)
+app.add_typer(agents_app, name="agents")
+app.command()(devices)
+app.command()(pools)
+app.command()(leases)
+app.add_typer(tokens_app, name="tokens")
 app.command(epilog=SHARES_EXAMPLES)(shares)
 app.command(epilog=EVENTS_EXAMPLES)(events)
 app.command(epilog=HISTORY_EXAMPLES)(history)

@@ -51,6 +51,8 @@ class PoolJob:
     max_submit_rate: float | None = None
     # Whatever else the dialect needs in order to submit a share of this job.
     context: object = None
+    # Already in `work`'s header. A narrow space keeps one cursor for each of these.
+    pool_extranonce: bytes = b""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,93 @@
+"""`hashfleet coordinator`, and the options that it shares with `hashfleet up`."""
+
+import asyncio
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hashfleet.application import examples
+from hashfleet.commands import database as keep
+from hashfleet.option_groups import option_group
+from hashfleet.options import DEFAULT_STATE_DIR, StateDirOption, checked
+from hashfleet.pool_flags import with_pool_flags
+from hashfleet.running import run_until_signalled
+from hashfleet_coordinator.history.retention_limits import Retention
+from hashfleet_coordinator.options import DEFAULT_METRICS_PORT, CoordinatorOptions
+from hashfleet_coordinator.profiles.startup import StartupConfiguration
+from hashfleet_proto.channels import DEFAULT_PORT, Address
+
+COORDINATOR_EXAMPLES = examples(
+    "hashfleet coordinator --config fleet.yaml --listen 0.0.0.0:7433",
+    "hashfleet coordinator --algorithm zclassic --pool stratum+tcp://pool.example:3333 --user t1Example",
+)
+
+
+def _address_option(help_text: str, default_port: int, shown: str = "") -> Any:
+    return typer.Option(
+        parser=checked(partial(Address.parse, default_port=default_port)),
+        metavar="HOST:PORT",
+        help=help_text,
+        show_default=shown or f"127.0.0.1:{default_port}",
+    )
+
+
+def _coordinator_options(
+    state_dir: StateDirOption = DEFAULT_STATE_DIR,
+    listen: Annotated[
+        Address | None, _address_option("Where agents and coordinatorctl connect.", DEFAULT_PORT)
+    ] = None,
+    metrics_listen: Annotated[
+        Address | None, _address_option("Where Prometheus scrapes /metrics.", DEFAULT_METRICS_PORT)
+    ] = None,
+    advertise: Annotated[
+        Address | None,
+        _address_option("How other hosts reach this coordinator.", DEFAULT_PORT, "from --listen"),
+    ] = None,
+    database: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="A postgresql:// URL, which several coordinators can share.",
+            show_default="SQLite in --state-dir",
+        ),
+    ] = None,
+    credentials_dir: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Use the ca.crt, ca.key, join-token and admin-token in this folder."
+        ),
+    ] = None,
+    keep_minutes: keep.KeepMinutesOption = keep.DEFAULT_RETENTION.minutes_s,
+    keep_hours: keep.KeepHoursOption = keep.DEFAULT_RETENTION.hours_s,
+    keep_shares: keep.KeepSharesOption = keep.DEFAULT_RETENTION.shares_s,
+    keep_events: keep.KeepEventsOption = keep.DEFAULT_RETENTION.events_s,
+    keep_rows: keep.KeepRowsOption = keep.DEFAULT_RETENTION.rows,
+) -> CoordinatorOptions:
+    defaults = CoordinatorOptions(state_dir)
+    return CoordinatorOptions(
+        state_dir=state_dir,
+        listen=listen or defaults.listen,
+        metrics_listen=metrics_listen or defaults.metrics_listen,
+        database=database,
+        advertise=advertise,
+        credentials_dir=credentials_dir,
+        retention=Retention(keep_minutes, keep_hours, keep_shares, keep_events, keep_rows),
+    )
+
+
+with_coordinator_options = option_group("options", _coordinator_options)
+
+
+@with_pool_flags
+@with_coordinator_options
+def coordinator(startup: StartupConfiguration, options: CoordinatorOptions) -> None:
+    """Take work from pools and hand it to agents."""
+    from hashfleet_coordinator.coordinator import run_coordinator
+
+    async def serve(stop: asyncio.Event) -> None:
+        async with run_coordinator(options, startup):
+            await stop.wait()
+
+    run_until_signalled(serve)

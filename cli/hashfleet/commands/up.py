@@ -1,0 +1,70 @@
+"""`hashfleet up`."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from hashfleet.application import examples
+from hashfleet.commands.agent import LabelOption, LaunchLogOption, NameOption
+from hashfleet.commands.coordinator import with_coordinator_options
+from hashfleet.options import DevicesOption, seconds
+from hashfleet.pool_flags import with_pool_flags
+from hashfleet.running import run_until_signalled
+from hashfleet.tuning_options import AllowTuningOption, CeilingOption
+from hashfleet_agent.hardware.options import TuningOptions
+from hashfleet_agent.options import AgentOptions, host_name, parse_labels
+from hashfleet_coordinator.options import CoordinatorOptions
+from hashfleet_coordinator.profiles.startup import StartupConfiguration
+
+UP_EXAMPLES = examples(
+    "hashfleet up",
+    "hashfleet up --algorithm decred --duration 30s",
+    "hashfleet up --pool quic://127.0.0.1:9833 --password-file miner-auth-token \\",
+    "    --cert-sha256-file miner-tls-cert-sha256",
+)
+
+
+@with_pool_flags
+@with_coordinator_options
+def up(
+    startup: StartupConfiguration,
+    options: CoordinatorOptions,
+    devices: DevicesOption = None,
+    duration: Annotated[
+        float | None, typer.Option(parser=seconds, metavar="TIME", help="Stop after this long.")
+    ] = None,
+    name: NameOption = None,
+    label: LabelOption = None,
+    allow_tuning: AllowTuningOption = False,
+    ceiling: CeilingOption = None,
+    launch_log: LaunchLogOption = None,
+) -> None:
+    """Run a coordinator and an agent on this host. With no pool, mine practice work."""
+    from hashfleet.live_view import showing_progress
+    from hashfleet_agent.run import run_agent
+    from hashfleet_coordinator.coordinator import run_coordinator
+
+    labels, tuning = parse_labels(label or ()), TuningOptions.from_flags(allow_tuning, ceiling)
+
+    async def mine(stop: asyncio.Event) -> None:
+        async with (
+            run_coordinator(options, startup) as coordinator,
+            showing_progress(coordinator.listings),
+        ):
+            if duration is not None:
+                asyncio.get_running_loop().call_later(duration, stop.set)
+            agent = AgentOptions(
+                coordinators=[coordinator.address],
+                token=coordinator.credentials.join_token,
+                state_dir=options.state_dir,
+                name=name or host_name(),
+                labels=labels,
+                devices=devices,
+                cpu_fallback=True,
+                tuning=tuning,
+                launch_log=launch_log,
+            )
+            await run_agent(agent, stop)
+
+    run_until_signalled(mine)

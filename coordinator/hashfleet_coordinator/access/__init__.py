@@ -1,0 +1,1 @@
+"""Who may connect: the CA, tokens and enrolled agents."""

@@ -1,0 +1,192 @@
+"""The enrolled agents. A copy in memory lets them reconnect while the database is down."""
+
+import hmac
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+
+from sqlalchemy import Connection, Executable, delete, select, update
+
+from hashfleet_coordinator.access.tokens import Role, TokenStore, digest
+from hashfleet_coordinator.core.fleet import Fleet
+from hashfleet_coordinator.core.members import Agent
+from hashfleet_coordinator.core.records import EventKind
+from hashfleet_coordinator.database.database import Database
+from hashfleet_coordinator.database.tables.fleet import agents
+from hashfleet_coordinator.errors import Conflict, DatabaseUnavailable, Forbidden, NotFound, Unauthenticated
+from hashfleet_proto.protocol import NAME_PATTERN, NAME_RULE
+from hashfleet_proto.v1.agent_pb2 import Hello
+
+_MIN_KEY_LENGTH = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Enrolment:
+    key_sha256: str
+    revoked: bool
+    coordinator: str
+
+
+_ENROLMENTS = select(agents.c.name, agents.c.key_sha256, agents.c.revoked, agents.c.coordinator)
+
+
+def _revoked(name: str) -> Forbidden:
+    return Forbidden(
+        f"agent {name} has been revoked; `coordinatorctl agents forget {name}` lets it enrol again"
+    )
+
+
+def _forgotten(name: str) -> NotFound:
+    return NotFound(f"an operator had the coordinator forget agent {name}")
+
+
+class Roster:
+    def __init__(
+        self,
+        database: Database,
+        tokens: TokenStore,
+        fleet: Fleet,
+        coordinator: str,
+        answers_for: Callable[[str], bool],
+    ) -> None:
+        """`answers_for` tells whether this coordinator lists the departed agents of the named one."""
+        self._database = database
+        self._tokens = tokens
+        self._fleet = fleet
+        self._coordinator = coordinator
+        self._answers_for = answers_for
+        self._enrolled: dict[str, Enrolment] = {}
+        self._unsaved: set[Agent] = set()
+        # A refresh that began before these changed must not undo the change.
+        self._changed_here: set[str] = set()
+
+    def is_revoked(self, name: str) -> bool:
+        return name in self._enrolled and self._enrolled[name].revoked
+
+    async def admit(self, name: str, key: str, authorization: str) -> None:
+        """Return only if the key is that name's, enrolling it first if a join token allows that."""
+        if not NAME_PATTERN.fullmatch(name) or len(key) < _MIN_KEY_LENGTH:
+            raise Unauthenticated(f"an agent needs its own key, and a name of {NAME_RULE}")
+        if not self._holds_key(name, key):
+            await self._enrol(name, key, authorization)
+        if self.is_revoked(name):
+            raise _revoked(name)
+
+    def _holds_key(self, name: str, key: str) -> bool:
+        return name in self._enrolled and hmac.compare_digest(self._enrolled[name].key_sha256, digest(key))
+
+    async def _enrol(self, name: str, key: str, authorization: str) -> None:
+        try:
+            token = await self._tokens.authenticate(authorization)
+            if token.role != Role.JOIN:
+                raise Forbidden(f"token {token.name} cannot enrol agents; give the agent a join token")
+        except (Unauthenticated, Forbidden):
+            # It needs no token if another coordinator has just enrolled it.
+            await self._look_up(name)
+            if not self._holds_key(name, key):
+                raise
+            return
+        row = {"key_sha256": digest(key), "revoked": False, "coordinator": self._coordinator}
+        row |= {"name": name, "last_heard": time.time(), "hello": b""}
+        await self._look_up(name, after=self._database.insert(agents).values(row).on_conflict_do_nothing())
+        if not self._holds_key(name, key):
+            raise Conflict(
+                f"the name {name} belongs to another agent; pass another --name or, if that one is gone or"
+                f" has lost its state folder, run `coordinatorctl agents forget {name}`"
+            )
+
+    async def _look_up(self, name: str, after: Executable | None = None) -> None:
+        def look_up(connection: Connection) -> Enrolment | None:
+            if after is not None:
+                connection.execute(after)
+            row = connection.execute(_ENROLMENTS.where(agents.c.name == name)).first()
+            return Enrolment(*row[1:]) if row else None
+
+        if enrolment := await self._database.run(look_up):
+            self._apply(name, enrolment)
+            self._changed_here.add(name)
+
+    def note(self, agent: Agent) -> None:
+        """The agent has connected, left or described itself anew."""
+        self._unsaved.add(agent)
+
+    async def forget(self, name: str, actor: str) -> None:
+        await self._change(name, delete(agents).where(agents.c.name == name))
+        self._apply(name, None)
+        message = f"agent {name} was forgotten"
+        self._fleet.effects.event(
+            time.monotonic(), EventKind.AGENT_FORGOTTEN, message, agent=name, actor=actor
+        )
+
+    async def revoke(self, name: str, actor: str) -> None:
+        await self._change(name, update(agents).where(agents.c.name == name).values(revoked=True))
+        if name in self._enrolled:
+            self._apply(name, replace(self._enrolled[name], revoked=True))
+        message = f"agent {name} was revoked"
+        self._fleet.effects.event(time.monotonic(), EventKind.REVOKED, message, agent=name, actor=actor)
+
+    async def _change(self, name: str, statement: Executable) -> None:
+        if not await self._database.run(lambda connection: connection.execute(statement).rowcount):
+            near = get_close_matches(name, self._enrolled, n=1)
+            hint = f"did you mean {near[0]}? " if near else ""
+            raise NotFound(f'there is no agent named "{name}"; {hint}`coordinatorctl agents` lists them')
+        self._changed_here.add(name)
+
+    def _apply(self, name: str, enrolment: Enrolment | None) -> None:
+        earlier = self._enrolled.pop(name, None)
+        if earlier and (not enrolment or enrolment.key_sha256 != earlier.key_sha256):
+            self._fleet.forget(name, _forgotten(name), time.monotonic())
+        if enrolment:
+            self._enrolled[name] = enrolment
+            if enrolment.revoked and (agent := self._fleet.agents.get(name)):
+                self._fleet.end_stream(agent, _revoked(name), time.monotonic())
+
+    async def save(self) -> None:
+        batch, self._unsaved = self._unsaved, set()
+        statements = [self._saving(agent) for agent in batch if self._fleet.agents.get(agent.name) is agent]
+        try:
+            if statements:
+                await self._database.run(lambda connection: [connection.execute(each) for each in statements])
+        except DatabaseUnavailable:
+            self._unsaved |= batch
+            raise
+
+    def _saving(self, agent: Agent) -> Executable:
+        statement = update(agents).where(agents.c.name == agent.name)
+        statement = statement.values(
+            coordinator=self._coordinator,
+            last_heard=agent.since + self._fleet.effects.unix_offset,
+            hello=agent.hello.SerializeToString(),
+        )
+        # By the time that a departure is noticed, the agent may be with another coordinator.
+        return statement if agent.stream else statement.where(agents.c.coordinator == self._coordinator)
+
+    async def refresh(self) -> None:
+        """Take in what other coordinators, or earlier runs, have stored."""
+        self._changed_here.clear()
+        rows = await self._database.run(lambda connection: connection.execute(_ENROLMENTS).all())
+        stored = {row.name: Enrolment(*row[1:]) for row in rows}
+        for name in (stored.keys() | self._enrolled.keys()) - self._changed_here:
+            if stored.get(name) != self._enrolled.get(name):
+                self._apply(name, stored.get(name))
+        unlisted = [name for name in self._enrolled if self._update_listing(name)]
+        if unlisted:
+            await self._list_departed(set(unlisted))
+
+    def _update_listing(self, name: str) -> bool:
+        """True for an agent that this coordinator should list and has never heard from."""
+        holder, agent = self._enrolled[name].coordinator, self._fleet.agents.get(name)
+        is_ours = holder == self._coordinator or self._answers_for(holder)
+        if agent:
+            agent.is_listed = is_ours or agent.stream is not None
+            if agent.stream and holder != self._coordinator:
+                self._unsaved.add(agent)
+        return is_ours and not agent
+
+    async def _list_departed(self, names: set[str]) -> None:
+        query = select(agents.c.name, agents.c.last_heard, agents.c.hello)
+        for row in await self._database.run(lambda connection: connection.execute(query).all()):
+            if row.name in names and row.name in self._enrolled:
+                last_heard = row.last_heard - self._fleet.effects.unix_offset
+                self._fleet.remember(row.name, Hello.FromString(row.hello), last_heard)

@@ -1,0 +1,199 @@
+"""Puts a coordinator together, runs it and stops it."""
+
+import asyncio
+import logging
+import socket
+import time
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, closing, suppress
+from random import SystemRandom
+
+from grpc_health.v1 import health, health_pb2_grpc
+
+from hashfleet_coordinator.access.founding import Credentials, establish
+from hashfleet_coordinator.access.roster import Roster
+from hashfleet_coordinator.access.tokens import TokenStore
+from hashfleet_coordinator.core.effects import Effects
+from hashfleet_coordinator.core.fleet import Fleet
+from hashfleet_coordinator.core.members import Agent
+from hashfleet_coordinator.core.records import EventKind
+from hashfleet_coordinator.core.views import Views
+from hashfleet_coordinator.database.database import Database
+from hashfleet_coordinator.database.leadership import Leadership
+from hashfleet_coordinator.database.opening import open_database
+from hashfleet_coordinator.edges.cursors import CursorStore
+from hashfleet_coordinator.edges.hashing import Hasher
+from hashfleet_coordinator.edges.journal import Journal
+from hashfleet_coordinator.edges.links import PoolLinks
+from hashfleet_coordinator.edges.peers import Peers
+from hashfleet_coordinator.errors import CoordinatorError, DatabaseUnavailable
+from hashfleet_coordinator.history.retention import enforce_retention
+from hashfleet_coordinator.listening import is_loopback, seen_from_other_hosts, seen_from_this_host
+from hashfleet_coordinator.options import CoordinatorOptions
+from hashfleet_coordinator.profiles.startup import StartupConfiguration
+from hashfleet_coordinator.profiles.steering import Steering
+from hashfleet_coordinator.rpc.agents import STALL_TIMEOUT_S, AgentService, AgentStreams
+from hashfleet_coordinator.rpc.fleet import FleetService
+from hashfleet_coordinator.rpc.history import HistoryService
+from hashfleet_coordinator.rpc.profiles import ProfileService
+from hashfleet_coordinator.rpc.server import create_server
+from hashfleet_coordinator.rpc.tokens import TokenService
+from hashfleet_coordinator.state_folder import StateFolder
+from hashfleet_proto.protocol import VERSION
+from hashfleet_proto.v1 import fleet_pb2_grpc, history_pb2_grpc, profiles_pb2_grpc, tokens_pb2_grpc
+
+log = logging.getLogger(__name__)
+
+_TICK_S = 0.5
+_SYNC_INTERVAL_S = 1
+# For each step of stopping that waits on another party.
+_GRACE_S = 0.5
+
+
+class Coordinator:
+    def __init__(self, options: CoordinatorOptions, database: Database, credentials: Credentials) -> None:
+        self.credentials = credentials
+        self._options = options
+        self._folder = StateFolder(options.state_dir)
+        self._database = database
+        self._tokens = TokenStore(database, credentials.authority)
+        self._server, bound = create_server(options.listen, credentials.authority, self._tokens)
+        self.address = seen_from_this_host(bound)
+        self._advertised = options.advertise or seen_from_other_hosts(bound)
+        self._name = f"{socket.gethostname()}:{bound.port}"
+
+        self._journal = Journal(database)
+        self._streams, self._links = AgentStreams(), PoolLinks()
+        cursors = CursorStore(database, self._folder.cursor_witness)
+        effects = Effects(self._streams, self._links, cursors, self._journal, time.time() - time.monotonic())
+        self._fleet = self._links.fleet = cursors.fleet = Fleet(effects, SystemRandom())
+        self._hasher = Hasher(self._fleet.shares)
+
+        self._leadership = Leadership(database)
+        is_leader = self._leadership.is_leader
+        self._peers = Peers(database, self._name, self._tokens.peer_token, is_leader)
+        self._roster = Roster(database, self._tokens, self._fleet, self._name, self._peers.answers_for)
+        self._views = Views(self._fleet, self._name)
+        self.listings = FleetService(self._views, self._roster, self._peers, lambda: self._journal.problem)
+        self._steering = Steering(
+            database, self._journal.event, self.listings.devices, is_leader, self._links.configure
+        )
+        self._add_services()
+
+    def _add_services(self) -> None:
+        server = self._server
+        AgentService(self._fleet, self._streams, self._roster, self._hasher, self._record_labels).add_to(
+            server
+        )
+        fleet_pb2_grpc.add_FleetServiceServicer_to_server(self.listings, server)
+        tokens_pb2_grpc.add_TokenServiceServicer_to_server(
+            TokenService(self._tokens, self._roster, self._journal), server
+        )
+        history_pb2_grpc.add_HistoryServiceServicer_to_server(
+            HistoryService(self._database, self._steering.prices), server
+        )
+        profiles_pb2_grpc.add_ProfileServiceServicer_to_server(ProfileService(self._steering), server)
+        health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
+
+    def _record_labels(self, agent: Agent) -> None:
+        self._journal.labels(agent.name, dict(agent.hello.labels))
+
+    def _chores(self) -> list[Coroutine[None, None, None]]:
+        return [
+            self._journal.run(),
+            self._hasher.run(),
+            self._leadership.run(),
+            self._steering.run(),
+            self._keep_ticking(),
+            self._keep_in_step(),
+            enforce_retention(self._database, self._options.retention, self._leadership.is_leader),
+        ]
+
+    async def _start(self, startup: StartupConfiguration) -> None:
+        self._folder.write(self._folder.join_token, self.credentials.join_token.encode())
+        self._folder.write(self._folder.admin_token, self.credentials.admin_token.encode())
+        await self._refresh()
+        await self._steering.start(startup)
+        await self._server.start()
+        self._folder.publish_address(self.address)
+        message = f"coordinator {self._name} (version {VERSION}) is listening on {self.address}"
+        self._fleet.effects.event(time.monotonic(), EventKind.COORDINATOR_STARTED, message)
+        log.info("%s", self._joining_advice())
+
+    def _joining_advice(self) -> str:
+        steps, address = f"copy {self._folder.join_token} there", self._advertised
+        if is_loopback(address):
+            steps = f"restart this with --listen 0.0.0.0:{address.port}, {steps}"
+            address = address._replace(host=socket.gethostname())
+        command = f"hashfleet agent --coordinator {address} --token-file join-token"
+        return f"to add another host, {steps} and run: {command}"
+
+    async def _refresh(self) -> None:
+        await self._tokens.refresh()
+        if self._database.is_shared:
+            await self._peers.refresh(self._advertised)
+        await self._roster.refresh()
+
+    async def _keep_in_step(self) -> None:
+        while True:
+            await asyncio.sleep(_SYNC_INTERVAL_S)
+            # The recorder reports an outage; until it ends, the copies in memory serve.
+            with suppress(DatabaseUnavailable):
+                await self._roster.save()
+                if self._database.is_shared:
+                    await self._refresh()
+
+    async def _keep_ticking(self) -> None:
+        silent = CoordinatorError(f"its stream stalled for {STALL_TIMEOUT_S} s")
+        while True:
+            await asyncio.sleep(_TICK_S)
+            now = time.monotonic()
+            self._fleet.effects.unix_offset = time.time() - now
+            self._fleet.tick(now)
+            for agent in self._streams.stalled(now):
+                self._fleet.end_stream(agent, silent, now)
+
+    async def _stop(self) -> None:
+        for agent in self._fleet.agents.values():
+            self._fleet.end_stream(agent, CoordinatorError("the coordinator is stopping"), time.monotonic())
+        await self._server.stop(_GRACE_S)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._hasher.finish(), _GRACE_S)
+        await self._links.stop(_GRACE_S)
+        farewells = (self._journal.flush(), self._roster.save(), self._peers.leave())
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*farewells, return_exceptions=True), 4 * _GRACE_S)
+
+    @asynccontextmanager
+    async def running(self, startup: StartupConfiguration) -> AsyncIterator[None]:
+        """A chore that fails cancels the body, so that the process ends instead of limping on."""
+        body = asyncio.current_task()
+        chores: list[asyncio.Task[None]] = []
+        try:
+            await self._start(startup)
+            chores = [asyncio.create_task(chore) for chore in self._chores()]
+            for chore in chores:
+                chore.add_done_callback(lambda done: done.cancelled() or (body and body.cancel()))
+            yield
+        finally:
+            await self._stop()
+            for chore in chores:
+                if not chore.cancel():
+                    chore.result()
+
+
+@asynccontextmanager
+async def run_coordinator(
+    options: CoordinatorOptions, startup: StartupConfiguration
+) -> AsyncIterator[Coordinator]:
+    """Serve for as long as the body runs."""
+    folder = StateFolder(options.state_dir)
+    given = Credentials.read(options.credentials_dir) if options.credentials_dir else None
+    with (
+        folder.locked(),
+        closing(await asyncio.to_thread(open_database, options.database or folder.database)) as database,
+    ):
+        credentials = await database.run(lambda connection: establish(database, connection, given))
+        coordinator = Coordinator(options, database, credentials)
+        async with coordinator.running(startup):
+            yield coordinator

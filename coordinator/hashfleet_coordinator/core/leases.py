@@ -1,0 +1,69 @@
+"""The leases that one device has been granted."""
+
+from collections import deque
+from dataclasses import dataclass
+from math import ceil
+
+from hashfleet_kernels.algorithm import Algorithm
+
+LEASE_S = 120
+# One in use and one in hand, so that a worker never waits for the next.
+OPEN_LEASES = 2
+# Proof shares travel in batches, so they can arrive after their lease has been reported finished.
+_KEPT_AFTER_FINISH_S = 120
+
+
+@dataclass(slots=True)
+class Lease:
+    id: int
+    space_id: int
+    extranonces: range
+    width: int
+    granted_at: float
+    finished_at: float | None = None
+
+    @property
+    def bounds(self) -> tuple[bytes, bytes]:
+        """The first and the last extranonce, as they are written in a header."""
+        return self.extranonces[0].to_bytes(self.width), self.extranonces[-1].to_bytes(self.width)
+
+
+def lease_size(algorithm: Algorithm, rate: float) -> int:
+    return max(ceil(rate * LEASE_S / algorithm.work_per_position / algorithm.nonces_per_extranonce), 1)
+
+
+class LeaseBook:
+    __slots__ = ("_leases",)
+
+    def __init__(self) -> None:
+        self._leases: deque[Lease] = deque()
+
+    def add(self, lease: Lease) -> None:
+        self._leases.append(lease)
+        while (
+            at := self._leases[0].finished_at
+        ) is not None and lease.granted_at - at > _KEPT_AFTER_FINISH_S:
+            self._leases.popleft()
+
+    def unfinished(self) -> list[Lease]:
+        return [lease for lease in self._leases if lease.finished_at is None]
+
+    def usable(self, space_id: int) -> int:
+        """How many the worker holds in that space. A later lease of another space made it drop the rest."""
+        held = 0
+        for lease in reversed(self._leases):
+            if lease.finished_at is not None or lease.space_id != space_id:
+                break
+            held += 1
+        return held
+
+    def finish(self, now: float, through_id: int | None = None) -> None:
+        """Close the leases up to `through_id`, or all of them. What was left of them is never reissued."""
+        for lease in self.unfinished():
+            if through_id is None or lease.id <= through_id:
+                lease.finished_at = now
+
+    def covers(self, space_id: int, extranonce: int) -> bool:
+        return any(
+            lease.space_id == space_id and extranonce in lease.extranonces for lease in reversed(self._leases)
+        )

@@ -1,0 +1,1 @@
+"""The asyncio edges that carry out what the core decides."""

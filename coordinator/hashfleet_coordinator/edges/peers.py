@@ -1,0 +1,87 @@
+"""The other coordinators that share the database."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import grpc
+from sqlalchemy import Connection, Double, cast, delete, extract, func, select
+
+from hashfleet_coordinator.context import IsLeader
+from hashfleet_coordinator.database.database import Database
+from hashfleet_coordinator.database.tables.fleet import coordinators
+from hashfleet_proto.channels import Address, call_metadata, explain_failure, open_channel
+from hashfleet_proto.tokens import Token
+
+T = TypeVar("T")
+
+GONE_AFTER_S = 10
+_ANSWER_TIMEOUT_S = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Peer:
+    name: str
+    address: Address
+    channel: grpc.aio.Channel
+    metadata: tuple[tuple[str, str], ...]
+
+
+class Peers:
+    def __init__(self, database: Database, name: str, token: Token, is_leader: IsLeader) -> None:
+        self.name = name
+        self.alive: dict[str, Peer] = {}
+        self._database = database
+        self._token = token
+        self._is_leader = is_leader
+
+    def answers_for(self, coordinator: str) -> bool:
+        """The leader speaks for the coordinators that are gone."""
+        return coordinator not in self.alive and self._is_leader()
+
+    async def refresh(self, own_address: Address) -> None:
+        """Say that this coordinator is alive, and learn which others are."""
+        now = cast(extract("epoch", func.now()), Double)
+        columns = {"address": str(own_address), "last_heard": now}
+        upsert = self._database.insert(coordinators).values(name=self.name, **columns)
+
+        def exchange(connection: Connection) -> dict[str, Address]:
+            connection.execute(upsert.on_conflict_do_update(index_elements=["name"], set_=columns))
+            if self._is_leader():
+                connection.execute(delete(coordinators).where(coordinators.c.last_heard < now - 3600))
+            rows = connection.execute(
+                select(coordinators).where(coordinators.c.last_heard > now - GONE_AFTER_S)
+            )
+            return {row.name: Address.parse(row.address) for row in rows if row.name != self.name}
+
+        addresses = await self._database.run(exchange)
+        for peer in [peer for peer in self.alive.values() if addresses.get(peer.name) != peer.address]:
+            await self.alive.pop(peer.name).channel.close()
+        for name in addresses.keys() - self.alive.keys():
+            channel = open_channel(addresses[name], self._token)
+            self.alive[name] = Peer(name, addresses[name], channel, call_metadata(self._token))
+
+    async def ask(self, call: Callable[[Peer], Awaitable[T]]) -> tuple[list[T], dict[str, str]]:
+        """The answers, and by name the reason why each other peer gave none."""
+        answers: list[T] = []
+        problems: dict[str, str] = {}
+
+        async def ask_one(peer: Peer) -> None:
+            try:
+                answers.append(await asyncio.wait_for(call(peer), _ANSWER_TIMEOUT_S))
+            except grpc.aio.AioRpcError as error:
+                problems[peer.name] = explain_failure(peer.address, error.code(), error.details())
+            except TimeoutError:
+                problems[peer.name] = explain_failure(peer.address, grpc.StatusCode.DEADLINE_EXCEEDED, None)
+
+        # A call that a refresh cancels, by closing a gone peer's channel, is simply no answer.
+        await asyncio.gather(*map(ask_one, self.alive.values()), return_exceptions=True)
+        return answers, problems
+
+    async def leave(self) -> None:
+        while self.alive:
+            await self.alive.popitem()[1].channel.close()
+        if self._database.is_shared:
+            farewell = delete(coordinators).where(coordinators.c.name == self.name)
+            await self._database.run(lambda connection: connection.execute(farewell))

@@ -1,0 +1,44 @@
+"""Listening addresses."""
+
+import errno
+import os
+import socket
+from ipaddress import ip_address
+
+from hashfleet_coordinator.errors import CoordinatorError
+from hashfleet_proto.channels import Address
+
+
+def cannot_listen(address: Address, flag: str, cause: str) -> CoordinatorError:
+    return CoordinatorError(f"cannot listen on {address}: {cause}; pass another {flag}")
+
+
+def bind(address: Address, flag: str) -> socket.socket:
+    try:
+        return socket.create_server(
+            address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        )
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise cannot_listen(address, flag, "the port is in use, perhaps by another coordinator") from None
+        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "this host has no such name"
+        raise cannot_listen(address, flag, cause) from None
+
+
+def _is_wildcard(address: Address) -> bool:
+    return address.host in ("0.0.0.0", "::")
+
+
+def is_loopback(address: Address) -> bool:
+    try:
+        return ip_address(address.host).is_loopback
+    except ValueError:
+        return address.host == "localhost"
+
+
+def seen_from_this_host(listen: Address) -> Address:
+    return listen._replace(host="127.0.0.1") if _is_wildcard(listen) else listen
+
+
+def seen_from_other_hosts(listen: Address) -> Address:
+    return listen._replace(host=socket.gethostname()) if _is_wildcard(listen) else listen

@@ -1,0 +1,38 @@
+"""The gRPC server and its listener."""
+
+import grpc
+
+from hashfleet_coordinator.access.authority import Authority, server_credentials
+from hashfleet_coordinator.access.tokens import TokenStore
+from hashfleet_coordinator.listening import bind, cannot_listen
+from hashfleet_coordinator.rpc.guard import Guard
+from hashfleet_proto.channels import Address
+from hashfleet_proto.protocol import MAX_REQUEST_BYTES
+
+_PENDING_CALLS = 20_000
+_OPTIONS = (
+    # Otherwise a second coordinator would silently share the port.
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    # With the defaults, part of a fleet that reconnects all at once is turned away.
+    ("grpc.server.max_pending_requests", _PENDING_CALLS),
+    ("grpc.server.max_pending_requests_hard_limit", _PENDING_CALLS),
+    # Agents ping, and stalled streams are dropped by their silence.
+    ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+    ("grpc.http2.max_ping_strikes", 0),
+    ("grpc.keepalive_permit_without_calls", 1),
+)
+
+
+def create_server(
+    listen: Address, authority: Authority, tokens: TokenStore
+) -> tuple[grpc.aio.Server, Address]:
+    """A bound server that has not started, and its address: `listen` with any port 0 filled in."""
+    # gRPC does not tell why it could not bind.
+    bind(listen, "--listen").close()
+    server = grpc.aio.server(interceptors=[Guard(tokens)], options=_OPTIONS)
+    try:
+        port = server.add_secure_port(str(listen), server_credentials(authority))
+    except RuntimeError:
+        raise cannot_listen(listen, "--listen", "the address cannot be bound") from None
+    return server, listen._replace(port=port)
