@@ -92,6 +92,10 @@ class _Endpoint(QuicConnectionProtocol):
 class QuantusNode(Connection):
     _endpoint: _Endpoint
 
+    @property
+    def _ping_every_s(self) -> float:
+        return self.session.timing.ping_after_s / 2
+
     async def serve(self) -> NoReturn:
         loop, url = asyncio.get_running_loop(), self.session.url
         found = await loop.getaddrinfo(url.host, url.port or DEFAULT_PORT, type=socket.SOCK_DGRAM)
@@ -101,7 +105,8 @@ class QuantusNode(Connection):
             alpn_protocols=[ALPN],
             server_name="localhost",
             verify_mode=ssl.CERT_NONE,
-            idle_timeout=self.session.timing.silence_s,
+            # The first unanswered ping restarts this timer.
+            idle_timeout=self.session.timing.silence_s - self._ping_every_s,
         )
         transport, self._endpoint = await loop.create_datagram_endpoint(
             lambda: _Endpoint(QuicConnection(configuration=configuration)),
@@ -136,7 +141,7 @@ class QuantusNode(Connection):
         buffer = bytearray()
         while True:
             try:
-                async with asyncio.timeout(self.session.timing.ping_after_s / 2):
+                async with asyncio.timeout(self._ping_every_s):
                     event = await self._next_event()
             except TimeoutError:
                 self._endpoint.quic_connection.send_ping(0)
