@@ -25,12 +25,6 @@ class RunningAgent:
         await self.task
 
 
-@pytest.fixture(autouse=True)
-def private_locks(tmp_path, monkeypatch):
-    (tmp_path / "locks").mkdir(exist_ok=True)
-    monkeypatch.setenv("HASHFLEET_LOCK_DIR", str(tmp_path / "locks"))
-
-
 @pytest.fixture
 async def coordinator():
     stand_in = StandInCoordinator()

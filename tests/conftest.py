@@ -1,0 +1,18 @@
+import pytest
+
+from tests.support.fleet import Fleet
+
+
+@pytest.fixture(autouse=True)
+def private_locks(tmp_path_factory, monkeypatch):
+    """Holds and bench locks are host-wide, so tests that run at once would stop each other's agents."""
+    monkeypatch.setenv("HASHFLEET_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    processes = Fleet(tmp_path)
+    yield processes
+    for name, log in processes.close().items():
+        print(f"---- {name}\n{log}")
+        assert "Traceback" not in log
