@@ -51,11 +51,16 @@ class Quantus(Algorithm):
     hash_bits = HASH_BITS
     nonces_per_extranonce = LINE_LENGTH
     knobs = (
-        Knob("group_size", (32, 64, 128, 192), "Threads in a group.", candidates=(64, 128, 192)),
+        Knob(
+            "group_size",
+            (32, 64, 128, 192),
+            "Threads in a group. Not used with tensor_cores=2.",
+            candidates=(64, 128, 192),
+        ),
         Knob(
             "tensor_cores",
-            (0, 1),
-            "1 runs the partial rounds on tensor cores (NVIDIA sm_80 on). Unset, the faster form is used.",
+            (0, 1, 2),
+            "0 for none, 1 for mma (NVIDIA sm_80 on), 2 for wgmma (CUDA on sm_90). Unset, the fastest.",
         ),
     )
     plan_module = "hashfleet_kernels.quantus.plan"

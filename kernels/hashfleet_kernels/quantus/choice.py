@@ -12,16 +12,19 @@ from hashfleet_kernels.backends.base import ComputeDevice, DeviceError
 from hashfleet_kernels.backends.cache import cache_folder
 from hashfleet_kernels.quantus.forms import Form
 from hashfleet_kernels.quantus.searcher import QuantusSearcher
+from hashfleet_kernels.search.plan import Plan
+from hashfleet_kernels.search.selftest import self_test
 
 log = logging.getLogger(__name__)
 
-# A launch of this many groups on each compute unit takes a few milliseconds on any recent card.
-_GROUPS_PER_UNIT = 256
+# A launch of this many hashes on each compute unit is whole groups of any form, and takes
+# a few milliseconds on any recent card.
+_HASHES_PER_UNIT = 48 * 768
 # The best launch counts, so the first ones may find the card still raising its clock.
 _LAUNCHES = 12
 
 
-def fastest_form(algorithm: Algorithm, device: ComputeDevice, forms: Sequence[Form]) -> Form:
+def fastest_form(algorithm: Algorithm, plan: Plan, device: ComputeDevice, forms: Sequence[Form]) -> Form:
     info = device.info
     race = repr((info.language, info.model, info.driver, [form.source() for form in forms]))
     record = cache_folder() / f"quantus-form-{sha256(race.encode()).hexdigest()[:32]}"
@@ -29,7 +32,7 @@ def fastest_form(algorithm: Algorithm, device: ComputeDevice, forms: Sequence[Fo
     # A record that is missing or damaged only costs another race.
     with suppress(OSError, KeyError):
         return by_name[record.read_bytes()]
-    seconds = {form: _seconds_per_hash(algorithm, device, form) for form in forms}
+    seconds = {form: _seconds_per_hash(algorithm, plan, device, form) for form in forms}
     winner = min(forms, key=seconds.__getitem__)
     # What kept a form out of the race may pass, so such a race is not remembered.
     if inf not in seconds.values():
@@ -38,11 +41,12 @@ def fastest_form(algorithm: Algorithm, device: ComputeDevice, forms: Sequence[Fo
     return winner
 
 
-def _seconds_per_hash(algorithm: Algorithm, device: ComputeDevice, form: Form) -> float:
+def _seconds_per_hash(algorithm: Algorithm, plan: Plan, device: ComputeDevice, form: Form) -> float:
     work = algorithm.sample_work(Random(0))
+    count = device.info.compute_units * _HASHES_PER_UNIT
     try:
         with closing(QuantusSearcher(algorithm, device, form)) as searcher:
-            count = searcher.granularity * _GROUPS_PER_UNIT
+            self_test(algorithm, plan, searcher)
             return min(searcher.submit(work, 0, count, 0).wait().device_s for _ in range(_LAUNCHES)) / count
     except DeviceError as error:
         log.warning("%s cannot run %s: %s", device.info.model, form.source().name, error)

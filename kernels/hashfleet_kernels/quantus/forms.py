@@ -1,62 +1,129 @@
-"""The two forms of the search kernel, and the source text of each."""
+"""The forms of the search kernel: the source text, tables and launch shape of each."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, IntEnum
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from hashfleet_kernels.backends.base import Source
-from hashfleet_kernels.quantus.constants import PARTIAL_ROUNDS, constants
+from hashfleet_kernels.quantus.constants import PARTIAL_ROUNDS, P, constants
 from hashfleet_kernels.quantus.nonce_line import LINE_LENGTH, SLOPE
 from hashfleet_kernels.quantus.schedule import schedule
 from hashfleet_kernels.quantus.tensor_tables import tensor_tables
 from hashfleet_kernels.search.scanning import scanning_source
 
-_DEVICE_FOLDER = Path(__file__).with_name("device")
-# As in field_cpu.h.
-_VECTOR_LANES = 8
+DEVICE_FOLDER = Path(__file__).with_name("device")
+# This many threads on a multiprocessor leave each about 96 registers.
+_RESIDENT_THREADS = 640
+_WINDOW_TILES = 6
+_WARPGROUP_THREADS = 128
+# Spare rows that put the two planes of a warpgroup's tile in different banks of shared memory.
+_WARPGROUP_TILE_PADDING = 4
+_ROW_BYTES = 32
+
+
+class TensorCores(IntEnum):
+    """What runs the linear part of the partial rounds. These are the values of the knob."""
+
+    NONE = 0
+    WARP = 1
+    WARPGROUP = 2
+
+
+class Arithmetic(Enum):
+    """Each value is the files that define `Element` and `Sum`."""
+
+    VECTORS = ("field_cpu.h",)
+    WORDS = ("words.h", "field_gpu.h", "sums_words.h")
+    DOUBLES = ("words.h", "field_gpu.h", "sums_doubles.h")
+
+    @property
+    def lanes(self) -> int:
+        return 8 if self is Arithmetic.VECTORS else 1
+
+    @property
+    def bias(self) -> int:
+        """What `multiply_add_unfolded` adds unasked, and the constants must make up for."""
+        return 2 << 32 if self is Arithmetic.DOUBLES else 0
+
+
+class _HopperSource(Source):
+    def options(self) -> tuple[str, ...]:
+        # `wgmma` exists only in this target, which NVRTC prefers to the plain sm_90 that is also asked for.
+        return (*super().options(), "-arch=sm_90a")
 
 
 @dataclass(frozen=True)
 class Form:
-    """One way to build the kernel."""
+    """One way to build the kernel. Tensor cores need a GPU's arithmetic."""
 
     group_size: int
-    # Run the partial rounds on tensor cores. Needs scalar arithmetic.
-    tensor_cores: bool = False
-    # Use a CPU's exact vector arithmetic in place of a GPU's.
-    vectors: bool = False
+    arithmetic: Arithmetic = Arithmetic.WORDS
+    tensor_cores: TensorCores = TensorCores.NONE
 
     @property
     def hashes_per_group(self) -> int:
-        return self.group_size * (_VECTOR_LANES if self.vectors else 1)
+        return self.group_size * self.arithmetic.lanes
+
+    @property
+    def stays_resident(self) -> bool:
+        """Whether one group holds each multiprocessor for a whole launch, with the tables in its memory."""
+        return self.tensor_cores is TensorCores.WARPGROUP
+
+    @property
+    def dynamic_shared_bytes(self) -> int:
+        if not self.stays_resident:
+            return 0
+        rows = self.group_size + self.group_size // _WARPGROUP_THREADS * _WARPGROUP_TILE_PADDING
+        return self.tables().nbytes + _WINDOW_TILES * rows * _ROW_BYTES
+
+    def tables(self) -> NDArray[np.uint8]:
+        """The kernel's `tables`: the matrices, in the order of bytes that its `Matrix` has."""
+        match self.tensor_cores:
+            case TensorCores.NONE:
+                # Never read, but a buffer cannot be empty.
+                return np.zeros(4, np.uint8)
+            case TensorCores.WARP:
+                return np.einsum("mJjgkqb->mJgqjkb", tensor_tables().matrices).flatten()
+            case TensorCores.WARPGROUP:
+                return np.einsum("mJjgkqb->mJjkgqb", tensor_tables().matrices).flatten()
 
     def source(self) -> Source:
-        tables: dict[str, Iterable[int]] = {"FULL_CONSTANT_VALUES": chain(*schedule().full)}
-        files = ["field_cpu.h" if self.vectors else "field_gpu.h", "layers.h"]
-        if self.tensor_cores:
-            files += ["tiles.h", "partial_tensor.h"]
-            tables["PARTIAL_CONSTANT_VALUES"] = tensor_tables().partial_constants
-            tables["BLOCK_WEIGHT_VALUES"] = tensor_tables().block_weights
+        defines = {
+            "GROUP_SIZE": self.group_size,
+            "RESIDENT_GROUPS": max(_RESIDENT_THREADS // self.group_size, 1),
+            "PARTIAL_ROUNDS": PARTIAL_ROUNDS,
+            "LINE_LENGTH": LINE_LENGTH,
+            "LINE_SLOPE": SLOPE,
+            "SUM_BIAS": self.arithmetic.bias,
+        }
+        full = ((added - self.arithmetic.bias) % P for added in chain(*schedule().full[1:]))
+        macros = _list_macro("FULL_CONSTANT_VALUES", full)
+        if self.tensor_cores is TensorCores.NONE:
+            name, files = "scalar", ["partial_scalar.h"]
+            macros += _list_macro("PARTIAL_CONSTANT_VALUES", schedule().partial)
+            macros += _list_macro("DIAGONAL_VALUES", constants().diagonal)
         else:
-            files += ["partial_scalar.h"]
-            tables["PARTIAL_CONSTANT_VALUES"] = schedule().partial
-            tables["DIAGONAL_VALUES"] = constants().diagonal
-        source = scanning_source(
-            "quantus-tensor" if self.tensor_cores else "quantus-scalar",
-            [_DEVICE_FOLDER / name for name in (*files, "search.h")],
-            {
-                "GROUP_SIZE": self.group_size,
-                "PARTIAL_ROUNDS": PARTIAL_ROUNDS,
-                "LINE_LENGTH": LINE_LENGTH,
-                "LINE_SLOPE": SLOPE,
-            },
-        )
-        return replace(source, text=_macros(tables) + source.text)
+            name = self.tensor_cores.name.lower()
+            files = ["tiles.h", f"tiles_{name}.h", "partial_tensor.h"]
+            macros += _list_macro("PARTIAL_CONSTANT_VALUES", tensor_tables().partial_constants)
+            macros += _list_macro("BLOCK_WEIGHT_VALUES", tensor_tables().block_weights)
+            defines |= self._tile_defines()
+        paths = [DEVICE_FOLDER / file for file in (*self.arithmetic.value, "layers.h", *files, "search.h")]
+        plain = scanning_source(f"quantus-{name}", paths, defines)
+        kind = _HopperSource if self.tensor_cores is TensorCores.WARPGROUP else Source
+        return kind(plain.name, macros + plain.text, plain.defines)
+
+    def _tile_defines(self) -> dict[str, int]:
+        if self.tensor_cores is TensorCores.WARP:
+            return {"TILE_WARPS": 1, "TILE_PADDING": 0}
+        matrices = len(tensor_tables().matrices)
+        return {"TILE_WARPS": 4, "TILE_PADDING": _WARPGROUP_TILE_PADDING, "MATRICES": matrices}
 
 
-def _macros(tables: Mapping[str, Iterable[int]]) -> str:
-    return "".join(
-        f"#define {name} {', '.join(f'{value:#x}ul' for value in values)}\n"
-        for name, values in tables.items()
-    )
+def _list_macro(name: str, values: Iterable[int]) -> str:
+    return f"#define {name} {', '.join(f'{value:#x}ul' for value in values)}\n"

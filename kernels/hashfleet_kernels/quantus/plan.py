@@ -5,10 +5,10 @@ from functools import cache
 from random import Random
 
 from hashfleet_kernels.algorithm import Algorithm
-from hashfleet_kernels.backends.base import ComputeDevice, DeviceError, Source
+from hashfleet_kernels.backends.base import ComputeDevice, DeviceError, DeviceInfo, Language, Source
 from hashfleet_kernels.knobs import KnobValues, check_knobs
 from hashfleet_kernels.quantus.choice import fastest_form
-from hashfleet_kernels.quantus.forms import Form
+from hashfleet_kernels.quantus.forms import Arithmetic, Form, TensorCores
 from hashfleet_kernels.quantus.nonce_line import LINE_LENGTH, nonce_at
 from hashfleet_kernels.quantus.searcher import QuantusSearcher
 from hashfleet_kernels.search.plan import KnownAnswer, Plan, Searcher
@@ -16,16 +16,32 @@ from hashfleet_kernels.search.plan import KnownAnswer, Plan, Searcher
 _GPU_GROUP_SIZE = 128
 _CPU_GROUP_SIZE = 32
 # The first cards with the m16n8k32 byte product.
-_TENSOR_CAPABILITY = 80
+_WARP_CAPABILITY = 80
+# Only Hopper has `wgmma`, and its FP64 units are fast. Six warpgroups fill a multiprocessor's memory.
+_HOPPER_CAPABILITY = 90
+_HOPPER_FORM = Form(768, Arithmetic.DOUBLES, TensorCores.WARPGROUP)
 
 
-def _forms(compute_capability: int, group_size: int, *, is_cpu: bool = False) -> list[Form]:
-    """The forms that a device can run."""
-    scalar = Form(group_size, vectors=is_cpu)
-    return (
-        [scalar, Form(group_size, tensor_cores=True)]
-        if compute_capability >= _TENSOR_CAPABILITY
-        else [scalar]
+def _gpu_forms(language: Language, compute_capability: int, group_size: int) -> list[Form]:
+    forms = [Form(group_size)]
+    if compute_capability >= _WARP_CAPABILITY:
+        forms.append(Form(group_size, tensor_cores=TensorCores.WARP))
+    if compute_capability == _HOPPER_CAPABILITY and language is Language.CUDA:
+        forms.append(_HOPPER_FORM)
+    return forms
+
+
+def _allowed_forms(info: DeviceInfo, knobs: KnobValues) -> list[Form]:
+    if info.is_cpu:
+        forms = [Form(knobs.get("group_size", _CPU_GROUP_SIZE), Arithmetic.VECTORS)]
+    else:
+        forms = _gpu_forms(info.language, info.compute_capability, knobs.get("group_size", _GPU_GROUP_SIZE))
+    if allowed := [form for form in forms if knobs.get("tensor_cores") in (None, form.tensor_cores)]:
+        return allowed
+    offered = " or ".join(f"{form.tensor_cores:d}" for form in forms)
+    raise DeviceError(
+        f"{info.model} cannot run tensor_cores={knobs['tensor_cores']} through {info.language}; "
+        f"set that knob to {offered}, or leave it unset"
     )
 
 
@@ -35,24 +51,15 @@ class QuantusPlan(Plan):
 
     def open(self, device: ComputeDevice, knobs: KnobValues, *, profile: bool = False) -> Searcher:
         check_knobs(self._algorithm.knobs, knobs)
-        info = device.info
-        group_size = knobs.get("group_size", _CPU_GROUP_SIZE if info.is_cpu else _GPU_GROUP_SIZE)
-        forms = _forms(info.compute_capability, group_size, is_cpu=info.is_cpu)
-        if "tensor_cores" in knobs:
-            forms = [form for form in forms if form.tensor_cores == knobs["tensor_cores"]]
-        if not forms:
-            raise DeviceError(
-                f"tensor_cores=1 needs an NVIDIA card of compute capability 8.0 or later, which {info.model} "
-                "is not; leave that knob unset"
-            )
-        form = fastest_form(self._algorithm, device, forms) if len(forms) > 1 else forms[0]
+        forms = _allowed_forms(device.info, knobs)
+        form = fastest_form(self._algorithm, self, device, forms) if len(forms) > 1 else forms[0]
         return QuantusSearcher(self._algorithm, device, form, profile=profile)
 
     def known_answers(self) -> Sequence[KnownAnswer]:
         return [_known_answer(self._algorithm)]
 
     def cuda_sources(self, compute_capability: int) -> Sequence[Source]:
-        return [form.source() for form in _forms(compute_capability, _GPU_GROUP_SIZE)]
+        return [form.source() for form in _gpu_forms(Language.CUDA, compute_capability, _GPU_GROUP_SIZE)]
 
 
 @cache

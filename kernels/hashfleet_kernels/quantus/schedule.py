@@ -49,5 +49,6 @@ def line_argument(prefix: bytes) -> NDArray[np.uint64]:
     """The kernel's `Line` for a message's first 64 bytes."""
     mixed = reference.external_layer(reference.add_block(reference.midstate(prefix), START))
     inputs = [(value + added) % P for value, added in zip(mixed, constants().initial[0], strict=True)]
-    outputs = [(reference.sbox(x) + added) % P for x, added in zip(inputs, schedule().full[0], strict=True)]
+    still = [0 if index in (0, 4) else reference.sbox(value) for index, value in enumerate(inputs)]
+    outputs = [(value + added) % P for value, added in zip(still, schedule().full[0], strict=True)]
     return np.array([inputs[0], (inputs[4] - SLOPE * LINE_LENGTH) % P, *outputs], np.uint64)

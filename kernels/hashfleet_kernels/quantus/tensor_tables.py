@@ -1,13 +1,13 @@
 """The partial rounds as matrix products, for tensor cores.
 
-Between the fourth full round's S-boxes and the fifth's, everything but 22 S-boxes is linear. So each value
-there is a *form*: a row of weights on those 12 full S-box outputs and the partial ones.
+In the partial rounds everything but 22 S-boxes is linear. So each value there is a *combination*: a row of
+weights on the 12 elements of the state that enters them and on the outputs of those S-boxes.
 
 The rounds go in blocks of four. A block starts from four *heads*: its S-box inputs, less what its own
 S-boxes add to them. The state has 12 elements, so the last 12 heads and the last 12 S-box outputs determine
-it. Those 24 values are the *window*: three tiles of heads, which start as the full S-box outputs, and three
+it. Those 24 values are the *window*: three tiles of heads, which start as the entering state, and three
 of outputs, which start empty. Each block's heads are a combination of the window, and then they and the
-block's outputs replace the oldest tile of their kind. The last three combinations give the state.
+block's outputs replace the oldest tile of their kind. Last, the window gives the state.
 """
 
 from functools import cache
@@ -28,7 +28,8 @@ _ROUNDS = PARTIAL_ROUNDS + -PARTIAL_ROUNDS % TILE
 
 
 class TensorTables(NamedTuple):
-    # Each `Matrix` of tiles.h, in the order of use.
+    # In the order of use. Entry [m, J, j, g, k, q, b] is what input byte 16k + 4q + b weighs, by matrix m,
+    # in byte 4J + 2j + g % 2 of output g // 2.
     matrices: NDArray[np.uint8]
     block_weights: Row
     # `Schedule.partial`, scaled as the S-box outputs are.
@@ -44,9 +45,9 @@ def _input_scales() -> list[int]:
 
 
 def _trace(sources: Matrix, scales: list[int]) -> tuple[Matrix, Matrix]:
-    """The forms of the scaled S-box inputs, and those of the state after the last partial round."""
+    """The scaled S-box inputs, and the state after the last partial round, as combinations."""
     internal = matrix_of(reference.internal_layer)
-    states = [matrix_of(reference.external_layer) @ sources[:WIDTH]]
+    states = [sources[:WIDTH]]
     for index, output in enumerate(sources[WIDTH:]):
         unscaled = output * pow(scales[index % TILE], -7, P)
         states.append(internal @ np.vstack([unscaled, states[-1][1:]]) % P)
@@ -55,13 +56,13 @@ def _trace(sources: Matrix, scales: list[int]) -> tuple[Matrix, Matrix]:
 
 
 def _byte_matrices(wanted: Matrix, window: list[Matrix]) -> NDArray[np.uint8]:
-    """For each four forms of `wanted`, a `Matrix` of tiles.h for each tile of the window."""
+    """For each tile of the window, a matrix for each four combinations of `wanted`."""
     weights = solve(np.vstack(window).T, wanted.T).T
-    # Input byte k weighs 256^k times as much as its element.
-    by_byte = weights[..., None] * np.array([256**k for k in range(8)], dtype=object) % P
-    # Axes: combination, output, tile, half of the tile, q, byte in the word; the output byte's three bits.
-    axes = by_byte.astype("<u8", order="C").view(np.uint8).reshape(-1, TILE, len(window), 2, 4, 4, 2, 2, 2)
-    return axes.transpose(0, 2, 6, 1, 8, 4, 7, 3, 5).flatten()
+    # Input byte n weighs 256^n times as much as its element.
+    by_byte = weights[..., None] * np.array([256**n for n in range(8)], dtype=object) % P
+    digits = by_byte.astype("<u8", order="C").view(np.uint8).reshape(-1, TILE, len(window), 2, 4, 4, 2, 2, 2)
+    # Output o of four combinations f, from tile t. Column g is 2o + p.
+    return np.einsum("fotkqbJjp->tfJjopkqb", digits).reshape(-1, 2, 2, 8, 2, 4, 4)
 
 
 @cache

@@ -1,21 +1,22 @@
 """The kernels against the verifier: on the CPU, and on any card that this host has."""
 
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from random import Random
 
 import pytest
 
 from hashfleet_kernels.backends.base import DeviceError, Language
-from hashfleet_kernels.backends.loading import list_devices, open_device
+from hashfleet_kernels.backends.loading import open_device
 from hashfleet_kernels.knobs import KnobError
 from hashfleet_kernels.quantus import QUANTUS
-from hashfleet_kernels.quantus.forms import Form
+from hashfleet_kernels.quantus.forms import Arithmetic, Form, TensorCores
 from hashfleet_kernels.quantus.nonce_line import LINE_LENGTH, nonce_at
 from hashfleet_kernels.quantus.searcher import QuantusSearcher
 from hashfleet_kernels.search.hits import Outcome, check_hits
 from hashfleet_kernels.search.plan import load_plan
 from hashfleet_kernels.search.selftest import self_test
+from tests.support.cards import card_infos
 from tests.support.cpu_device import cpu_info
 
 PLAN = load_plan(QUANTUS)
@@ -23,19 +24,12 @@ EASIEST = 2**512 - 1
 WORK = QUANTUS.sample_work(Random(7))
 
 
-def cards():
-    found = []
-    for language in Language:
-        with suppress(DeviceError):
-            found += [info for info in list_devices(language) if not info.is_cpu]
-    return found
-
-
 @pytest.fixture(scope="module")
 def searchers():
     opened = [PLAN.open(open_device(cpu_info()), {})]
-    for info in cards():
-        choices = (0, 1) if info.compute_capability >= 80 else (0,)
+    for info in card_infos():
+        is_hopper = (info.language, info.compute_capability) == (Language.CUDA, 90)
+        choices = range(3 if is_hopper else 2 if info.compute_capability >= 80 else 1)
         opened += [PLAN.open(open_device(info), {"tensor_cores": choice}) for choice in choices]
     yield opened
     for searcher in opened:
@@ -94,17 +88,22 @@ def test_overflow_is_counted(searchers):
         assert result.hits_lost == 3000 - searcher.hit_capacity
 
 
-@pytest.mark.parametrize("form", [Form(32), Form(64, tensor_cores=True)], ids=["scalar", "tensor"])
+@pytest.mark.parametrize(
+    "form", [Form(32), Form(64, Arithmetic.DOUBLES, TensorCores.WARP)], ids=["scalar", "tensor"]
+)
 def test_the_portable_twins_of_the_cards_forms_give_the_same_hashes(form):
     with closing(QuantusSearcher(QUANTUS, open_device(cpu_info()), form)) as searcher:
         self_test(QUANTUS, PLAN, searcher)
 
 
-def test_tensor_cores_are_refused_on_a_card_without_them():
+@pytest.mark.parametrize(
+    ("capability", "choice", "offered"), [(75, 1, "0"), (89, 2, "0 or 1"), (90, 2, "0 or 1")]
+)
+def test_tensor_cores_that_a_card_lacks_through_opencl_are_refused(capability, choice, offered):
     device = open_device(cpu_info())
-    device.info = replace(device.info, model="GTX 1660", is_cpu=False, compute_capability=75)
-    with pytest.raises(DeviceError, match=r"tensor_cores=1 needs.*GTX 1660"):
-        PLAN.open(device, {"tensor_cores": 1})
+    device.info = replace(device.info, model="The card", is_cpu=False, compute_capability=capability)
+    with pytest.raises(DeviceError, match=f"The card cannot run tensor_cores={choice} .* to {offered}, or"):
+        PLAN.open(device, {"tensor_cores": choice})
 
 
 def test_a_group_size_that_is_not_offered_is_refused():

@@ -19,16 +19,17 @@ typedef struct { Element low, high; } Sum;
 DEVICE Sum widen(Element a) { Sum sum = {a & LOW_HALF, a >> 32}; return sum; }
 DEVICE Sum add(Sum a, Sum b) { Sum sum = {a.low + b.low, a.high + b.high}; return sum; }
 DEVICE Sum add3(Sum a, Sum b, Sum c) { return add(add(a, b), c); }
+DEVICE Sum add_twice(Sum a, Sum b) { return add3(a, b, b); }
 
 // In: any a; b < p. After a wrap the total is below p - 1, so adding B^2 = B - 1 cannot wrap again.
-DEVICE Element add_elements(Element a, Element b) {
+DEVICE Element add_reduced(Element a, Element b) {
     Element total = a + b;
     return total < b ? total + LOW_HALF : total;
 }
 
 DEVICE Element fold(Sum a) {
     Element top = a.high >> 32;
-    return add_elements(a.high << 32, a.low + (top << 32) - top);
+    return add_reduced(a.high << 32, a.low + (top << 32) - top);
 }
 
 // Masking both factors makes each product one vector instruction. A product has room for two more halves.
@@ -40,7 +41,7 @@ DEVICE Element multiply_add(Element a, Element b, Element c) {
     Element high = a1 * b1 + (inner >> 32) + (outer >> 32);
     Element low = outer << 32 | (lowest & LOW_HALF), top = high >> 32;
     low = low < top ? low - top - LOW_HALF : low - top;
-    return add_elements(low, (high << 32) - (high & LOW_HALF));
+    return add_reduced(low, (high << 32) - (high & LOW_HALF));
 }
 
 DEVICE Sum multiply_add_unfolded(Element a, Element b, Element c) { return widen(multiply_add(a, b, c)); }

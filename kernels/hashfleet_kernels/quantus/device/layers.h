@@ -5,8 +5,13 @@
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 
-// x^7 + added. x^3 and x^4 do not wait for each other.
-DEVICE Sum sbox(Element x, u64 added) {
+// x^7 + added, as x^3 x^4: neither waits for the other.
+DEVICE Element sbox(Element x, u64 added) {
+    Element x2 = square(x);
+    return multiply_add(multiply(x2, x), square(x2), added);
+}
+
+DEVICE Sum sbox_unfolded(Element x, u64 added) {
     Element x2 = square(x);
     return multiply_add_unfolded(multiply(x2, x), square(x2), added);
 }
@@ -16,17 +21,18 @@ DEVICE void mix_four(const Sum *x, Sum *y) {
     Sum x01 = add(x[0], x[1]), x23 = add(x[2], x[3]);
     Sum x01123 = add3(x01, x23, x[1]), x01233 = add3(x01, x23, x[3]);
     y[0] = add(x01123, x01);
-    y[1] = add3(x01123, x[2], x[2]);
+    y[1] = add_twice(x01123, x[2]);
     y[2] = add(x01233, x23);
-    y[3] = add3(x01233, x[0], x[0]);
+    y[3] = add_twice(x01233, x[0]);
 }
 
-// A row's weights add up to 28, so inputs below 3 * 2^64 give sums below 84 * 2^64.
+// A row's weights add up to 28, so no sum is more than 28 times the largest input.
 DEVICE void external_layer(const Sum *input, Element *state) {
     Sum mixed[WIDTH];
     UNROLLED for (int group = 0; group < WIDTH; group += 4) mix_four(input + group, mixed + group);
     UNROLLED for (int k = 0; k < 4; k++) {
         Sum column = add3(mixed[k], mixed[k + 4], mixed[k + 8]);
-        UNROLLED for (int group = 0; group < WIDTH; group += 4) state[group + k] = fold(add(mixed[group + k], column));
+        UNROLLED for (int group = 0; group < WIDTH; group += 4)
+            state[group + k] = fold(add(mixed[group + k], column));
     }
 }

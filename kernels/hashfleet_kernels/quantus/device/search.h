@@ -1,41 +1,41 @@
 // The search: two permutations for each try on a nonce line, giving the hash's top 64 bits.
 
-// The full rounds of both permutations, numbered straight through.
+// The full rounds of both permutations, numbered straight through. They come in runs of four.
 #define FULL_ROUNDS 16
 #define PRIME 0xffffffff00000001ul
 
-CONSTANT u64 FULL_CONSTANTS[FULL_ROUNDS * WIDTH] = {FULL_CONSTANT_VALUES};
+// The rows of rounds 1 to 15; the host adds round 0's.
+CONSTANT u64 FULL_CONSTANTS[(FULL_ROUNDS - 1) * WIDTH] = {FULL_CONSTANT_VALUES};
 
-// The first round's S-box outputs on one nonce line, from `line_argument` in schedule.py. Only elements 0 and 4
-// depend on the try; `rising` and `falling` are their inputs at the line's start and at its end.
+// Round 0's S-box outputs on one nonce line, from `line_argument` in schedule.py. Only those of elements 0 and
+// 4 depend on the try, and are left out; `rising` and `falling` are their inputs at the line's start and end.
 typedef struct { u64 rising, falling, outputs[WIDTH]; } Line;
 
-DEVICE Sum moving_output(u64 input, Element steps, u64 added) {
+DEVICE Element moving_output(u64 input, Element steps, u64 added) {
     return sbox(fold(add(widen(input), widen(LINE_SLOPE * steps))), added);
 }
 
 // One loop serves both permutations, which keeps the code within a GPU's instruction cache.
 DEVICE Element first_hash_element(Workspace workspace, const Line *line, Element try_number) {
     Element state[WIDTH];
-    Sum outputs[WIDTH];
-    UNROLLED for (int i = 0; i < WIDTH; i++) outputs[i] = widen(line->outputs[i]);
-    outputs[0] = moving_output(line->rising, try_number, FULL_CONSTANTS[0]);
-    outputs[4] = moving_output(line->falling, LINE_LENGTH - try_number, FULL_CONSTANTS[4]);
-    ROLLED for (int round = 1; round < FULL_ROUNDS; round++) {
+    Sum sums[WIDTH];
+    UNROLLED for (int i = 0; i < WIDTH; i++) state[i] = line->outputs[i];
+    state[0] = moving_output(line->rising, try_number, line->outputs[0]);
+    state[4] = moving_output(line->falling, LINE_LENGTH - try_number, line->outputs[4]);
+    ROLLED for (int round = 1; round < FULL_ROUNDS;) {
         if (round % 8 == 4) {
-            partial_rounds(workspace, outputs, state);
+            partial_rounds(workspace, state);
         } else {
-            // The first permutation ends with the layer that the second begins with.
-            if (round == 8) {
-                external_layer(outputs, state);
-                UNROLLED for (int i = 0; i < WIDTH; i++) outputs[i] = widen(state[i]);
-            }
-            external_layer(outputs, state);
+            // The layer that ends round 0, or the one that begins the second permutation.
+            UNROLLED for (int i = 0; i < WIDTH; i++) sums[i] = widen(state[i]);
+            external_layer(sums, state);
         }
-        UNROLLED for (int i = 0; i < WIDTH; i++) outputs[i] = sbox(state[i], FULL_CONSTANTS[round * WIDTH + i]);
+        ROLLED do {
+            UNROLLED for (int i = 0; i < WIDTH; i++)
+                sums[i] = sbox_unfolded(state[i], FULL_CONSTANTS[(round - 1) * WIDTH + i]);
+            external_layer(sums, state);
+        } while (++round % 4);
     }
-    // The compiler keeps only the row that is used.
-    external_layer(outputs, state);
     return state[0];
 }
 
@@ -47,12 +47,21 @@ DEVICE u64 hash_top(u64 element) {
     return x << 32 | x >> 32;
 }
 
-// Threads past `count` hash too, since tensor cores need whole warps, and report nothing.
-KERNEL(GROUP_SIZE) search(Line line, u32 first, u32 count, u64 target_top, GLOBAL const u32 *tables, GLOBAL u32 *hits) {
+// Left to itself, CUDA's assembler saves registers and then runs out of carry flags, which costs a fifth.
+#if IS_CUDA
+#define BOUNDS GROUP_SIZE, RESIDENT_GROUPS
+#else
+#define BOUNDS GROUP_SIZE
+#endif
+
+KERNEL(BOUNDS) search(Line line, u32 first, u32 count, u64 target_top, GLOBAL const u32 *tables, GLOBAL u32 *hits) {
     DECLARE_WORKSPACE(workspace, tables);
-    u32 offset = global_id() * LANES;
-    u64 elements[LANES];
-    store_lanes(first_hash_element(workspace, &line, (u64)(first + offset) + LANE_NUMBERS), elements);
-    for (u32 lane = 0; lane < LANES; lane++)
-        if (hash_top(elements[lane]) <= target_top && offset + lane < count) report_hit(hits, offset + lane);
+    // Tensor cores need whole groups, so threads past `count` hash too, and report nothing.
+    ROLLED for (u32 start = group_id() * GROUP_SIZE * LANES; start < count; start += global_size() * LANES) {
+        u32 offset = start + local_id() * LANES;
+        u64 elements[LANES];
+        store_lanes(first_hash_element(workspace, &line, (u64)(first + offset) + LANE_NUMBERS), elements);
+        for (u32 lane = 0; lane < LANES; lane++)
+            if (hash_top(elements[lane]) <= target_top && offset + lane < count) report_hit(hits, offset + lane);
+    }
 }

@@ -1,0 +1,26 @@
+// Sums of a few elements in three words, folded back to 64 bits only at the end.
+
+// low + top B^2.
+typedef struct { u64 low; u32 top; } Sum;
+
+DEVICE Sum widen(Element a) { Sum sum = {a, 0}; return sum; }
+DEVICE Element fold(Sum a) { return fold_top(a.low, a.top); }
+
+DEVICE Sum add(Sum a, Sum b) {
+    a.top = carry_from_64(&a.low, b.low, a.top, b.top);
+    return a;
+}
+
+DEVICE Sum add3(Sum a, Sum b, Sum c) {
+    if (!THREE_WAY_CARRIES) return add(add(a, b), c);
+    // Carrying after the low word lets NVIDIA's assembler add the upper words three at a time.
+    u32 low = (u32)a.low;
+    u64 upper = carry_to_64(&low, (u32)b.low, join(high_word(a.low), a.top), join(high_word(b.low), b.top));
+    upper = carry_to_64(&low, (u32)c.low, upper, join(high_word(c.low), c.top));
+    Sum sum = {join(low, (u32)upper), high_word(upper)};
+    return sum;
+}
+
+DEVICE Sum add_twice(Sum a, Sum b) { return add3(a, b, b); }
+
+DEVICE Sum multiply_add_unfolded(Element a, Element b, Element c) { return widen(multiply_add(a, b, c)); }
