@@ -4,7 +4,9 @@ from hashfleet_kernels.equihash.parameters import Parameters
 from hashfleet_kernels.knobs import Knob
 
 MOST_NONCES_IN_LAUNCH = 64
-# A row's link holds a bucket's number in 16 bits.
+MOST_HEADROOM = 12
+GROUP_SIZES = (64, 128, 256, 512, 1024)
+# Shared memory holds a row's next bucket in 16 bits.
 _MOST_BUCKET_BITS = 16
 
 
@@ -15,7 +17,6 @@ def bucket_bits_range(parameters: Parameters) -> range:
 
 def knobs_for(parameters: Parameters) -> tuple[Knob, ...]:
     bucket_bits = bucket_bits_range(parameters)
-    group_sizes = (64, 128, 256, 512, 1024)
     return (
         Knob("reserve_memory_mb", range(1 << 20), "Device memory, in MiB, that the solver leaves free."),
         Knob(
@@ -24,14 +25,12 @@ def knobs_for(parameters: Parameters) -> tuple[Knob, ...]:
             "A table has 2^bucket_bits buckets. More need less shared memory and more device memory.",
             tuple(bucket_bits[:4]),
         ),
-        Knob("headroom", range(1, 13), "Spare room in a bucket, in standard deviations. Less drops rows."),
-        Knob("batch", range(1, MOST_NONCES_IN_LAUNCH + 1), "Nonces that go through the rounds together."),
-        Knob("group_size", group_sizes, "Threads that share a bucket.", group_sizes[1:]),
-        Knob("packed_counters", (0, 1), "1 claims room once for a group's rows; 0, once a row.", (0, 1)),
         Knob(
-            "overlap",
-            range(9),
-            "Groups on each compute unit that hash the next batch during the rounds. 0 saves a table.",
-            (0, 1, 2, 4),
+            "headroom",
+            range(1, MOST_HEADROOM + 1),
+            "Spare room in a bucket, in standard deviations. Less drops rows.",
         ),
+        Knob("batch", range(1, MOST_NONCES_IN_LAUNCH + 1), "Nonces that go through the rounds together."),
+        Knob("group_size", GROUP_SIZES, "Threads that share a bucket.", GROUP_SIZES[1:]),
+        Knob("packed_counters", (0, 1), "1 claims room once for a group's rows; 0, once a row.", (0, 1)),
     )

@@ -10,15 +10,14 @@ from hashfleet_kernels.equihash.parameters import Parameters
 WORD_BYTES = 4
 ROW_WORDS = 8
 # A bucket's rows lie together in runs of this many.
-RUN_SLOTS = 8
-# For one nonce. Nearly all are trees that use a leaf twice; about 1,300 is the most seen.
-CANDIDATES = 4096
-_LEAST_CANDIDATES_IN_BUCKET = 512
+RUN_SLOTS = 16
 _CACHE_LINE_WORDS = 32
 # Counters get a cache line each until a table's would take more than this of the cache.
 _MOST_COUNTER_WORDS = 1 << 19
 # A key has a Poisson number of rows with mean 2, so its pairs have mean 2 and variance 10.
 _PAIR_VARIANCE = 5
+# A bucket never gets more than this many times its mean. Only the tiny (48,5) tables vary that much.
+_MOST_ROOM = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +42,6 @@ class Layout:
     batch: int
     group_size: int
     packed_counters: int
-    overlap: int
 
     @property
     def buckets(self) -> int:
@@ -60,22 +58,25 @@ class Layout:
             ids = 2 if is_kept else 2 * ids
         return tuple(tables)
 
+    @property
+    def most_slots(self) -> int:
+        return max(table.slots for table in self.tables)
+
+    @property
+    def solution_group_size(self) -> int:
+        return min(self.group_size, self.parameters.solution_indices)
+
     def pair_room(self, table: Table) -> int:
-        """For the pairs found in one bucket. The last round finds few, but its chains' heads live there."""
-        if table is self.tables[-1]:
-            return max(self.parameters.leaf_count // self.buckets // 4, _LEAST_CANDIDATES_IN_BUCKET)
+        """For the pairs found in one bucket of `table`."""
         return self._room(table.number + 1, _PAIR_VARIANCE)
 
-    def link_words(self, table: Table) -> int:
-        """A group's tally of packed counters takes the place of its links."""
-        has_tally = self.packed_counters and table is not self.tables[-1]
-        return max(table.slots, self.buckets // 2) if has_tally else table.slots
-
     def scratch_words(self, table: Table) -> int:
-        """The shared memory of the round that reads `table`."""
-        hash_words = 1 if table is self.tables[-1] else self._hash_words(table.number + 1)
-        staged_words = hash_words + (0 if table.is_kept else table.ids)
-        return staged_words * table.slots + self.link_words(table) + 2 * self.pair_room(table) + 1
+        """The shared memory of the round that reads `table`, as device/rounds.cl lays it out."""
+        is_last = table is self.tables[-1]
+        hash_words = 1 if is_last else self._hash_words(table.number + 1)
+        staged_words = hash_words + (1 if table.is_kept else table.ids)
+        tally_words = self.buckets // 2 if self.packed_counters and not is_last else 0
+        return staged_words * table.slots + table.slots // 2 + 2 * self.pair_room(table) + 1 + tally_words
 
     @property
     def shared_bytes(self) -> int:
@@ -85,22 +86,24 @@ class Layout:
     def counter_stride(self) -> int:
         return min(_CACHE_LINE_WORDS, _MOST_COUNTER_WORDS // self.buckets)
 
-    @property
-    def leaf_counter_words(self) -> int:
-        return self.batch * self.buckets * self.counter_stride
-
     def first_counter(self, table_number: int) -> int:
-        """Table 0's counters have a buffer to themselves. The candidates' follow the last table's."""
-        words_each = self.batch * self.buckets // 2 if self.packed_counters else self.leaf_counter_words
-        return max(table_number - 1, 0) * words_each
+        """Table 0's counters are never packed. The candidates' follow the last table's."""
+        spread_words = self.batch * self.buckets * self.counter_stride
+        later_words = self.batch * self.buckets // 2 if self.packed_counters else spread_words
+        return spread_words + (table_number - 1) * later_words if table_number else 0
 
     @property
-    def round_counter_words(self) -> int:
+    def counter_words(self) -> int:
         return self.first_counter(self.parameters.k) + self.batch
 
     @property
+    def candidate_room(self) -> int:
+        """For one nonce. Nearly all are trees that use a leaf twice, whose number has a long tail."""
+        return 256 << self.headroom
+
+    @property
     def candidate_words(self) -> int:
-        return self.batch * CANDIDATES * 2
+        return self.batch * self.candidate_room * 2
 
     @cached_property
     def buffer_numbers(self) -> tuple[int, ...]:
@@ -110,10 +113,7 @@ class Layout:
             live = {
                 numbers[earlier.number]
                 for earlier in self.tables[: table.number]
-                if earlier.is_kept
-                or earlier.number + 1 == table.number
-                # With overlap, the next batch's leaves are written during this batch's rounds.
-                or (earlier.number == 0 and self.overlap)
+                if earlier.is_kept or earlier.number + 1 == table.number
             }
             numbers.append(next(number for number in count() if number not in live))
         return tuple(numbers)
@@ -127,8 +127,7 @@ class Layout:
 
     @property
     def memory_bytes(self) -> int:
-        words = self.leaf_counter_words + self.round_counter_words + self.candidate_words
-        return sum(self.buffer_bytes) + WORD_BYTES * words
+        return sum(self.buffer_bytes) + WORD_BYTES * (self.counter_words + self.candidate_words)
 
     def _hash_words(self, table_number: int) -> int:
         matched_bits = table_number * self.parameters.digit_bits + self.bucket_bits
@@ -143,4 +142,5 @@ class Layout:
         leaves = self.parameters.leaf_count
         mean = leaves / self.buckets
         relative_variance = variance_per_row / mean + (4**table_number - 1) / 3 / leaves
-        return RUN_SLOTS * ceil(mean * exp(self.headroom * sqrt(relative_variance)) / RUN_SLOTS)
+        growth = min(exp(self.headroom * sqrt(relative_variance)), _MOST_ROOM)
+        return RUN_SLOTS * ceil(mean * growth / RUN_SLOTS)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hashfleet_kernels.backends.base import Buffer, ComputeDevice, DeviceError, Marker
 from hashfleet_kernels.equihash.algorithm import Equihash
 from hashfleet_kernels.equihash.encoding import encode_indices
-from hashfleet_kernels.equihash.fitting import DEFAULT_RESERVE_MB, fit_layout
+from hashfleet_kernels.equihash.fitting import fit_layout, reserve_mb
 from hashfleet_kernels.equihash.knobs import MOST_NONCES_IN_LAUNCH
 from hashfleet_kernels.equihash.layout import WORD_BYTES
 from hashfleet_kernels.equihash.reference import PERSONALIZATION_BYTES, share_hash
@@ -71,7 +71,7 @@ class EquihashSearcher(Searcher):
         self._device = device
         layout = fit_layout(self._parameters, device.info, device.free_memory_bytes(), knobs)
         chosen = {field.name: getattr(layout, field.name) for field in fields(layout)[1:]}
-        self.knobs = {"reserve_memory_mb": DEFAULT_RESERVE_MB, **chosen, **knobs}
+        self.knobs = {"reserve_memory_mb": reserve_mb(device.info, knobs), **chosen}
         self.granularity = layout.batch
         self._serials = count_from(1)
         # Abandoning has its own queue, to overtake the kernels, and may come from another thread.
@@ -103,12 +103,12 @@ class EquihashSearcher(Searcher):
             personalization=work.personalization,
             results=slot.results.on_device,
             record_room=record_room(count),
-            serial=next(self._serials) % 2**32,
+            serial=next(self._serials),
             abandoned_serial=slot.abandoned_serial.on_device,
         )
         queue = self._solver.queue
         start = queue.mark()
-        self._solver.leaf_queue.write(order.headers, slot.headers.on_host)
+        queue.write(order.headers, slot.headers.on_host)
         queue.clear(order.results, WORD_BYTES * Word.FIRST_RECORD)
         self._solver.enqueue(order)
         result_bytes = WORD_BYTES * result_words(self._parameters, order.record_room)
@@ -131,7 +131,7 @@ class EquihashSearcher(Searcher):
         sizes = (
             MOST_NONCES_IN_LAUNCH * MOST_HEADER_BYTES,
             WORD_BYTES * result_words(self._parameters, self.hit_capacity),
-            WORD_BYTES,
+            np.uint64().nbytes,
         )
         slot = _Slot(*(_Mirrored(self._allocate(size), self._device.host_array(size)) for size in sizes))
         self._abandon_queue.clear(slot.abandoned_serial.on_device)
@@ -143,7 +143,7 @@ class EquihashSearcher(Searcher):
             if launch.is_running and self._is_open:
                 launch.is_running = False
                 on_device, on_host = launch.slot.abandoned_serial
-                on_host.view(np.uint32)[0] = launch.order.serial
+                on_host.view(np.uint64)[0] = launch.order.serial
                 self._abandon_queue.write(on_device, on_host)
                 self._abandon_queue.mark()
 

@@ -2,21 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from math import ceil
 
 import numpy as np
 
-from hashfleet_kernels.backends.base import Argument, Buffer, ComputeDevice, Kernel, Marker, Queue
+from hashfleet_kernels.backends.base import Argument, Buffer, ComputeDevice, Kernel, Marker
 from hashfleet_kernels.equihash.layout import WORD_BYTES, Layout
-from hashfleet_kernels.equihash.sources import (
-    LEAF_GROUP_SIZE,
-    SOLUTION_GROUP_SIZE,
-    leaves_source,
-    rounds_source,
-)
+from hashfleet_kernels.equihash.sources import LEAF_GROUP_SIZE, leaves_source, rounds_source
 
-# With the card to itself, hashing runs this many groups on each compute unit.
-_LEAF_GROUPS_PER_UNIT = 16
+# Few enough that a thread's midstate serves many digests, and a multiple of those that run at once.
+_LEAF_GROUPS_PER_UNIT = 20
 
 
 @dataclass(frozen=True)
@@ -37,8 +33,6 @@ class Order:
 
 
 class Solver:
-    """An order's headers are written on `leaf_queue`, and its results cleared and read on `queue`."""
-
     def __init__(
         self, device: ComputeDevice, layout: Layout, allocate: Callable[[int], Buffer], *, profile: bool
     ) -> None:
@@ -46,22 +40,20 @@ class Solver:
         self._layout = layout
         self._profile = profile
         program = device.compile(rounds_source(layout))
-        self._rounds = [
-            program.kernel(
-                f"round_{table.number + 1}", dynamic_shared_bytes=WORD_BYTES * layout.scratch_words(table)
-            )
-            for table in layout.tables
-        ]
+        scratch_bytes = {
+            f"round_{table.number + 1}": WORD_BYTES * layout.scratch_words(table) for table in layout.tables
+        }
+        self._rounds = {
+            name: program.kernel(name, dynamic_shared_bytes=size) for name, size in scratch_bytes.items()
+        }
         self._solutions = program.kernel("solutions")
         self._leaves_by_header_bytes: dict[int, Kernel] = {}
 
         buffers = [allocate(size) for size in layout.buffer_bytes]
         self._rows = [buffers[number] for number in layout.buffer_numbers]
-        self._leaf_counters = allocate(WORD_BYTES * layout.leaf_counter_words)
-        self._round_counters = allocate(WORD_BYTES * layout.round_counter_words)
+        self._counters = allocate(WORD_BYTES * layout.counter_words)
         self._candidates = allocate(WORD_BYTES * layout.candidate_words)
         self.queue = device.create_queue()
-        self.leaf_queue = device.create_queue() if layout.overlap else self.queue
 
     def leaves_kernel(self, header_bytes: int) -> Kernel:
         """Compiled for each header length, so that the zeros that pad the message cost nothing."""
@@ -73,23 +65,14 @@ class Solver:
     def enqueue(self, order: Order) -> None:
         for first in range(0, order.nonces, self._layout.batch):
             nonces = min(self._layout.batch, order.nonces - first)
+            self.queue.clear(self._counters)
             self._hash_leaves(order, first, nonces)
-            self._hand_over(self.leaf_queue, self.queue)
-            self.queue.clear(self._round_counters)
-            self._run_round(order, 1, nonces)
-            # Table 0 is dead now, so the next batch's leaves may be hashed during the other rounds.
-            self._hand_over(self.queue, self.leaf_queue)
-            for number in range(2, self._layout.parameters.k + 1):
-                self._run_round(order, number, nonces)
+            self._run_rounds(order, nonces)
             self._read_out(order, first, nonces)
-
-    def _hand_over(self, finishing: Queue, waiting: Queue) -> None:
-        if finishing is not waiting:
-            waiting.run_after(finishing.mark())
 
     def _hash_leaves(self, order: Order, first: int, nonces: int) -> None:
         parameters = self._layout.parameters
-        groups = self._device.info.compute_units * (self._layout.overlap or _LEAF_GROUPS_PER_UNIT)
+        groups = self._device.info.compute_units * _LEAF_GROUPS_PER_UNIT
         digests = parameters.leaf_count / parameters.leaves_per_digest
         groups_each = min(ceil(groups / nonces), ceil(digests / LEAF_GROUP_SIZE))
         arguments = (
@@ -98,49 +81,35 @@ class Solver:
             np.uint32(groups_each),
             np.uint64(int.from_bytes(order.personalization, "little")),
             self._rows[0],
-            self._leaf_counters,
+            self._counters,
         )
         kernel = self.leaves_kernel(order.header_bytes)
-        self.leaf_queue.clear(self._leaf_counters)
-        self._launch(
-            order, "leaves", self.leaf_queue, kernel, (nonces * groups_each, LEAF_GROUP_SIZE), arguments
-        )
+        self._launch(order, "leaves", kernel, (nonces * groups_each, LEAF_GROUP_SIZE), arguments)
 
-    def _run_round(self, order: Order, number: int, nonces: int) -> None:
-        arguments = (
-            order.results,
-            self._rows[number - 1],
-            self._leaf_counters if number == 1 else self._round_counters,
-            self._round_counters,
-            self._rows[number] if number < len(self._rows) else self._candidates,
-        )
+    def _run_rounds(self, order: Order, nonces: int) -> None:
         grid = (nonces * self._layout.buckets, self._layout.group_size)
-        self._launch(order, f"round_{number}", self.queue, self._rounds[number - 1], grid, arguments)
+        steps = pairwise([*self._rows, self._candidates])
+        for (name, kernel), (source, destination) in zip(self._rounds.items(), steps, strict=True):
+            self._launch(order, name, kernel, grid, (order.results, self._counters, source, destination))
 
     def _read_out(self, order: Order, first: int, nonces: int) -> None:
         groups_each = self._device.info.compute_units
-        arguments = (
+        arguments: Sequence[Argument] = (
             order.results,
             np.uint32(order.record_room),
             np.uint32(first),
             np.uint32(groups_each),
-            self._round_counters,
+            self._counters,
             self._candidates,
             *(self._rows[table.number] for table in self._layout.tables[::-1] if table.is_kept),
         )
-        grid = (nonces * groups_each, SOLUTION_GROUP_SIZE)
-        self._launch(order, "solutions", self.queue, self._solutions, grid, arguments)
+        grid = (nonces * groups_each, self._layout.solution_group_size)
+        self._launch(order, "solutions", self._solutions, grid, arguments)
 
     def _launch(
-        self,
-        order: Order,
-        name: str,
-        queue: Queue,
-        kernel: Kernel,
-        grid: tuple[int, int],
-        arguments: Sequence[Argument],
+        self, order: Order, name: str, kernel: Kernel, grid: tuple[int, int], arguments: Sequence[Argument]
     ) -> None:
-        start = queue.mark() if self._profile else None
-        queue.launch(kernel, *grid, (order.abandoned_serial, np.uint32(order.serial), *arguments))
+        start = self.queue.mark() if self._profile else None
+        self.queue.launch(kernel, *grid, (order.abandoned_serial, np.uint64(order.serial), *arguments))
         if start:
-            order.timings.append((name, start, queue.mark()))
+            order.timings.append((name, start, self.queue.mark()))

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from hashfleet_kernels.backends.base import Source
 from hashfleet_kernels.backends.sources import packaged_source
-from hashfleet_kernels.equihash.layout import CANDIDATES, RUN_SLOTS, Layout
+from hashfleet_kernels.equihash.layout import RUN_SLOTS, Layout
 from hashfleet_kernels.equihash.results import Word
 
 LEAF_GROUP_SIZE = 128
-SOLUTION_GROUP_SIZE = 128
 _FOLDER = Path(__file__).with_name("device")
 
 
@@ -22,16 +21,14 @@ def rounds_source(layout: Layout) -> Source:
     k = layout.parameters.k
     defines = {
         "GROUP_SIZE": layout.group_size,
-        "SOLUTION_GROUP_SIZE": SOLUTION_GROUP_SIZE,
-        "MOST_SLOTS": max(table.slots for table in layout.tables),
-        "MOST_PAIRS": max(map(layout.pair_room, layout.tables)),
-        "CANDIDATES": CANDIDATES,
+        "SOLUTION_GROUP_SIZE": layout.solution_group_size,
+        "MOST_SLOTS": layout.most_slots,
+        "MOST_PAIRS": max(map(layout.pair_room, layout.tables[:-1])),
+        "CANDIDATES": layout.candidate_room,
         "FIRST_CANDIDATE_COUNTER": layout.first_counter(k),
-        **{f"{word.name}_WORD": word.value for word in Word},
     }
     for table in layout.tables:
         defines[f"PAIRS_{table.number}"] = layout.pair_room(table)
-        defines[f"LINK_WORDS_{table.number}"] = layout.link_words(table)
         defines[f"SCRATCH_WORDS_{table.number}"] = layout.scratch_words(table)
     lists = {
         "FOR_EACH_ROUND_BUT_LAST": [f"{number - 1}, {number}" for number in range(1, k)],
@@ -56,6 +53,7 @@ def _source(layout: Layout, part: str, files: list[str], own_defines: dict[str, 
         "RUN_SLOTS": RUN_SLOTS,
         "COUNTER_STRIDE": layout.counter_stride,
         "PACKED_COUNTERS": layout.packed_counters,
+        **{f"{word.name}_WORD": word.value for word in Word},
     }
     for table in layout.tables:
         defines[f"SLOTS_{table.number}"] = table.slots

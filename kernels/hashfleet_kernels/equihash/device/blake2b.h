@@ -1,4 +1,4 @@
-// BLAKE2b's compression function (RFC 7693), unrolled so that message words known to be zero cost nothing.
+// BLAKE2b's compression function (RFC 7693). Unrolled, it spends nothing on message words that are zero.
 
 #define BLAKE2B_IV \
     {0x6a09e667f3bcc908UL, 0xbb67ae8584caa73bUL, 0x3c6ef372fe94f82bUL, 0xa54ff53a5f1d36f1UL, \
@@ -15,7 +15,7 @@ DEVICE u64 xor_rotate(u64 x, u64 y, u32 bits) {
         : "r"(__funnelshift_r(low, high, bits)), "r"(__funnelshift_r(high, low, bits)));
     return rotated;
 #else
-    return both >> bits | both << (64 - bits);
+    return rotate(both, (u64)(64 - bits));
 #endif
 }
 
@@ -46,23 +46,17 @@ DEVICE void blake2b_round(u64 *v, const u64 *block, u64 order) {
 
 DEVICE void blake2b_compress(u64 *state, const u64 *block, u32 bytes_so_far, bool is_last) {
     const u64 iv[8] = BLAKE2B_IV;
+    const u64 orders[10] = {
+        0x0123456789abcdefUL, 0xea489fd61c02b753UL, 0xb8c052fdae367194UL, 0x7931dcbe265a40f8UL,
+        0x905724afe1bc683dUL, 0x2c6a0b834d75fe19UL, 0xc51fed4a0763928bUL, 0xdb7ec13950f4862aUL,
+        0x6fe9b308c2d714a5UL, 0xa2847615fb9e3cd0UL,
+    };
     u64 v[16];
 #pragma unroll
     for (u32 i = 0; i < 8; i++) v[i] = state[i], v[8 + i] = iv[i];
     v[12] ^= bytes_so_far;
     if (is_last) v[14] = ~v[14];
-    blake2b_round(v, block, 0x0123456789abcdefUL);
-    blake2b_round(v, block, 0xea489fd61c02b753UL);
-    blake2b_round(v, block, 0xb8c052fdae367194UL);
-    blake2b_round(v, block, 0x7931dcbe265a40f8UL);
-    blake2b_round(v, block, 0x905724afe1bc683dUL);
-    blake2b_round(v, block, 0x2c6a0b834d75fe19UL);
-    blake2b_round(v, block, 0xc51fed4a0763928bUL);
-    blake2b_round(v, block, 0xdb7ec13950f4862aUL);
-    blake2b_round(v, block, 0x6fe9b308c2d714a5UL);
-    blake2b_round(v, block, 0xa2847615fb9e3cd0UL);
-    blake2b_round(v, block, 0x0123456789abcdefUL);
-    blake2b_round(v, block, 0xea489fd61c02b753UL);
+    UNROLLED for (u32 round = 0; round < 12; round++) blake2b_round(v, block, orders[round % 10]);
 #pragma unroll
     for (u32 i = 0; i < 8; i++) state[i] ^= v[i] ^ v[8 + i];
 }

@@ -40,13 +40,12 @@ DEVICE void leaf_row(u32 *row, const u64 *digest, u32 place) {
         row[word] = (u32)(((u64)row[word + 1] << 32 | row[word]) >> spare_bits);
 }
 
-// Passes each thread's row through `staged`, so that two threads can write it together.
-DEVICE void write_rows(GLOBAL uint4 *rows, LOCAL uint4 *staged, LOCAL u32 *positions, const u32 *row, u32 position) {
-    uint4 low, high;
-    low.x = row[0], low.y = row[1], low.z = row[2], low.w = row[3];
-    high.x = row[4], high.y = row[5], high.z = row[6], high.w = row[7];
-    staged[2 * local_id()] = low;
-    staged[2 * local_id() + 1] = high;
+// Passes each thread's row through `staged`, so that two threads fill its sector with one write.
+DEVICE void write_rows(
+    GLOBAL uint4 *rows, LOCAL uint4 *staged, LOCAL u32 *positions, const u32 *row, u32 position
+) {
+    staged[2 * local_id()] = half_row(row);
+    staged[2 * local_id() + 1] = half_row(row + 4);
     positions[local_id()] = position;
     group_barrier();
 #pragma unroll
@@ -59,7 +58,7 @@ DEVICE void write_rows(GLOBAL uint4 *rows, LOCAL uint4 *staged, LOCAL u32 *posit
 
 // `groups_per_nonce` groups share each nonce's digests, however few they are.
 KERNEL(LEAF_GROUP_SIZE) leaves(
-    GLOBAL const u32 *abandoned_serial, u32 serial, GLOBAL const u64 *headers, u32 first_nonce,
+    GLOBAL const u64 *abandoned_serial, u64 serial, GLOBAL const u64 *headers, u32 first_nonce,
     u32 groups_per_nonce, u64 personalization, GLOBAL uint4 *rows, GLOBAL u32 *counters
 ) {
     SHARED uint4 staged[2 * LEAF_GROUP_SIZE];
@@ -72,7 +71,8 @@ KERNEL(LEAF_GROUP_SIZE) leaves(
 
     u64 header[HEADER_WORDS + 1];
 #pragma unroll
-    for (u32 word = 0; word < HEADER_WORDS; word++) header[word] = headers[(first_nonce + nonce) * HEADER_WORDS + word];
+    for (u32 word = 0; word < HEADER_WORDS; word++)
+        header[word] = headers[(first_nonce + nonce) * HEADER_WORDS + word];
     u64 midstate[8] = BLAKE2B_IV;
     midstate[0] ^= 0x01010000 | LEAVES_PER_DIGEST * LEAF_BYTES;
     midstate[6] ^= personalization;
@@ -88,21 +88,23 @@ KERNEL(LEAF_GROUP_SIZE) leaves(
 #pragma unroll
         for (u32 i = 0; i < 8; i++) digest[i] = midstate[i];
 #pragma unroll
-        for (u32 block = COMMON_BLOCKS; block < MESSAGE_BLOCKS; block++) absorb_block(digest, header, number, block);
+        for (u32 block = COMMON_BLOCKS; block < MESSAGE_BLOCKS; block++)
+            absorb_block(digest, header, number, block);
 
         // All the atomics go out before the first is waited for.
         u32 row[LEAVES_PER_DIGEST][ROW_WORDS], bucket[LEAVES_PER_DIGEST], slot[LEAVES_PER_DIGEST];
-#pragma unroll
-        for (u32 place = 0; place < LEAVES_PER_DIGEST; place++) {
+        UNROLLED for (u32 place = 0; place < LEAVES_PER_DIGEST; place++) {
             u32 index = number * LEAVES_PER_DIGEST + place;
             leaf_row(row[place], digest, place);
             bucket[place] = nonce * BUCKETS + bucket_field(row[place], 0);
             row[place][table.hash_words] = index;
             slot[place] = table.slots;
-            if (index < LEAVES) slot[place] = atomic_add_u32(&counters[counter_word(table, bucket[place])], 1);
+            if (index < LEAVES)
+                slot[place] = atomic_add_u32(&counters[counter_word(table, bucket[place])], 1);
         }
-#pragma unroll
-        for (u32 place = 0; place < LEAVES_PER_DIGEST; place++)
-            write_rows(rows, staged, positions, row[place], position_if_room(table, bucket[place], slot[place]));
+        UNROLLED for (u32 place = 0; place < LEAVES_PER_DIGEST; place++) {
+            u32 position = position_if_room(table, bucket[place], slot[place]);
+            write_rows(rows, staged, positions, row[place], position);
+        }
     }
 }

@@ -23,7 +23,9 @@ DEVICE u32 ordered_place(LOCAL const u32 *tree, u32 span, u32 at) {
 
 // Replaces each node, a position in `table`, with that row's ids. Returns whether they all differ.
 // Most false candidates repeat a node near the root, and from then on only pass the barriers.
-DEVICE bool expand(LOCAL u32 *tree, LOCAL u32 *repeats, bool is_distinct, Table table, GLOBAL const u32 *rows) {
+DEVICE bool expand(
+    LOCAL u32 *tree, LOCAL u32 *repeats, bool is_distinct, Table table, GLOBAL const u32 *rows
+) {
     u32 span = 1u << table.number, id_span = span / table.ids;
     for (u32 at = local_id() * span; is_distinct && at < INDICES; at += SOLUTION_GROUP_SIZE * span) {
         GLOBAL const u32 *ids = rows + (u64)tree[at] * ROW_WORDS + table.hash_words;
@@ -41,7 +43,7 @@ DEVICE bool expand(LOCAL u32 *tree, LOCAL u32 *repeats, bool is_distinct, Table 
 
 // A solution's record in `results` is its nonce's number in the launch, then its leaf indices.
 KERNEL(SOLUTION_GROUP_SIZE) solutions(
-    GLOBAL const u32 *abandoned_serial, u32 serial, GLOBAL u32 *results, u32 record_room, u32 first_nonce,
+    GLOBAL const u64 *abandoned_serial, u64 serial, GLOBAL u32 *results, u32 record_room, u32 first_nonce,
     u32 groups_per_nonce, GLOBAL const u32 *counters, GLOBAL const u32 *candidates
     FOR_EACH_KEPT_TABLE_DOWNWARD(KEPT_TABLE_PARAMETER)
 ) {
@@ -54,12 +56,14 @@ KERNEL(SOLUTION_GROUP_SIZE) solutions(
         results[NONCES_DONE_WORD] = first_nonce + group_count() / groups_per_nonce;
 
     for (u32 number = part; number < min(offered, (u32)CANDIDATES); number += groups_per_nonce) {
-        if (local_id() < 2) tree[local_id() * INDICES / 2] = candidates[2 * (nonce * CANDIDATES + number) + local_id()];
+        if (local_id() < 2)
+            tree[local_id() * INDICES / 2] = candidates[2 * (nonce * CANDIDATES + number) + local_id()];
         if (local_id() == 0) repeats = 0;
         group_barrier();
         bool is_distinct = true;
         FOR_EACH_KEPT_TABLE_DOWNWARD(EXPAND_THROUGH)
-        if (local_id() == 0) record_number = is_distinct ? atomic_add_u32(&results[SOLUTIONS_WORD], 1) : record_room;
+        if (local_id() == 0)
+            record_number = is_distinct ? atomic_add_u32(&results[SOLUTIONS_WORD], 1) : record_room;
         group_barrier();
         if (record_number < record_room) {
             GLOBAL u32 *record = results + FIRST_RECORD_WORD + record_number * (1 + INDICES);

@@ -12,11 +12,16 @@
 #define NO_POSITION 0xffffffffu
 
 #if IS_CUDA
-#define atomic_exchange_u32(place, value) atomicExch(place, value)
 #define GROUP_SCRATCH(name, words) extern __shared__ u32 name[]
 #else
-#define atomic_exchange_u32(place, value) atomic_xchg(place, value)
 #define GROUP_SCRATCH(name, words) __local u32 name[words]
+#endif
+
+// For a loop whose arrays should live in registers. A CPU gains too little for the longer compilation.
+#if IS_CPU
+#define UNROLLED _Pragma("nounroll")
+#else
+#define UNROLLED _Pragma("unroll")
 #endif
 
 // Only ever built from constants and passed to inlined functions, so it costs nothing at run time.
@@ -28,7 +33,7 @@ typedef struct {
     u32 ids;
     // Whether the next table's ids point here. If not, they are copies of this table's ids.
     u32 is_kept;
-    // Where this table's counters start in their buffer, and whether they are 16 bits each, side by side.
+    // Where this table's counters start, and whether they are 16 bits each, side by side.
     u32 first_counter;
     u32 has_packed_counters;
 } Table;
@@ -68,19 +73,31 @@ DEVICE u32 hash_field(const u32 *row, u32 skipped, u32 width) {
 }
 
 // The top of a digit picks the bucket, and the rest is the key that rows are matched by within it.
-DEVICE u32 bucket_field(const u32 *row, u32 digit) { return hash_field(row, digit * DIGIT_BITS, BUCKET_BITS); }
+DEVICE u32 bucket_field(const u32 *row, u32 digit) {
+    return hash_field(row, digit * DIGIT_BITS, BUCKET_BITS);
+}
 
 DEVICE u32 key_field(const u32 *row, u32 digit) {
     return hash_field(row, digit * DIGIT_BITS + BUCKET_BITS, KEY_BITS);
 }
 
-// Two adjacent threads write the halves of a row at once. That fills a whole 32-byte sector, which is
-// three times as fast as one thread's two writes.
-DEVICE void write_half_row(GLOBAL uint4 *rows, u32 position, u32 which, const u32 *words) {
+DEVICE void read_row(u32 *row, GLOBAL const uint4 *rows, u32 position) {
+    uint4 low = rows[2 * position], high = rows[2 * position + 1];
+    row[0] = low.x, row[1] = low.y, row[2] = low.z, row[3] = low.w;
+    row[4] = high.x, row[5] = high.y, row[6] = high.z, row[7] = high.w;
+}
+
+DEVICE uint4 half_row(const u32 *words) {
     uint4 quad;
     quad.x = words[0], quad.y = words[1], quad.z = words[2], quad.w = words[3];
-    rows[2 * position + which] = quad;
+    return quad;
+}
+
+DEVICE void count_dropped(GLOBAL u32 *results, u32 offered, u32 room) {
+    if (offered > room && local_id() == 0) atomic_add_u32(&results[ROWS_DROPPED_WORD], offered - room);
 }
 
 // The host abandons a launch by writing its serial number. Once one kernel has seen that, all later ones do.
-DEVICE bool is_abandoned(GLOBAL const u32 *abandoned_serial, u32 serial) { return *abandoned_serial == serial; }
+DEVICE bool is_abandoned(GLOBAL const u64 *abandoned_serial, u64 serial) {
+    return *abandoned_serial == serial;
+}
