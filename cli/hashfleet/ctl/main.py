@@ -15,6 +15,7 @@ from hashfleet.ctl.profiles_explain import EXPLAIN_EXAMPLES, explain
 from hashfleet.ctl.status import STATUS_EXAMPLES, status
 from hashfleet.ctl.steering import PAUSE_EXAMPLES, pause, restart, resume
 from hashfleet.ctl.tokens import tokens_app
+from hashfleet.ctl.top import TOP_EXAMPLES, top
 from hashfleet.options import DEFAULT_STATE_DIR, StateDirOption, checked
 from hashfleet_proto.channels import Address
 
@@ -53,6 +54,7 @@ def main(
 
 
 app.command(epilog=STATUS_EXAMPLES)(status)
+app.command(epilog=TOP_EXAMPLES)(top)
 app.add_typer(agents_app, name="agents")
 app.command()(devices)
 app.command()(pools)

@@ -1,0 +1,238 @@
+"""The screen of `coordinatorctl top`."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.widget import Widget
+from textual.widgets import Input
+
+from hashfleet.failures import CommandError
+from hashfleet.top import panels
+from hashfleet.top.device_table import DeviceTable
+from hashfleet.top.lines import BAD, FAINT, GOOD, HEADING, WARNING, block, line
+from hashfleet.top.remote import Remote
+from hashfleet.top.snapshot import Snapshot
+from hashfleet.top.stepping import DIALS
+from hashfleet_proto.v1.history_pb2 import EventView
+
+REFRESH_S = 2.0
+# A large fleet is slow to list. Resting this many times as long leaves its coordinator time for jobs.
+_REST_RATIO = 5
+_MESSAGE_S = 10
+_MOST_EVENTS = 10
+_KEYS = {
+    "p": "pause",
+    "r": "resume",
+    "-+": "power",
+    "[]": "core",
+    "{}": "mem",
+    "0": "undo",
+    "s": "sort",
+    "/": "filter",
+    "q": "quit",
+}
+
+
+class Panel(Widget):
+    """Lines of text, as high as their number."""
+
+    _text = Text()
+
+    def show(self, lines: list[Text]) -> None:
+        # Setting a height lays the whole screen out again, which is slow, so only a new height is set.
+        if not self.styles.height or self.styles.height.value != len(lines):
+            self.styles.height = len(lines)
+        self._text = block(lines, self.app.size.width)
+        self.refresh()
+
+    def render(self) -> Text:
+        return self._text
+
+
+class TopApp(App[None]):
+    TITLE = "coordinatorctl top"
+    ENABLE_COMMAND_PALETTE = False
+    AUTO_FOCUS = "DeviceTable"
+    CSS = """
+    Screen { overflow: hidden; }
+    Panel { height: 1; }
+    DeviceTable { height: 1fr; }
+    DeviceTable.stale { text-opacity: 50%; }
+    #selected, #keys { background: $panel; }
+    Input { display: none; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("p", "pause"),
+        Binding("r", "resume"),
+        Binding("plus,equals_sign", "step('power', 1)"),
+        Binding("minus", "step('power', -1)"),
+        Binding("right_square_bracket", "step('core', 1)"),
+        Binding("left_square_bracket", "step('core', -1)"),
+        Binding("right_curly_bracket", "step('memory', 1)"),
+        Binding("left_curly_bracket", "step('memory', -1)"),
+        Binding("0", "clear_steps"),
+        # With priority, or the letters of a quickly typed filter would reach the table as commands.
+        Binding("slash", "start_filter", priority=True),
+        Binding("escape", "clear_filter"),
+        Binding("q", "quit"),
+        Binding("ctrl+c", "quit", priority=True),
+    ]
+
+    def __init__(self, remote: Remote, refresh_s: float = REFRESH_S) -> None:
+        super().__init__()
+        self.table = DeviceTable()
+        self._remote = remote
+        self._refresh_s = refresh_s
+        self._panels = {name: Panel(id=name) for name in ("totals", "selected", "pools", "events", "status")}
+        self._keys = Panel(id="keys")
+        self._filter = Input(placeholder="words to look for; ! for those that need attention", compact=True)
+        self._snapshot: Snapshot | None = None
+        self._heard_at = ""
+        self._contact_problem = ""
+        self._events: list[EventView] = []
+        self._events_problem = ""
+        self._message, self._message_ends = line(), 0.0
+        self._refresh_wanted = asyncio.Event()
+        self._one_change_at_a_time = asyncio.Lock()
+        self._unsent_steps: Counter[tuple[str, str]] = Counter()
+
+    def compose(self) -> ComposeResult:
+        totals, *below = self._panels.values()
+        yield from (totals, self.table, *below, self._filter, self._keys)
+
+    def on_mount(self) -> None:
+        self.run_worker(self._follow_fleet())
+        self.run_worker(self._follow_events())
+
+    def on_unmount(self) -> None:
+        self._remote.close()
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._draw)
+
+    async def _follow_fleet(self) -> None:
+        while True:
+            self._refresh_wanted.clear()
+            rest_s, began = self._refresh_s, time.monotonic()
+            try:
+                self.show(await asyncio.to_thread(self._remote.snapshot, self._snapshot))
+                rest_s = max(rest_s, _REST_RATIO * (time.monotonic() - began))
+            except CommandError as error:
+                self._contact_problem = str(error)
+                self._draw()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._refresh_wanted.wait(), rest_s)
+
+    async def _follow_events(self) -> None:
+        """Apart from the fleet, which can be shown while the database is slow or down."""
+        while True:
+            try:
+                self._events = await asyncio.to_thread(self._remote.events, _MOST_EVENTS)
+                self._events_problem = ""
+            except CommandError as error:
+                self._events_problem = str(error)
+            self._draw()
+            await asyncio.sleep(self._refresh_s)
+
+    def show(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._contact_problem, self._heard_at = snapshot, "", time.strftime("%H:%M:%S")
+        self.table.show(snapshot.devices)
+        self._draw()
+
+    def _draw(self) -> None:
+        width, height = self.size
+        pools = panels.pool_lines(self._snapshot.pools if self._snapshot else (), width)
+        events = panels.event_lines(self._events, "" if self._contact_problem else self._events_problem)
+        self._panels["totals"].show(self._totals(width))
+        self._panels["pools"].show(panels.at_most(max(3, height // 4), pools, "coordinatorctl pools"))
+        self._panels["events"].show(events[: height // 6])
+        hints = (part for key, action in _KEYS.items() for part in ((key, HEADING), f" {action}  "))
+        self._keys.show([line(*hints)[:-2]])
+        self.table.set_class(bool(self._contact_problem), "stale")
+        self._draw_selection()
+
+    def _totals(self, width: int) -> list[Text]:
+        if self._contact_problem:
+            age = f"; the figures below are from {self._heard_at}" if self._snapshot else ""
+            cause = Text(line(self._contact_problem).plain, BAD).wrap(self.console, width)[:3]
+            return [line(panels.banner("NO CONTACT", BAD), f"  trying again{age}"), *cause]
+        if not self._snapshot:
+            return [line(panels.banner("CONNECTING", WARNING))]
+        return panels.totals_lines(self._snapshot, width)
+
+    def on_device_table_changed(self) -> None:
+        self._draw_selection()
+
+    def _draw_selection(self) -> None:
+        device, width = self.table.selected, self.size.width
+        self._panels["selected"].show(panels.selected_lines(device) if device else [line(), line()])
+        place = f"row {self.table.cursor + 1} of {len(self.table.rows)}" if device else ""
+        message = self._message.wrap(self.console, width, no_wrap=False, overflow="fold")[:3]
+        self._panels["status"].show(
+            message if time.monotonic() < self._message_ends else [line((place, FAINT))]
+        )
+
+    def action_start_filter(self) -> None:
+        self._filter.display = True
+        self.screen.set_focus(self._filter)
+
+    def action_clear_filter(self) -> None:
+        self._filter.clear()
+        self.on_input_submitted()
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        self.table.filter_by(event.value)
+
+    def on_input_submitted(self) -> None:
+        self._filter.display = bool(self._filter.value)
+        self.screen.set_focus(self.table)
+
+    def action_pause(self) -> None:
+        self._change_selected(self._remote.pause)
+
+    def action_resume(self) -> None:
+        self._change_selected(self._remote.resume)
+
+    def action_clear_steps(self) -> None:
+        self._change_selected(self._remote.clear_steps)
+
+    def action_step(self, dial: str, steps: int) -> None:
+        """Presses that come while a change is on its way add up to one revision."""
+
+        async def send(device: str) -> None:
+            async with self._one_change_at_a_time:
+                if total := self._unsent_steps.pop((device, dial), 0):
+                    await self._report(device, lambda name: self._remote.step(name, DIALS[dial], total))
+
+        if device := self._choose_selected():
+            self._unsent_steps[device, dial] += steps
+            self.run_worker(send(device))
+
+    def _change_selected(self, change: Callable[[str], str]) -> None:
+        async def send(device: str) -> None:
+            async with self._one_change_at_a_time:
+                await self._report(device, change)
+
+        if device := self._choose_selected():
+            self.run_worker(send(device))
+
+    def _choose_selected(self) -> str | None:
+        """A change may move the device in the order. The next key must still reach the same one."""
+        self.table.action_select(self.table.cursor)
+        return self.table.selected.name if self.table.selected else None
+
+    async def _report(self, device: str, change: Callable[[str], str]) -> None:
+        try:
+            outcome = (await asyncio.to_thread(change, device), GOOD)
+        except CommandError as error:
+            outcome = (str(error), BAD)
+        self._message, self._message_ends = line(f"{device}: ", outcome), time.monotonic() + _MESSAGE_S
+        self._draw_selection()
+        self._refresh_wanted.set()

@@ -1,0 +1,132 @@
+"""The device table's columns: what each shows, how it sorts and how wide a terminal it needs."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from hashfleet import display
+from hashfleet.top.devices import TREND_SAMPLES, Device
+from hashfleet.top.lines import BAD, FAINT, GOOD, HEADING, WARNING, fitted, line
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    heading: str
+    # The most that it takes.
+    width: int
+    cell: Callable[[Device], str]
+    # Its usual order is this key's, rising. None for a column that does not sort.
+    sort_key: Callable[[Device], Any] | None = None
+    needs_terminal_width: int = 0
+    is_number: bool = False
+
+
+def _rate(device: Device) -> str:
+    view = device.view
+    return display.rate(view.claimed_rate, view.unit) if view.claimed_rate else "-"
+
+
+def verified(device: Device) -> str:
+    view = device.view
+    if not view.verified_rate:
+        return "-"
+    return (
+        f"{display.rate(view.verified_rate, view.unit)} ±{view.verified_rate_error / view.verified_rate:.0%}"
+    )
+
+
+def _work_per_joule(device: Device) -> float:
+    power_w = device.view.telemetry.power_w
+    return device.view.claimed_rate / power_w if power_w > 0 else 0
+
+
+def _efficiency(device: Device) -> str:
+    work = _work_per_joule(device)
+    return display.rate(work, device.view.unit).removesuffix("/s") + "/J" if work else "-"
+
+
+def _highest_first(figure: Callable[[Device], float]) -> Callable[[Device], Any]:
+    """Figures of different algorithms do not compare, so each algorithm stays together."""
+    return lambda device: (not figure(device), device.view.algorithm, -figure(device))
+
+
+def _sensor(heading: str, sensor: str, unit: str, needs_terminal_width: int = 0) -> Column:
+    def cell(device: Device) -> str:
+        value = device.reading(sensor)
+        return "-" if value is None else f"{value:.0f}{unit}"
+
+    return Column(heading, 6, cell, lambda device: -(device.reading(sensor) or 0), needs_terminal_width, True)
+
+
+NAME = Column("DEVICE", 48, lambda device: device.name, lambda device: device.name)
+STATE = Column(
+    "STATE", 11, lambda device: device.state, lambda device: (not device.is_down, not device.concern)
+)
+TREND = Column("TREND", TREND_SAMPLES, lambda device: device.sparkline.rjust(TREND_SAMPLES))
+COLUMNS = (
+    NAME,
+    Column("MODEL", 24, lambda device: device.view.info.model, lambda device: device.view.info.model, 150),
+    STATE,
+    Column("POOL", 12, lambda device: device.view.pool or "-", lambda device: device.view.pool, 100),
+    Column("RATE", 12, _rate, _highest_first(lambda device: device.view.claimed_rate), is_number=True),
+    TREND,
+    Column("VERIFIED", 17, verified, _highest_first(lambda device: device.view.verified_rate), 120, True),
+    Column("WORK/J", 12, _efficiency, _highest_first(_work_per_joule), 170, True),
+    _sensor("POWER", "power_w", " W"),
+    _sensor("TEMP", "temperature_c", " °C"),
+    _sensor("FAN", "fan_percent", "%", 140),
+)
+
+
+def columns_for(terminal_width: int) -> list[Column]:
+    return [column for column in COLUMNS if column.needs_terminal_width <= terminal_width]
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    column: Column = STATE
+    is_reversed: bool = False
+
+    def sort(self, devices: Iterable[Device]) -> list[Device]:
+        """Equals stay in the order given."""
+        assert self.column.sort_key
+        return sorted(devices, key=self.column.sort_key, reverse=self.is_reversed)
+
+    def next_among(self, columns: Sequence[Column]) -> "Order":
+        sortable = [column for column in columns if column.sort_key]
+        place = sortable.index(self.column) if self.column in sortable else -1
+        return Order(sortable[(place + 1) % len(sortable)])
+
+    def heading_of(self, column: Column) -> str:
+        return column.heading + ("▲" if self.is_reversed else "▼") * (column is self.column)
+
+
+def _health_style(device: Device) -> str:
+    if device.is_down or device.concern:
+        return BAD if device.is_down else WARNING
+    return GOOD if device.view.claimed_rate else FAINT
+
+
+def _cell(column: Column, text: str, width: int) -> str:
+    # The end of a name is what tells it from its neighbours.
+    return fitted(text.rjust(width) if column.is_number else text, width, keep_end=column is NAME) + " "
+
+
+def device_lines(devices: Sequence[Device], terminal_width: int, order: Order) -> list[Text]:
+    """A line of headings, then one for each device."""
+    widths = {column: column.width for column in columns_for(terminal_width)}
+    longest_name = max((cell_len(device.name) for device in devices), default=0)
+    widths[NAME] = max(len(NAME.heading) + 1, min(longest_name, NAME.width, terminal_width // 3))
+    headings = (_cell(column, order.heading_of(column), width) for column, width in widths.items())
+    lines = [line(("".join(headings) + " NOTE", HEADING))]
+    for device in devices:
+        health = _health_style(device)
+        cells = (
+            (_cell(column, column.cell(device), width), health if column in (STATE, TREND) else "")
+            for column, width in widths.items()
+        )
+        lines.append(line(*cells, (f" {device.note}", health if device.concern else FAINT)))
+    return lines

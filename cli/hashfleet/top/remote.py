@@ -1,0 +1,92 @@
+"""The calls that `top` makes. Each blocks, so the app runs them in threads."""
+
+import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from hashfleet.ctl.connection import Connection
+from hashfleet.ctl.fleet import list_devices, list_pools
+from hashfleet.failures import CommandError
+from hashfleet.top.snapshot import Snapshot
+from hashfleet.top.stepping import DIALS, Dial, stepped
+from hashfleet_proto.tokens import TokenError
+from hashfleet_proto.v1 import profiles_pb2
+from hashfleet_proto.v1.fleet_pb2 import ListCoordinatorsRequest
+from hashfleet_proto.v1.fleet_pb2_grpc import FleetServiceStub
+from hashfleet_proto.v1.history_pb2 import EventView, HistoryFilter, ListEventsRequest
+from hashfleet_proto.v1.history_pb2_grpc import HistoryServiceStub
+from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
+
+
+class Remote:
+    """Every failure is a CommandError. The methods that change something return what they did."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._in_use: list[Connection] = []
+
+    @contextmanager
+    def _connected(self) -> Iterator[Connection]:
+        self._in_use.append(connection := self._connection)
+        try:
+            yield connection
+        except TokenError as error:
+            raise CommandError(str(error)) from None
+        finally:
+            self._in_use.remove(connection)
+
+    def close(self) -> None:
+        """Ends the calls in flight, so that quitting never waits for a silent coordinator."""
+        for connection in [self._connection, *self._in_use]:
+            if "channel" in vars(connection):
+                connection.channel.close()
+
+    def snapshot(self, earlier: Snapshot | None) -> Snapshot:
+        try:
+            with self._connected() as connection:
+                method = FleetServiceStub(connection.channel).ListCoordinators
+                coordinators = connection.call(method, ListCoordinatorsRequest()).coordinators
+                return Snapshot.of(list_devices(connection), list_pools(connection), coordinators, earlier)
+        except CommandError:
+            # A copy reads the address and the token again, and has no back-off to wait out.
+            self._connection = replace(self._connection)
+            raise
+
+    def events(self, limit: int) -> list[EventView]:
+        with self._connected() as connection:
+            request = ListEventsRequest(filter=HistoryFilter(limit=limit))
+            pages = connection.stream(HistoryServiceStub(connection.channel).ListEvents, request)
+            return [event for page in pages for event in page.events]
+
+    def pause(self, device: str) -> str:
+        with self._connected() as connection:
+            request = profiles_pb2.PauseRequest(selector=glob.escape(device))
+            connection.call(ProfileServiceStub(connection.channel).Pause, request)
+        return "paused"
+
+    def resume(self, device: str) -> str:
+        with self._connected() as connection:
+            request = profiles_pb2.ResumeRequest(selector=glob.escape(device))
+            connection.call(ProfileServiceStub(connection.channel).Resume, request)
+        return "resumed"
+
+    def step(self, device: str, dial: Dial, steps: int) -> str:
+        # The table may be a refresh behind, so the starting value comes from the live revision.
+        with self._connected() as connection:
+            request = profiles_pb2.ExplainRequest(selector=glob.escape(device))
+            explained = connection.call(ProfileServiceStub(connection.channel).Explain, request).devices
+        value = f"{stepped(dial, steps, explained[0]):g}"
+        outcome = self._set(device, {dial.key: value})
+        return f"{dial.words} {value} {dial.unit} in revision {outcome.revision}"
+
+    def clear_steps(self, device: str) -> str:
+        outcome = self._set(device, {dial.key: "" for dial in DIALS.values()})
+        if not outcome.changes:
+            return "has no limit or offset of its own"
+        return f"own limit and offsets removed in revision {outcome.revision}"
+
+    def _set(self, device: str, keys: dict[str, str]) -> profiles_pb2.RevisionOutcome:
+        with self._connected() as connection:
+            request = profiles_pb2.SetDeviceKeysRequest(device=glob.escape(device), keys=keys)
+            return connection.call(ProfileServiceStub(connection.channel).SetDeviceKeys, request).outcome
