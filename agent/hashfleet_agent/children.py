@@ -13,12 +13,14 @@ def child_command(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-u", "-m", module, str(os.getpid()), *arguments]
 
 
-def bind_to_parent() -> list[str]:
-    """A child's first call. Returns the arguments that `child_command` was given.
-
-    The kernel does the killing, so it works on a child that is stopped or stuck in a driver.
-    """
+def die_with_parent() -> None:
+    """The kernel does the killing, so it works on a child that is stopped or stuck in a driver."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def bind_to_parent() -> list[str]:
+    """A child's first call. Returns the arguments that `child_command` was given."""
+    die_with_parent()
     if os.getppid() != int(sys.argv[1]):
         sys.exit("the parent process is gone")
     return sys.argv[2:]

@@ -6,12 +6,14 @@ import typer
 
 from hashfleet.application import create_app, examples, print_version, run_app
 from hashfleet.commands.agent import AGENT_EXAMPLES, agent
+from hashfleet.commands.bench import BENCH_EXAMPLES, bench
 from hashfleet.commands.coordinator import COORDINATOR_EXAMPLES, coordinator
 from hashfleet.commands.database import COPY_EXAMPLES, copy_database
 from hashfleet.commands.devices import devices
 from hashfleet.commands.doctor import doctor
 from hashfleet.commands.hold import HOLD_EXAMPLES, hold
 from hashfleet.commands.reset import reset
+from hashfleet.commands.solve import SOLVE_EXAMPLES, solve
 from hashfleet.commands.up import UP_EXAMPLES, up
 
 app = create_app(
@@ -34,6 +36,8 @@ app.command(epilog=COORDINATOR_EXAMPLES)(coordinator)
 app.command(epilog=AGENT_EXAMPLES)(agent)
 app.command()(devices)
 app.command()(doctor)
+app.command(epilog=BENCH_EXAMPLES)(bench)
+app.command(epilog=SOLVE_EXAMPLES)(solve)
 app.command(epilog=COPY_EXAMPLES)(copy_database)
 app.command(epilog=HOLD_EXAMPLES, context_settings={"allow_interspersed_args": False})(hold)
 app.command()(reset)

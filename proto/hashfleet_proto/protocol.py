@@ -23,6 +23,12 @@ MAX_TEXT_LENGTH = 1000
 MAX_WORKER_LOG_LINES = 20
 MAX_SHARES_PER_MESSAGE = 1000
 
+TASKS_CAPABILITY = "tasks"
+# For a bench's windows, and for a tune's trials and rounds.
+SHORTEST_WINDOW_S = 0.05
+LONGEST_WINDOW_S = 600
+MOST_WINDOWS = 1000
+
 # For agents, pools, profiles, tokens and label keys. Long enough for any host or Kubernetes node name.
 NAME_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
 NAME_RULE = "up to 253 letters, digits, dots, dashes and underscores, starting with a letter or digit"

@@ -17,14 +17,14 @@ _WARM_UP_S = 0.1
 _TIMING_S = 0.2
 
 
-def load_searcher(address: str, loadout: Loadout) -> Searcher:
+def load_searcher(address: str, loadout: Loadout, *, profile: bool = False) -> Searcher:
     """Open the device, compile the algorithm and pass its known-answer test, or raise DeviceError."""
     info = next((info for info in list_devices(loadout.backend) if address_of(info) == address), None)
     if info is None:
         raise DeviceError(f"the {loadout.backend} driver no longer lists {address}")
     algorithm = ALGORITHMS[loadout.algorithm]
     plan = load_plan(algorithm)
-    searcher = plan.open(open_device(info), loadout.knobs)
+    searcher = plan.open(open_device(info), loadout.knobs, profile=profile)
     self_test(algorithm, plan, searcher)
     return searcher
 

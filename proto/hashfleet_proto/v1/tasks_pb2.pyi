@@ -3,8 +3,12 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -16,42 +20,643 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Goal:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _GoalEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Goal.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    GOAL_UNSPECIFIED: _Goal.ValueType  # 0
+    GOAL_SPEED: _Goal.ValueType  # 1
+    GOAL_EFFICIENCY: _Goal.ValueType  # 2
+
+class Goal(_Goal, metaclass=_GoalEnumTypeWrapper): ...
+
+GOAL_UNSPECIFIED: Goal.ValueType  # 0
+GOAL_SPEED: Goal.ValueType  # 1
+GOAL_EFFICIENCY: Goal.ValueType  # 2
+Global___Goal: _TypeAlias = Goal  # noqa: Y015
+
+@_typing.final
+class Measurement(_message.Message):
+    """One device's figures over one or more timed windows. A reading that the card does not give is unset."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class KnobsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class KernelSEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ALGORITHM_FIELD_NUMBER: _builtins.int
+    UNIT_FIELD_NUMBER: _builtins.int
+    BACKEND_FIELD_NUMBER: _builtins.int
+    KNOBS_FIELD_NUMBER: _builtins.int
+    LAUNCH_MS_FIELD_NUMBER: _builtins.int
+    WINDOW_RATES_FIELD_NUMBER: _builtins.int
+    ELAPSED_S_FIELD_NUMBER: _builtins.int
+    LAUNCHES_FIELD_NUMBER: _builtins.int
+    WORK_FIELD_NUMBER: _builtins.int
+    POSITIONS_FIELD_NUMBER: _builtins.int
+    HITS_CHECKED_FIELD_NUMBER: _builtins.int
+    HITS_EXPECTED_FIELD_NUMBER: _builtins.int
+    WRONG_RESULTS_FIELD_NUMBER: _builtins.int
+    APPROXIMATE_RESULTS_FIELD_NUMBER: _builtins.int
+    HITS_LOST_FIELD_NUMBER: _builtins.int
+    ROWS_DROPPED_FIELD_NUMBER: _builtins.int
+    HOST_SHARE_FIELD_NUMBER: _builtins.int
+    KERNEL_S_FIELD_NUMBER: _builtins.int
+    POWER_W_FIELD_NUMBER: _builtins.int
+    POWER_LIMIT_W_FIELD_NUMBER: _builtins.int
+    CORE_CLOCK_MHZ_FIELD_NUMBER: _builtins.int
+    MEMORY_CLOCK_MHZ_FIELD_NUMBER: _builtins.int
+    TEMPERATURE_C_FIELD_NUMBER: _builtins.int
+    PARITY_FAULT_FIELD_NUMBER: _builtins.int
+    algorithm: _builtins.str
+    unit: _builtins.str
+    """"hashes" or "solutions"."""
+    backend: _builtins.str
+    launch_ms: _builtins.float
+    elapsed_s: _builtins.float
+    """The time of all windows together, as the counts below are."""
+    launches: _builtins.int
+    work: _builtins.int
+    positions: _builtins.int
+    """For Equihash, nonces."""
+    hits_checked: _builtins.int
+    hits_expected: _builtins.float
+    """What a sound device finds on average in the positions that were searched."""
+    wrong_results: _builtins.int
+    approximate_results: _builtins.int
+    hits_lost: _builtins.int
+    rows_dropped: _builtins.int
+    host_share: _builtins.float
+    """The part of each launch's time that the host spends on it, 0 to 1."""
+    power_w: _builtins.float
+    power_limit_w: _builtins.float
+    core_clock_mhz: _builtins.float
+    memory_clock_mhz: _builtins.float
+    temperature_c: _builtins.float
+    parity_fault: _builtins.str
+    """Why the results disagree with the CPU's. Empty when they agree. For people; do not parse."""
+    @_builtins.property
+    def knobs(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """The values in force, those that the launch plan picked included."""
+
+    @_builtins.property
+    def window_rates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Work a second in each window. Solutions count only once the CPU has verified them."""
+
+    @_builtins.property
+    def kernel_s(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By kernel name. Empty unless a profile was asked for."""
+
+    def __init__(
+        self,
+        *,
+        algorithm: _builtins.str = ...,
+        unit: _builtins.str = ...,
+        backend: _builtins.str = ...,
+        knobs: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        launch_ms: _builtins.float = ...,
+        window_rates: _abc.Iterable[_builtins.float] | None = ...,
+        elapsed_s: _builtins.float = ...,
+        launches: _builtins.int = ...,
+        work: _builtins.int = ...,
+        positions: _builtins.int = ...,
+        hits_checked: _builtins.int = ...,
+        hits_expected: _builtins.float = ...,
+        wrong_results: _builtins.int = ...,
+        approximate_results: _builtins.int = ...,
+        hits_lost: _builtins.int = ...,
+        rows_dropped: _builtins.int = ...,
+        host_share: _builtins.float = ...,
+        kernel_s: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        power_w: _builtins.float | None = ...,
+        power_limit_w: _builtins.float | None = ...,
+        core_clock_mhz: _builtins.float | None = ...,
+        memory_clock_mhz: _builtins.float | None = ...,
+        temperature_c: _builtins.float | None = ...,
+        parity_fault: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_core_clock_mhz", b"_core_clock_mhz", "_memory_clock_mhz", b"_memory_clock_mhz", "_power_limit_w", b"_power_limit_w", "_power_w", b"_power_w", "_temperature_c", b"_temperature_c", "core_clock_mhz", b"core_clock_mhz", "memory_clock_mhz", b"memory_clock_mhz", "power_limit_w", b"power_limit_w", "power_w", b"power_w", "temperature_c", b"temperature_c"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_core_clock_mhz", b"_core_clock_mhz", "_memory_clock_mhz", b"_memory_clock_mhz", "_power_limit_w", b"_power_limit_w", "_power_w", b"_power_w", "_temperature_c", b"_temperature_c", "algorithm", b"algorithm", "approximate_results", b"approximate_results", "backend", b"backend", "core_clock_mhz", b"core_clock_mhz", "elapsed_s", b"elapsed_s", "hits_checked", b"hits_checked", "hits_expected", b"hits_expected", "hits_lost", b"hits_lost", "host_share", b"host_share", "kernel_s", b"kernel_s", "knobs", b"knobs", "launch_ms", b"launch_ms", "launches", b"launches", "memory_clock_mhz", b"memory_clock_mhz", "parity_fault", b"parity_fault", "positions", b"positions", "power_limit_w", b"power_limit_w", "power_w", b"power_w", "rows_dropped", b"rows_dropped", "temperature_c", b"temperature_c", "unit", b"unit", "window_rates", b"window_rates", "work", b"work", "wrong_results", b"wrong_results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__core_clock_mhz: _TypeAlias = _typing.Literal["core_clock_mhz"]  # noqa: Y015
+    _WhichOneofArgType__core_clock_mhz: _TypeAlias = _typing.Literal["_core_clock_mhz", b"_core_clock_mhz"]  # noqa: Y015
+    _WhichOneofReturnType__memory_clock_mhz: _TypeAlias = _typing.Literal["memory_clock_mhz"]  # noqa: Y015
+    _WhichOneofArgType__memory_clock_mhz: _TypeAlias = _typing.Literal["_memory_clock_mhz", b"_memory_clock_mhz"]  # noqa: Y015
+    _WhichOneofReturnType__power_limit_w: _TypeAlias = _typing.Literal["power_limit_w"]  # noqa: Y015
+    _WhichOneofArgType__power_limit_w: _TypeAlias = _typing.Literal["_power_limit_w", b"_power_limit_w"]  # noqa: Y015
+    _WhichOneofReturnType__power_w: _TypeAlias = _typing.Literal["power_w"]  # noqa: Y015
+    _WhichOneofArgType__power_w: _TypeAlias = _typing.Literal["_power_w", b"_power_w"]  # noqa: Y015
+    _WhichOneofReturnType__temperature_c: _TypeAlias = _typing.Literal["temperature_c"]  # noqa: Y015
+    _WhichOneofArgType__temperature_c: _TypeAlias = _typing.Literal["_temperature_c", b"_temperature_c"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__core_clock_mhz) -> _WhichOneofReturnType__core_clock_mhz | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_clock_mhz) -> _WhichOneofReturnType__memory_clock_mhz | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__power_limit_w) -> _WhichOneofReturnType__power_limit_w | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__power_w) -> _WhichOneofReturnType__power_w | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__temperature_c) -> _WhichOneofReturnType__temperature_c | None: ...
+
+Global___Measurement: _TypeAlias = Measurement  # noqa: Y015
+
+@_typing.final
+class BenchOrder(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WINDOWS_FIELD_NUMBER: _builtins.int
+    WINDOW_S_FIELD_NUMBER: _builtins.int
+    WARM_UP_S_FIELD_NUMBER: _builtins.int
+    LEAST_HITS_FIELD_NUMBER: _builtins.int
+    windows: _builtins.int
+    window_s: _builtins.float
+    warm_up_s: _builtins.float
+    least_hits: _builtins.int
+    """A window runs on until it has this many hits."""
+    def __init__(
+        self,
+        *,
+        windows: _builtins.int = ...,
+        window_s: _builtins.float = ...,
+        warm_up_s: _builtins.float = ...,
+        least_hits: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["least_hits", b"least_hits", "warm_up_s", b"warm_up_s", "window_s", b"window_s", "windows", b"windows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BenchOrder: _TypeAlias = BenchOrder  # noqa: Y015
+
+@_typing.final
+class TuneOrder(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GOAL_FIELD_NUMBER: _builtins.int
+    TRIAL_S_FIELD_NUMBER: _builtins.int
+    ROUNDS_FIELD_NUMBER: _builtins.int
+    KEYS_FIELD_NUMBER: _builtins.int
+    CORE_MARGIN_MHZ_FIELD_NUMBER: _builtins.int
+    MEMORY_MARGIN_MTS_FIELD_NUMBER: _builtins.int
+    goal: Global___Goal.ValueType
+    trial_s: _builtins.float
+    rounds: _builtins.int
+    core_margin_mhz: _builtins.int
+    """How far below the lowest offset that failed the result stays."""
+    memory_margin_mts: _builtins.int
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys to search, as "launch_ms" or "knobs.group_size". Empty for all that the device allows."""
+
+    def __init__(
+        self,
+        *,
+        goal: Global___Goal.ValueType = ...,
+        trial_s: _builtins.float = ...,
+        rounds: _builtins.int = ...,
+        keys: _abc.Iterable[_builtins.str] | None = ...,
+        core_margin_mhz: _builtins.int = ...,
+        memory_margin_mts: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["core_margin_mhz", b"core_margin_mhz", "goal", b"goal", "keys", b"keys", "memory_margin_mts", b"memory_margin_mts", "rounds", b"rounds", "trial_s", b"trial_s"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TuneOrder: _TypeAlias = TuneOrder  # noqa: Y015
+
 @_typing.final
 class Task(_message.Message):
-    """A measurement that an agent runs in place of mining."""
+    """A measurement that an agent runs in place of mining. It ends with the stream that brought it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    ALGORITHM_FIELD_NUMBER: _builtins.int
+    BENCH_FIELD_NUMBER: _builtins.int
+    TUNE_FIELD_NUMBER: _builtins.int
+    CANCEL_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    address: _builtins.str
+    algorithm: _builtins.str
+    cancel: _builtins.bool
+    """Ends the running task that has this id."""
+    @_builtins.property
+    def bench(self) -> Global___BenchOrder: ...
+    @_builtins.property
+    def tune(self) -> Global___TuneOrder: ...
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
+        address: _builtins.str = ...,
+        algorithm: _builtins.str = ...,
+        bench: Global___BenchOrder | None = ...,
+        tune: Global___TuneOrder | None = ...,
+        cancel: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bench", b"bench", "cancel", b"cancel", "order", b"order", "tune", b"tune"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "algorithm", b"algorithm", "bench", b"bench", "cancel", b"cancel", "id", b"id", "order", b"order", "tune", b"tune"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["bench", "tune", "cancel"]  # noqa: Y015
+    _WhichOneofArgType_order: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_order) -> _WhichOneofReturnType_order | None: ...
 
 Global___Task: _TypeAlias = Task  # noqa: Y015
 
 @_typing.final
+class Tuning(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class KeysEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    KEYS_FIELD_NUMBER: _builtins.int
+    GAIN_FIELD_NUMBER: _builtins.int
+    TRIALS_FIELD_NUMBER: _builtins.int
+    gain: _builtins.float
+    """The goal's figure with these keys, over that without them."""
+    trials: _builtins.int
+    @_builtins.property
+    def keys(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """The keys to change, with each knob as "knobs.NAME". Empty when nothing was better."""
+
+    def __init__(
+        self,
+        *,
+        keys: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        gain: _builtins.float = ...,
+        trials: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gain", b"gain", "keys", b"keys", "trials", b"trials"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Tuning: _TypeAlias = Tuning  # noqa: Y015
+
+@_typing.final
+class TaskFailure(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: _builtins.int
+    CRASHED_FIELD_NUMBER: _builtins.int
+    reason: _builtins.str
+    """For people; do not parse."""
+    crashed: _builtins.bool
+    """The measuring process crashed or hung."""
+    def __init__(
+        self,
+        *,
+        reason: _builtins.str = ...,
+        crashed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["crashed", b"crashed", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskFailure: _TypeAlias = TaskFailure  # noqa: Y015
+
+@_typing.final
 class TaskUpdate(_message.Message):
+    """Any but `progress` is a task's last update."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    MEASUREMENT_FIELD_NUMBER: _builtins.int
+    TUNING_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    progress: _builtins.str
+    """For people; do not parse."""
+    @_builtins.property
+    def measurement(self) -> Global___Measurement: ...
+    @_builtins.property
+    def tuning(self) -> Global___Tuning: ...
+    @_builtins.property
+    def failure(self) -> Global___TaskFailure: ...
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
+        progress: _builtins.str = ...,
+        measurement: Global___Measurement | None = ...,
+        tuning: Global___Tuning | None = ...,
+        failure: Global___TaskFailure | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "measurement", b"measurement", "news", b"news", "progress", b"progress", "tuning", b"tuning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "id", b"id", "measurement", b"measurement", "news", b"news", "progress", b"progress", "tuning", b"tuning"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_news: _TypeAlias = _typing.Literal["progress", "measurement", "tuning", "failure"]  # noqa: Y015
+    _WhichOneofArgType_news: _TypeAlias = _typing.Literal["news", b"news"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_news) -> _WhichOneofReturnType_news | None: ...
+
+Global___TaskUpdate: _TypeAlias = TaskUpdate  # noqa: Y015
+
+@_typing.final
+class RelayRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
+    @_builtins.property
+    def task(self) -> Global___Task: ...
+    def __init__(
+        self,
+        *,
+        agent: _builtins.str = ...,
+        task: Global___Task | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TaskUpdate: _TypeAlias = TaskUpdate  # noqa: Y015
+Global___RelayRequest: _TypeAlias = RelayRequest  # noqa: Y015
+
+@_typing.final
+class BenchRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SELECTOR_FIELD_NUMBER: _builtins.int
+    ALGORITHM_FIELD_NUMBER: _builtins.int
+    ORDER_FIELD_NUMBER: _builtins.int
+    selector: _builtins.str
+    algorithm: _builtins.str
+    """Empty for the one that each device mines."""
+    @_builtins.property
+    def order(self) -> Global___BenchOrder: ...
+    def __init__(
+        self,
+        *,
+        selector: _builtins.str = ...,
+        algorithm: _builtins.str = ...,
+        order: Global___BenchOrder | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["algorithm", b"algorithm", "order", b"order", "selector", b"selector"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BenchRequest: _TypeAlias = BenchRequest  # noqa: Y015
+
+@_typing.final
+class TuneRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SELECTOR_FIELD_NUMBER: _builtins.int
+    ORDER_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
+    selector: _builtins.str
+    dry_run: _builtins.bool
+    """Search, but save no revision."""
+    @_builtins.property
+    def order(self) -> Global___TuneOrder: ...
+    def __init__(
+        self,
+        *,
+        selector: _builtins.str = ...,
+        order: Global___TuneOrder | None = ...,
+        dry_run: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "order", b"order", "selector", b"selector"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TuneRequest: _TypeAlias = TuneRequest  # noqa: Y015
+
+@_typing.final
+class Benchmark(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    DRIVER_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    MEASUREMENT_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    agent: _builtins.str
+    address: _builtins.str
+    model: _builtins.str
+    driver: _builtins.str
+    version: _builtins.str
+    """The agent's."""
+    actor: _builtins.str
+    """The name of the token that asked for it."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def measurement(self) -> Global___Measurement: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        agent: _builtins.str = ...,
+        address: _builtins.str = ...,
+        model: _builtins.str = ...,
+        driver: _builtins.str = ...,
+        version: _builtins.str = ...,
+        actor: _builtins.str = ...,
+        measurement: Global___Measurement | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["measurement", b"measurement", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "address", b"address", "agent", b"agent", "driver", b"driver", "id", b"id", "measurement", b"measurement", "model", b"model", "time", b"time", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Benchmark: _TypeAlias = Benchmark  # noqa: Y015
+
+@_typing.final
+class TuneResult(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TUNING_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    revision: _builtins.int
+    """The fleet revision that holds the keys. 0 when none was saved."""
+    @_builtins.property
+    def tuning(self) -> Global___Tuning: ...
+    def __init__(
+        self,
+        *,
+        tuning: Global___Tuning | None = ...,
+        revision: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["tuning", b"tuning"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["revision", b"revision", "tuning", b"tuning"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TuneResult: _TypeAlias = TuneResult  # noqa: Y015
+
+@_typing.final
+class TaskReport(_message.Message):
+    """Each device has one last report, which is any but `progress`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEVICE_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    BENCHMARK_FIELD_NUMBER: _builtins.int
+    TUNED_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    device: _builtins.str
+    """AGENT/ADDRESS."""
+    progress: _builtins.str
+    failure: _builtins.str
+    @_builtins.property
+    def benchmark(self) -> Global___Benchmark: ...
+    @_builtins.property
+    def tuned(self) -> Global___TuneResult: ...
+    def __init__(
+        self,
+        *,
+        device: _builtins.str = ...,
+        progress: _builtins.str = ...,
+        benchmark: Global___Benchmark | None = ...,
+        tuned: Global___TuneResult | None = ...,
+        failure: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["benchmark", b"benchmark", "failure", b"failure", "news", b"news", "progress", b"progress", "tuned", b"tuned"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["benchmark", b"benchmark", "device", b"device", "failure", b"failure", "news", b"news", "progress", b"progress", "tuned", b"tuned"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_news: _TypeAlias = _typing.Literal["progress", "benchmark", "tuned", "failure"]  # noqa: Y015
+    _WhichOneofArgType_news: _TypeAlias = _typing.Literal["news", b"news"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_news) -> _WhichOneofReturnType_news | None: ...
+
+Global___TaskReport: _TypeAlias = TaskReport  # noqa: Y015
+
+@_typing.final
+class ListBenchmarksRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SELECTOR_FIELD_NUMBER: _builtins.int
+    ALGORITHM_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    selector: _builtins.str
+    """Empty for all results, those of forgotten agents included."""
+    algorithm: _builtins.str
+    limit: _builtins.int
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """When given, only these."""
+
+    def __init__(
+        self,
+        *,
+        selector: _builtins.str = ...,
+        algorithm: _builtins.str = ...,
+        ids: _abc.Iterable[_builtins.int] | None = ...,
+        limit: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["algorithm", b"algorithm", "ids", b"ids", "limit", b"limit", "selector", b"selector"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListBenchmarksRequest: _TypeAlias = ListBenchmarksRequest  # noqa: Y015
+
+@_typing.final
+class ListBenchmarksResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BENCHMARKS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def benchmarks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Benchmark]:
+        """Newest first."""
+
+    def __init__(
+        self,
+        *,
+        benchmarks: _abc.Iterable[Global___Benchmark] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["benchmarks", b"benchmarks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListBenchmarksResponse: _TypeAlias = ListBenchmarksResponse  # noqa: Y015

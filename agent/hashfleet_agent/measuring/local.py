@@ -1,0 +1,167 @@
+"""A bench of this host's cards, with no agent involved."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from hashfleet_agent.discovery.devices import Device, merge
+from hashfleet_agent.discovery.probe import CPU
+from hashfleet_agent.discovery.selection import select_devices, wants_all_gpus
+from hashfleet_agent.discovery.survey import survey
+from hashfleet_agent.errors import AgentError
+from hashfleet_agent.hardware.card import Card
+from hashfleet_agent.hardware.meter import CardMeter
+from hashfleet_agent.measuring.messages import Load
+from hashfleet_agent.measuring.process import MeasuringError, MeasuringProcess
+from hashfleet_agent.measuring.windows import ReadCard, Timer
+from hashfleet_agent.worker.messages import Loadout
+from hashfleet_kernels.backends.base import Language
+from hashfleet_kernels.knobs import KnobValues
+from hashfleet_proto.v1.device_pb2 import Telemetry
+from hashfleet_proto.v1.tasks_pb2 import BenchOrder, Measurement
+
+log = logging.getLogger(__name__)
+
+# By address: a device's window, or why it has none.
+Windows = dict[str, Measurement | str]
+
+
+async def choose_devices(
+    cards: Sequence[Card], selection: str | None, backend: Language | None
+) -> list[Device]:
+    """With no GPU, the CPU. Each of them is seen by `backend`, if one is given."""
+    sightings = await survey()
+    devices = merge(sightings, [card.info for card in cards])
+    chosen = select_devices(devices, selection, cpu_fallback=True)
+    if not chosen:
+        raise AgentError("this host has no GPU or CPU that can mine; `hashfleet doctor` says what to install")
+    if backend and (unseen := [device.address for device in chosen if backend not in device.backends]):
+        cause = f" ({sighting})" if isinstance(sighting := sightings[backend], str) else ""
+        raise AgentError(f"{backend} does not see {unseen[0]}{cause}; change --backend or --devices")
+    if wants_all_gpus(selection) and [device.address for device in chosen] == [CPU]:
+        log.warning("no usable GPU was found, so the CPU is used; `hashfleet doctor` says why")
+    return chosen
+
+
+def warn_of_other_processes(card: Card) -> None:
+    if others := CardMeter(card).other_processes(()):
+        ids = ", ".join(str(each.pid) for each in others)
+        log.warning("%s is also used by other processes (%s), which may slow it", card.info.address, ids)
+
+
+def _reader(card: Card | None) -> ReadCard:
+    meter = CardMeter(card) if card else None
+
+    async def read() -> tuple[Telemetry, float | None]:
+        return (
+            (await asyncio.to_thread(meter.sample), meter.take_energy_j()) if meter else (Telemetry(), None)
+        )
+
+    return read
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    algorithm: str
+    # None for each device's first choice.
+    backend: Language | None
+    knobs: KnobValues
+    launch_ms: float
+    solo: bool
+    profile: bool
+
+    def load_for(self, device: Device) -> Load:
+        loadout = Loadout(self.algorithm, self.backend or device.backends[0], self.knobs)
+        return Load(loadout, self.solo, self.profile)
+
+
+class Contender(Protocol):
+    name: str
+    version: str
+
+    async def window(self, addresses: Sequence[str]) -> Windows:
+        """One window on all of these devices at once."""
+
+    async def make_way(self) -> None:
+        """Leave the cards free."""
+
+
+class ThisBuild:
+    def __init__(
+        self,
+        name: str,
+        version: str,
+        setup: Setup,
+        order: BenchOrder,
+        cards: Mapping[Device, Card | None],
+    ) -> None:
+        self.name, self.version = name, version
+        self._timers = {
+            device.address: Timer(
+                MeasuringProcess(device), _reader(card), setup.load_for(device), setup.launch_ms, order
+            )
+            for device, card in cards.items()
+        }
+
+    async def window(self, addresses: Sequence[str]) -> Windows:
+        windows: Windows = {}
+
+        async def take(step: Callable[[Timer], Awaitable[Measurement | None]], address: str) -> None:
+            try:
+                if measurement := await step(self._timers[address]):
+                    windows[address] = measurement
+            except MeasuringError as error:
+                windows[address] = str(error)
+
+        # No card is timed while another compiles or has its hits checked.
+        for step in (Timer.prepare, Timer.time, Timer.check):
+            await asyncio.gather(*(take(step, address) for address in addresses if address not in windows))
+        return windows
+
+    async def make_way(self) -> None:
+        await asyncio.gather(*(timer.process.close() for timer in self._timers.values()))
+
+
+@dataclass(slots=True)
+class Standing:
+    """What one contender has done on one device."""
+
+    contender: Contender
+    device: Device
+    windows: list[Measurement] = field(default_factory=list)
+    error: str = ""
+
+
+async def run_bench(
+    contenders: Sequence[Contender],
+    devices: Sequence[Device],
+    windows: int,
+    on_window: Callable[[Standing], None],
+) -> list[Standing]:
+    """Contenders take turns as A B B A, so that a card that warms up favours neither."""
+    standings = [Standing(contender, device) for device in devices for contender in contenders]
+    try:
+        for number in range(windows):
+            for contender in contenders[:: -1 if number % 2 else 1]:
+                going = [each for each in standings if each.contender is contender and not each.error]
+                await _take_turn(contender, going, on_window)
+                if len(contenders) > 1:
+                    await contender.make_way()
+    finally:
+        for contender in contenders:
+            await contender.make_way()
+    return standings
+
+
+async def _take_turn(
+    contender: Contender, standings: Sequence[Standing], on_window: Callable[[Standing], None]
+) -> None:
+    windows = await contender.window([each.device.address for each in standings]) if standings else {}
+    for standing in standings:
+        if isinstance(window := windows[standing.device.address], str):
+            standing.error = window
+        else:
+            standing.windows.append(window)
+            on_window(standing)

@@ -1,0 +1,49 @@
+"""Whether a device's hits agree with the CPU."""
+
+import math
+import multiprocessing
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+from hashfleet_agent.children import die_with_parent
+from hashfleet_kernels.registry import ALGORITHMS
+from hashfleet_kernels.search.hits import Outcome, check_hits
+from hashfleet_kernels.search.plan import Hit
+from hashfleet_kernels.work import Work
+from hashfleet_proto.v1.tasks_pb2 import Measurement
+
+_BATCH = 500
+# A fast solver's window holds minutes of checking for one core. Fewer hits do not repay more processes.
+_MOST_FOR_ONE_PROCESS = 4000
+_MOST_PROCESSES = 16
+# A solver may drop a few rows, and chance does not reach this many standard deviations.
+_LOWEST_YIELD = 0.9
+_DEVIATIONS = 5
+
+
+def _mismatches(algorithm: str, work: Work, target: int, hits: Sequence[Hit]) -> list[Hit]:
+    checked = check_hits(ALGORITHMS[algorithm], work, target, hits)
+    return [each.hit for each in checked if each.outcome is Outcome.MISMATCH]
+
+
+def mismatches_by_batch(algorithm: str, work: Work, target: int, hits: Sequence[Hit]) -> Iterator[list[Hit]]:
+    check = partial(_mismatches, algorithm, work, target)
+    batches = [hits[start : start + _BATCH] for start in range(0, len(hits), _BATCH)]
+    if len(hits) <= _MOST_FOR_ONE_PROCESS:
+        yield from map(check, batches)
+        return
+    processes = min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), die_with_parent) as pool:
+        yield from pool.map(check, batches)
+
+
+def parity_fault(measurement: Measurement) -> str:
+    """Too few hits are a fault as well: a kernel that skips nonces would otherwise look fast."""
+    checked, expected = measurement.hits_checked, measurement.hits_expected
+    if measurement.wrong_results:
+        return f"{measurement.wrong_results} of {checked} hits were wrong"
+    if not checked or checked < _LOWEST_YIELD * expected - _DEVIATIONS * math.sqrt(expected):
+        return f"it found {checked} hits where about {expected:.0f} were due"
+    return ""

@@ -1,0 +1,76 @@
+"""One timed window on one device, with its card's readings."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from hashfleet_agent.measuring.figures import set_mean_readings
+from hashfleet_agent.measuring.messages import Load, Run
+from hashfleet_agent.measuring.process import MeasuringProcess
+from hashfleet_proto.v1.device_pb2 import Telemetry
+from hashfleet_proto.v1.tasks_pb2 import BenchOrder, Measurement
+
+# A card's readings, and the joules that it has used since the last call if it can tell.
+ReadCard = Callable[[], Awaitable[tuple[Telemetry, float | None]]]
+
+_SAMPLES_PER_WINDOW = 4
+_LONGEST_SAMPLE_INTERVAL_S = 1
+# A card idles while its hits are checked, so a later window is led in for this part of its length.
+_LEAD_IN = 0.1
+# Launches reach their size within this time.
+_SHORTEST_LEAD_IN_S = 0.1
+
+
+@dataclass
+class Timer:
+    """Call `prepare`, `time` and `check` in turn. Several devices keep in step by waiting between them."""
+
+    process: MeasuringProcess
+    read_card: ReadCard
+    load: Load
+    launch_ms: float
+    order: BenchOrder
+    _lead_in_s: float = 0.0
+    _samples: list[Telemetry] = field(default_factory=list)
+    _counted_power_w: float | None = None
+
+    async def prepare(self) -> None:
+        warm_up_s = self.order.warm_up_s
+        is_cold = await self.process.load(self.load) or not self._lead_in_s
+        lead_in_s = warm_up_s if is_cold else min(warm_up_s, _LEAD_IN * self.order.window_s)
+        self._lead_in_s = max(lead_in_s, _SHORTEST_LEAD_IN_S)
+
+    async def time(self) -> None:
+        order = self.order
+        await self.process.run(Run(self._lead_in_s, self.launch_ms))
+        await self.read_card()
+        started_at = time.monotonic()
+        self._samples, energies = [], []
+        interval_s = min(order.window_s / _SAMPLES_PER_WINDOW, _LONGEST_SAMPLE_INTERVAL_S)
+        running = asyncio.create_task(self.process.run(Run(order.window_s, self.launch_ms, order.least_hits)))
+        try:
+            while not energies or not running.done():
+                await asyncio.wait([running], timeout=interval_s)
+                telemetry, energy_j = await self.read_card()
+                self._samples.append(telemetry)
+                energies.append(energy_j)
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
+        running.result()
+        joules = 0.0 if None in energies else sum(filter(None, energies))
+        self._counted_power_w = joules / (time.monotonic() - started_at) or None
+
+    async def check(self) -> Measurement:
+        measurement = await self.process.check()
+        # The last sample is of a card that has already stopped.
+        set_mean_readings(measurement, self._samples[:-1] or self._samples)
+        if self._counted_power_w:
+            measurement.power_w = self._counted_power_w
+        return measurement
+
+    async def window(self) -> Measurement:
+        await self.prepare()
+        await self.time()
+        return await self.check()
