@@ -1,5 +1,6 @@
 """Opening a TLS channel to a coordinator."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 from urllib.parse import urlsplit
@@ -61,10 +62,15 @@ def call_metadata(token: Token, extra: Mapping[str, str] | None = None) -> tuple
     return ((AUTHORIZATION_KEY, f"Bearer {token.credential}"), *(extra or {}).items())
 
 
+def is_untrusted_certificate(details: str) -> bool:
+    """Whether a call failed because the token's CA did not sign the server's certificate."""
+    return re.search("handshake failed.*certificate", details, re.IGNORECASE) is not None
+
+
 def explain_failure(address: Address, code: grpc.StatusCode, details: str | None) -> str:
     """A failed call as one sentence for the operator."""
     details = details or code.name.lower()
-    if "CERTIFICATE_VERIFY_FAILED" in details:
+    if is_untrusted_certificate(details):
         return (
             f"the coordinator at {address} is not the one that made this token, or a clock is far off;"
             " use a token from that coordinator's state folder"

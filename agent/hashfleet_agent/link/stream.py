@@ -8,7 +8,13 @@ from typing import Protocol
 import grpc
 
 from hashfleet_agent.link.outbox import Outbox
-from hashfleet_proto.channels import Address, call_metadata, explain_failure, open_channel
+from hashfleet_proto.channels import (
+    Address,
+    call_metadata,
+    explain_failure,
+    is_untrusted_certificate,
+    open_channel,
+)
 from hashfleet_proto.tokens import Token
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, ConnectResponse
 from hashfleet_proto.v1.agent_pb2_grpc import AgentServiceStub
@@ -124,4 +130,4 @@ class Stream:
             )
         if str(self._address) not in reason:
             reason = f"lost the coordinator at {self._address}: {reason}"
-        return StreamEnded(reason, is_refusal="CERTIFICATE_VERIFY_FAILED" in details)
+        return StreamEnded(reason, is_refusal=is_untrusted_certificate(details))
