@@ -1,5 +1,7 @@
 """What both commands do around their subcommands: variables, logging and failures."""
 
+import io
+import logging
 import os
 import sys
 from typing import Annotated, Any
@@ -8,11 +10,13 @@ import typer
 
 from hashfleet.display import plain
 from hashfleet.failures import CommandError
-from hashfleet.logs import LogFormat, LogLevel, set_log_format, set_log_level, start_logging
+from hashfleet.logs import LogFormat, LogLevel, logs_are_json, set_log_format, set_log_level, start_logging
 from hashfleet_agent.errors import AgentError, BadUsage
 from hashfleet_coordinator.errors import BadInput, CoordinatorError
 from hashfleet_proto.protocol import VERSION
 from hashfleet_proto.tokens import TokenError
+
+log = logging.getLogger(__name__)
 
 _WITHOUT_VARIABLE = {"--version", "--install-completion", "--show-completion"}
 
@@ -59,6 +63,7 @@ def _log_options() -> list[Any]:
             typer.Option(
                 callback=set_log_format,
                 expose_value=False,
+                case_sensitive=False,
                 help="How to write log lines.",
                 show_default="text",
             ),
@@ -69,14 +74,22 @@ def _log_options() -> list[Any]:
 
 
 def _complete(command: Any, log_options: list[Any]) -> None:
-    """Give a command and all below it the logging options, and every flag its HASHFLEET_* variable."""
-    command.params.extend(log_options)
+    """Give each flag of a command and those below it a HASHFLEET_* variable, and add `log_options` below."""
     for parameter in command.params:
         flag = max(parameter.opts, key=len)
-        if flag.startswith("--") and flag not in _WITHOUT_VARIABLE:
+        if flag.startswith("--") and flag not in _WITHOUT_VARIABLE and not parameter.envvar:
             parameter.envvar = "HASHFLEET_" + flag.removeprefix("--").replace("-", "_").upper()
     for subcommand in getattr(command, "commands", {}).values():
         _complete(subcommand, log_options)
+        subcommand.params.extend(log_options)
+
+
+def build_command(app: typer.Typer) -> Any:
+    command = typer.main.get_command(app)
+    # Only the root reads the logging variables; read again below, they would undo a flag given before that.
+    command.params.extend(_log_options())
+    _complete(command, _log_options())
+    return command
 
 
 def run_app(app: typer.Typer, name: str) -> None:
@@ -84,16 +97,33 @@ def run_app(app: typer.Typer, name: str) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # Children are always fresh interpreters, so gRPC's fork handlers have nothing to do.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     start_logging()
-    command = typer.main.get_command(app)
-    _complete(command, _log_options())
     try:
-        command(prog_name=name)
+        try:
+            build_command(app)(prog_name=name)
+        finally:
+            _flush_output()
     except Exception as error:
         if (status := _exit_status(error)) is None:
             raise
-        print("error:", "\n".join(map(plain, str(error).split("\n"))), file=sys.stderr)
+        if logs_are_json():
+            log.error("%s", error)
+        else:
+            print("error:", "\n".join(map(plain, str(error).split("\n"))), file=sys.stderr)
         sys.exit(status)
+
+
+def _flush_output() -> None:
+    """Left to the interpreter's exit, a closed pipe or a full disk would be reported in Python's words."""
+    try:
+        print(end="", flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            sys.exit(1)
+        raise CommandError(f"cannot write the output: {error.strerror}") from None
 
 
 def _exit_status(error: Exception) -> int | None:

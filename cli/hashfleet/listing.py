@@ -5,6 +5,7 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -31,7 +32,8 @@ class Format(StrEnum):
 
 
 FormatOption = Annotated[
-    Format, typer.Option("--format", help="A table for people; JSON or CSV for programs.")
+    Format,
+    typer.Option("--format", case_sensitive=False, help="A table for people; JSON or CSV for programs."),
 ]
 WatchOption = Annotated[
     bool, typer.Option("--watch", help=f"List again every {WATCH_INTERVAL_S} s until Ctrl-C.")
@@ -116,14 +118,17 @@ def print_rows(rows: Iterable[Row], columns: Sequence[Column], output_format: Fo
 
 
 def repeat_while_watching(watch: bool, print_once: Callable[[], None]) -> None:
-    while True:
-        if watch:
-            Console().clear()
+    if not watch:
         print_once()
-        if not watch:
-            return
-        sys.stdout.flush()
-        time.sleep(WATCH_INTERVAL_S)
+        return
+    # Ctrl-C is how a watch is meant to end, so it is no failure.
+    with suppress(KeyboardInterrupt):
+        while True:
+            if sys.stdout.isatty():
+                Console().clear()
+            print_once()
+            sys.stdout.flush()
+            time.sleep(WATCH_INTERVAL_S)
 
 
 def show(

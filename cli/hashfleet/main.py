@@ -9,10 +9,10 @@ from hashfleet.commands.agent import AGENT_EXAMPLES, agent
 from hashfleet.commands.bench import BENCH_EXAMPLES, bench
 from hashfleet.commands.coordinator import COORDINATOR_EXAMPLES, coordinator
 from hashfleet.commands.database import COPY_EXAMPLES, copy_database
-from hashfleet.commands.devices import devices
-from hashfleet.commands.doctor import doctor
+from hashfleet.commands.devices import DEVICES_EXAMPLES, devices
+from hashfleet.commands.doctor import DOCTOR_EXAMPLES, doctor
 from hashfleet.commands.hold import HOLD_EXAMPLES, hold
-from hashfleet.commands.reset import reset
+from hashfleet.commands.reset import RESET_EXAMPLES, reset
 from hashfleet.commands.solve import SOLVE_EXAMPLES, solve
 from hashfleet.commands.up import UP_EXAMPLES, up
 
@@ -34,13 +34,13 @@ def main(
 app.command(epilog=UP_EXAMPLES)(up)
 app.command(epilog=COORDINATOR_EXAMPLES)(coordinator)
 app.command(epilog=AGENT_EXAMPLES)(agent)
-app.command()(devices)
-app.command()(doctor)
+app.command(epilog=DEVICES_EXAMPLES)(devices)
+app.command(epilog=DOCTOR_EXAMPLES)(doctor)
 app.command(epilog=BENCH_EXAMPLES)(bench)
 app.command(epilog=SOLVE_EXAMPLES)(solve)
 app.command(epilog=COPY_EXAMPLES)(copy_database)
 app.command(epilog=HOLD_EXAMPLES, context_settings={"allow_interspersed_args": False})(hold)
-app.command()(reset)
+app.command(epilog=RESET_EXAMPLES)(reset)
 
 
 def run() -> None:

@@ -2,11 +2,14 @@
 
 import asyncio
 
+from hashfleet.application import examples
 from hashfleet.listing import Column, Format, FormatOption, Row, print_rows
 from hashfleet_agent.discovery.devices import Device, merge
 from hashfleet_agent.discovery.survey import survey
 from hashfleet_agent.hardware.card import Card
 from hashfleet_agent.hardware.inventory import find_cards, tunable_ranges
+
+DEVICES_EXAMPLES = examples("hashfleet devices", "hashfleet devices --format json")
 
 
 def _ranges(row: Row) -> str:

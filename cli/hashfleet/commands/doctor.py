@@ -6,11 +6,14 @@ from typing import Annotated
 import typer
 
 from hashfleet import display
+from hashfleet.application import examples
 from hashfleet.failures import CommandError
 from hashfleet.listing import Column, Format, FormatOption, Row, print_rows
 from hashfleet.options import DEFAULT_STATE_DIR, DevicesOption, StateDirOption
 from hashfleet_agent.diagnosis import Finding, Result, diagnose
 from hashfleet_kernels.registry import choose
+
+DOCTOR_EXAMPLES = examples("hashfleet doctor", "hashfleet doctor --algorithm decred --devices 0")
 
 COLUMNS = (Column("check"), Column("result"), Column("detail"))
 

@@ -21,7 +21,9 @@ HOLD_EXAMPLES = examples("hashfleet hold -- python train.py", "hashfleet hold --
 
 
 def hold(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
+    command: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", show_default=False, help="What to run.")
+    ],
     hold_timeout: Annotated[
         float,
         typer.Option(

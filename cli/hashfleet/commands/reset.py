@@ -2,9 +2,12 @@
 
 import sys
 
+from hashfleet.application import examples
 from hashfleet.display import plain
 from hashfleet.failures import CommandError
 from hashfleet.options import DEFAULT_STATE_DIR, StateDirOption
+
+RESET_EXAMPLES = examples("hashfleet reset", "hashfleet reset --state-dir /var/lib/hashfleet")
 
 
 def reset(state_dir: StateDirOption = DEFAULT_STATE_DIR) -> None:

@@ -12,6 +12,12 @@ from hashfleet.listing import Format, FormatOption, WatchOption, show
 from hashfleet_proto.v1 import fleet_pb2 as pb
 from hashfleet_proto.v1.fleet_pb2_grpc import FleetServiceStub
 
+DEVICES_EXAMPLES = examples(
+    "coordinatorctl devices --watch", "coordinatorctl devices --format csv > devices.csv"
+)
+POOLS_EXAMPLES = examples("coordinatorctl pools", "coordinatorctl pools --format json")
+LEASES_EXAMPLES = examples("coordinatorctl leases", "coordinatorctl leases --watch")
+
 log = logging.getLogger(__name__)
 
 agents_app = typer.Typer(
@@ -44,7 +50,7 @@ def agents(
         show(lambda: map(rows.agent_row, list_agents(connection)), rows.AGENT_COLUMNS, output_format, watch)
 
 
-@agents_app.command()
+@agents_app.command(epilog=examples("coordinatorctl agents forget rig-7"))
 def forget(context: typer.Context, name: Annotated[str, typer.Argument(help="The agent's name.")]) -> None:
     """Drop an agent and its devices, and free its name. Its history stays."""
     connection = connection_of(context)

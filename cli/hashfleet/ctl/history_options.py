@@ -34,7 +34,10 @@ AgentOption = Annotated[
     str, typer.Option("--agent", metavar="NAME", help="Only this agent; * and ? are wildcards.")
 ]
 DeviceOption = Annotated[str, typer.Option("--device", metavar="[AGENT/]ADDRESS", help="Only this device.")]
-PoolOption = Annotated[str, typer.Option("--pool", metavar="NAME", help="Only this pool.")]
+# HASHFLEET_POOL holds a coordinator's pool URLs, which as a filter would hide everything.
+PoolOption = Annotated[
+    str, typer.Option("--pool", metavar="NAME", envvar="HASHFLEET_POOL_NAME", help="Only this pool.")
+]
 GroupByOption = Annotated[
     list[str] | None,
     typer.Option(

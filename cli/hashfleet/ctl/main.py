@@ -7,13 +7,30 @@ import typer
 
 from hashfleet.application import create_app, examples, print_version, run_app
 from hashfleet.ctl.connection import Connection
-from hashfleet.ctl.fleet import agents_app, devices, leases, pools
+from hashfleet.ctl.fleet import (
+    DEVICES_EXAMPLES,
+    LEASES_EXAMPLES,
+    POOLS_EXAMPLES,
+    agents_app,
+    devices,
+    leases,
+    pools,
+)
 from hashfleet.ctl.history import HISTORY_EXAMPLES, history
 from hashfleet.ctl.history_listings import EVENTS_EXAMPLES, SHARES_EXAMPLES, events, shares
-from hashfleet.ctl.profiles import APPLY_EXAMPLES, apply, get, revisions, rollback
+from hashfleet.ctl.profiles import (
+    APPLY_EXAMPLES,
+    GET_EXAMPLES,
+    REVISIONS_EXAMPLES,
+    ROLLBACK_EXAMPLES,
+    apply,
+    get,
+    revisions,
+    rollback,
+)
 from hashfleet.ctl.profiles_explain import EXPLAIN_EXAMPLES, explain
 from hashfleet.ctl.status import STATUS_EXAMPLES, status
-from hashfleet.ctl.steering import PAUSE_EXAMPLES, pause, restart, resume
+from hashfleet.ctl.steering import PAUSE_EXAMPLES, RESTART_EXAMPLES, RESUME_EXAMPLES, pause, restart, resume
 from hashfleet.ctl.tokens import tokens_app
 from hashfleet.ctl.top import TOP_EXAMPLES, top
 from hashfleet.options import DEFAULT_STATE_DIR, StateDirOption, checked
@@ -35,9 +52,10 @@ def main(
     coordinator: Annotated[
         Address | None,
         typer.Option(
-            parser=checked(Address.parse),
+            # An agent's list of coordinators works too, since each answers for the whole fleet.
+            parser=checked(lambda text: Address.parse(text.partition(",")[0])),
             metavar="HOST:PORT",
-            help="The coordinator to ask.",
+            help="The coordinator to ask; of a list, the first.",
             show_default="the one that uses --state-dir",
         ),
     ] = None,
@@ -56,21 +74,21 @@ def main(
 app.command(epilog=STATUS_EXAMPLES)(status)
 app.command(epilog=TOP_EXAMPLES)(top)
 app.add_typer(agents_app, name="agents")
-app.command()(devices)
-app.command()(pools)
-app.command()(leases)
+app.command(epilog=DEVICES_EXAMPLES)(devices)
+app.command(epilog=POOLS_EXAMPLES)(pools)
+app.command(epilog=LEASES_EXAMPLES)(leases)
 app.add_typer(tokens_app, name="tokens")
 app.command(epilog=SHARES_EXAMPLES)(shares)
 app.command(epilog=EVENTS_EXAMPLES)(events)
 app.command(epilog=HISTORY_EXAMPLES)(history)
 app.command(epilog=APPLY_EXAMPLES)(apply)
-app.command()(get)
-app.command()(revisions)
-app.command()(rollback)
+app.command(epilog=GET_EXAMPLES)(get)
+app.command(epilog=REVISIONS_EXAMPLES)(revisions)
+app.command(epilog=ROLLBACK_EXAMPLES)(rollback)
 app.command(epilog=EXPLAIN_EXAMPLES)(explain)
 app.command(epilog=PAUSE_EXAMPLES)(pause)
-app.command()(resume)
-app.command()(restart)
+app.command(epilog=RESUME_EXAMPLES)(resume)
+app.command(epilog=RESTART_EXAMPLES)(restart)
 
 
 def run() -> None:

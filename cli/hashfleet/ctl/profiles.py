@@ -23,6 +23,9 @@ APPLY_EXAMPLES = examples(
     "coordinatorctl apply -f fleet.yaml --wait",
     "coordinatorctl apply -f overclock.yaml --canary 5% --wait",
 )
+GET_EXAMPLES = examples("coordinatorctl get > fleet.yaml", "coordinatorctl get 12")
+REVISIONS_EXAMPLES = examples("coordinatorctl revisions", "coordinatorctl revisions --limit 0 --format csv")
+ROLLBACK_EXAMPLES = examples("coordinatorctl rollback", "coordinatorctl rollback 12 --wait")
 
 _HIGHEST_NUMBER = 2**31 - 1
 _CHANGE_COLUMNS = [Column("subject", "what"), Column("key"), Column("before"), Column("after")]

@@ -17,6 +17,8 @@ PAUSE_EXAMPLES = examples(
     "coordinatorctl pause rig7/0000:01:00.0 --for 2h",
     "coordinatorctl pause 'model=*3060*,site=garage'",
 )
+RESUME_EXAMPLES = examples("coordinatorctl resume rig7", "coordinatorctl resume all")
+RESTART_EXAMPLES = examples("coordinatorctl restart rig7/0000:01:00.0", "coordinatorctl restart site=garage")
 
 SelectorArgument = Annotated[
     list[str],

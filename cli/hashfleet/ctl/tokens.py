@@ -18,8 +18,7 @@ tokens_app = typer.Typer(
     help="Create, list and revoke tokens.",
     epilog=examples(
         "coordinatorctl tokens create garage --role join --expires 7d > join-token",
-        "coordinatorctl tokens revoke garage",
-        "coordinatorctl tokens revoke --agent rig-7",
+        "coordinatorctl tokens list",
     ),
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -46,7 +45,12 @@ def _row(token: pb.TokenView) -> Row:
     }
 
 
-@tokens_app.command()
+@tokens_app.command(
+    epilog=examples(
+        "coordinatorctl tokens create garage --expires 7d > join-token",
+        "coordinatorctl tokens create viewer --role read-only > viewer-token",
+    )
+)
 def create(
     context: typer.Context,
     name: Annotated[str, typer.Argument(help="Shown beside each change that the token makes.")],
@@ -62,7 +66,7 @@ def create(
     print(connection.call(TokenServiceStub(connection.channel).CreateToken, request).token)
 
 
-@tokens_app.command("list")
+@tokens_app.command("list", epilog=examples("coordinatorctl tokens list"))
 def list_tokens(
     context: typer.Context, output_format: FormatOption = Format.TABLE, watch: WatchOption = False
 ) -> None:
@@ -77,12 +81,20 @@ def list_tokens(
     )
 
 
-@tokens_app.command()
+@tokens_app.command(
+    epilog=examples("coordinatorctl tokens revoke garage", "coordinatorctl tokens revoke --agent rig-7")
+)
 def revoke(
     context: typer.Context,
     name: Annotated[str | None, typer.Argument(help="The token's name.")] = None,
+    # HASHFLEET_AGENT filters listings, and must never choose whom to revoke.
     agent: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Revoke this agent's own key, and end its stream.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            envvar="HASHFLEET_REVOKE_AGENT",
+            help="Revoke this agent's own key, and end its stream.",
+        ),
     ] = None,
 ) -> None:
     """Revoke a token or one agent. Agents that a join token enrolled keep their own keys."""

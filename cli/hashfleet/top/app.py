@@ -179,6 +179,10 @@ class TopApp(App[None]):
             message if time.monotonic() < self._message_ends else [line((place, FAINT))]
         )
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """In the filter, a slash is part of a device's name."""
+        return action != "start_filter" or self.focused is not self._filter
+
     def action_start_filter(self) -> None:
         self._filter.display = True
         self.screen.set_focus(self._filter)

@@ -71,10 +71,10 @@ COLUMNS = (
     Column("MODEL", 24, lambda device: device.view.info.model, lambda device: device.view.info.model, 150),
     STATE,
     Column("POOL", 12, lambda device: device.view.pool or "-", lambda device: device.view.pool, 100),
-    Column("RATE", 12, _rate, _highest_first(lambda device: device.view.claimed_rate), is_number=True),
+    Column("RATE", 13, _rate, _highest_first(lambda device: device.view.claimed_rate), is_number=True),
     TREND,
-    Column("VERIFIED", 17, verified, _highest_first(lambda device: device.view.verified_rate), 120, True),
-    Column("WORK/J", 12, _efficiency, _highest_first(_work_per_joule), 170, True),
+    Column("VERIFIED", 19, verified, _highest_first(lambda device: device.view.verified_rate), 120, True),
+    Column("WORK/J", 14, _efficiency, _highest_first(_work_per_joule), 170, True),
     _sensor("POWER", "power_w", " W"),
     _sensor("TEMP", "temperature_c", " °C"),
     _sensor("FAN", "fan_percent", "%", 140),
@@ -119,7 +119,8 @@ def device_lines(devices: Sequence[Device], terminal_width: int, order: Order) -
     """A line of headings, then one for each device."""
     widths = {column: column.width for column in columns_for(terminal_width)}
     longest_name = max((cell_len(device.name) for device in devices), default=0)
-    widths[NAME] = max(len(NAME.heading) + 1, min(longest_name, NAME.width, terminal_width // 3))
+    room = terminal_width - sum(width + 1 for width in widths.values()) + NAME.width - len(" NOTE")
+    widths[NAME] = max(len(NAME.heading) + 1, min(longest_name, NAME.width, room))
     headings = (_cell(column, order.heading_of(column), width) for column, width in widths.items())
     lines = [line(("".join(headings) + " NOTE", HEADING))]
     for device in devices:

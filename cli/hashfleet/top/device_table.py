@@ -13,7 +13,7 @@ from hashfleet.top.columns import Order, columns_for, device_lines
 from hashfleet.top.devices import Device, matching
 from hashfleet.top.lines import FAINT, block, line
 
-_SELECTED = "on grey27"
+_SELECTED = "on #1c2f4a"
 
 
 class DeviceTable(Widget, can_focus=True):

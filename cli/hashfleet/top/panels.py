@@ -63,12 +63,11 @@ def selected_lines(device: Device) -> list[Text]:
 
 def pool_lines(pools: Sequence[PoolView], width: int) -> list[Text]:
     """A note that does not fit beside its pool gets a line of its own."""
-    name_width = min(max((len(pool.name) for pool in pools), default=0), _LONGEST_POOL_NAME)
+    name_width = min(max(map(len, ["POOL", *(pool.name for pool in pools)])), _LONGEST_POOL_NAME)
 
     def figures(devices: str, rate: str, job_age: str) -> str:
-        return f" {devices:>7} {rate:>12} {job_age:>8}{_GAP}"
+        return f" {devices:>7} {rate:>13} {job_age:>8}{_GAP}"
 
-    name_width = max(name_width, len("POOL"))
     lines = [
         line((f"{'POOL':{name_width}} {'STATE':10}{figures('DEVICES', 'RATE', 'JOB AGE')}SHARES", HEADING))
     ]
