@@ -28,7 +28,9 @@ from hashfleet_coordinator.edges.links import PoolLinks
 from hashfleet_coordinator.edges.peers import Peers
 from hashfleet_coordinator.errors import CoordinatorError, DatabaseUnavailable
 from hashfleet_coordinator.history.retention import enforce_retention
-from hashfleet_coordinator.listening import is_loopback, seen_from_other_hosts, seen_from_this_host
+from hashfleet_coordinator.listening import bind, is_loopback, seen_from_other_hosts, seen_from_this_host
+from hashfleet_coordinator.metrics.exporter import Exporter
+from hashfleet_coordinator.metrics.server import serve_metrics
 from hashfleet_coordinator.options import CoordinatorOptions
 from hashfleet_coordinator.profiles.startup import StartupConfiguration
 from hashfleet_coordinator.profiles.steering import Steering
@@ -51,7 +53,13 @@ _GRACE_S = 0.5
 
 
 class Coordinator:
-    def __init__(self, options: CoordinatorOptions, database: Database, credentials: Credentials) -> None:
+    def __init__(
+        self,
+        options: CoordinatorOptions,
+        database: Database,
+        credentials: Credentials,
+        metrics_listener: socket.socket,
+    ) -> None:
         self.credentials = credentials
         self._options = options
         self._folder = StateFolder(options.state_dir)
@@ -64,7 +72,7 @@ class Coordinator:
 
         self._journal = Journal(database)
         self._streams, self._links = AgentStreams(), PoolLinks()
-        cursors = CursorStore(database, self._folder.cursor_witness)
+        cursors = CursorStore(database, self._folder.cursor_witnesses)
         effects = Effects(self._streams, self._links, cursors, self._journal, time.time() - time.monotonic())
         self._fleet = self._links.fleet = cursors.fleet = Fleet(effects, SystemRandom())
         self._hasher = Hasher(self._fleet.shares)
@@ -77,6 +85,10 @@ class Coordinator:
         self.listings = FleetService(self._views, self._roster, self._peers, lambda: self._journal.problem)
         self._steering = Steering(
             database, self._journal.event, self.listings.devices, is_leader, self._links.configure
+        )
+        self._metrics_listener = metrics_listener
+        self._exporter = Exporter(
+            self._fleet, self._journal, lambda: self._steering.live.snapshot.state.revision
         )
         self._add_services()
 
@@ -106,6 +118,7 @@ class Coordinator:
             self._steering.run(),
             self._keep_ticking(),
             self._keep_in_step(),
+            serve_metrics(self._metrics_listener, self._exporter.scrape),
             enforce_retention(self._database, self._options.retention, self._leadership.is_leader),
         ]
 
@@ -191,9 +204,10 @@ async def run_coordinator(
     given = Credentials.read(options.credentials_dir) if options.credentials_dir else None
     with (
         folder.locked(),
+        bind(options.metrics_listen, "--metrics-listen") as metrics_listener,
         closing(await asyncio.to_thread(open_database, options.database or folder.database)) as database,
     ):
         credentials = await database.run(lambda connection: establish(database, connection, given))
-        coordinator = Coordinator(options, database, credentials)
+        coordinator = Coordinator(options, database, credentials, metrics_listener)
         async with coordinator.running(startup):
             yield coordinator

@@ -19,7 +19,7 @@ USED_UP = "this pool's extranonce space is used up; waiting for a job with a new
 
 
 def _algorithm_of(pool: Pool) -> str:
-    return (job.terms.algorithm if (job := pool.job) else pool.spec.algorithm).name
+    return pool.algorithm.name
 
 
 class Dispatcher:
@@ -67,12 +67,12 @@ class Dispatcher:
         if link is device.link:
             return
         if device.link:
-            device.link.devices.discard(device)
+            del device.link.devices[device]
             device.link.forget_order()
         device.link = link
         self._desired_changed(device.agent)
         if link:
-            link.devices.add(device)
+            link.devices[device] = None
             link.forget_order()
             self.supply(device, now)
 
@@ -110,7 +110,7 @@ class Dispatcher:
         if not extranonces or not device.agent.stream:
             return False
         lease = Lease(next(self._lease_ids), job.space_id, extranonces, job.terms.work.extranonce.size, now)
-        device.leases.add(lease)
+        device.leases.add(lease, device.agent.since)
         device.agent.stream.leases.append(lease_message(device, lease))
         self._effects.streams.wake(device.agent)
         return True

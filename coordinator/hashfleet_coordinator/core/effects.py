@@ -1,7 +1,7 @@
 """What the core asks of the edges. No call blocks, and none calls back into the core before it returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from hashfleet_coordinator.core.cursors import ReservationRequest
@@ -10,6 +10,7 @@ from hashfleet_coordinator.core.pool_terms import Answer, Submission
 from hashfleet_coordinator.core.records import EventKind, EventRecord, ShareRecord, WorkRecord
 from hashfleet_coordinator.core.sources import Link
 from hashfleet_coordinator.core.spaces import NarrowSpace
+from hashfleet_coordinator.core.timings import Timings
 from hashfleet_coordinator.errors import CoordinatorError
 from hashfleet_proto.protocol import MAX_TEXT_LENGTH
 
@@ -50,6 +51,7 @@ class Effects:
     history: History
     # The core's `now` never jumps. Adding this gives the Unix time that records carry.
     unix_offset: float = 0.0
+    timings: Timings = field(default_factory=Timings)
 
     def event(self, now: float, kind: EventKind, message: str, **subject: str) -> None:
         self.history.event(EventRecord(now + self.unix_offset, kind, message[:MAX_TEXT_LENGTH], **subject))

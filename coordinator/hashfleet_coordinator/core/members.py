@@ -25,6 +25,7 @@ class Totals:
     claimed: int = 0
     verified: float = 0.0
     superseded: int = 0
+    mining_s: float = 0.0
     positions: int = 0
     proof_shares: int = 0
     wrong_results: int = 0
@@ -95,6 +96,8 @@ class Stream:
     links: tuple[Link, ...] = ()
     # The sequence number of the last job sent, by pool connection.
     sent_jobs: dict[int, int] = field(default_factory=dict)
+    # When the job in the message last taken arrived from its pool, if it follows one sent before.
+    job_arrived_at: float | None = None
     leases: list[agent_pb2.Lease] = field(default_factory=list)
     acknowledgements: list[int] = field(default_factory=list)
 

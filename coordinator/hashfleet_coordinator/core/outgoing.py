@@ -66,7 +66,7 @@ def take_outgoing(agent: Agent) -> bytes:
     stream = agent.stream
     if stream is None:
         return b""
-    wire = b""
+    wire, stream.job_arrived_at = b"", None
     if stream.desired_changed or stream.leases or stream.acknowledgements:
         message = agent_pb2.ConnectResponse(leases=stream.leases, acknowledged_shares=stream.acknowledgements)
         stream.leases, stream.acknowledgements = [], []
@@ -75,12 +75,14 @@ def take_outgoing(agent: Agent) -> bytes:
             agent.desired_revision += 1
             message.desired.revision = agent.desired_revision
             message.desired.assignments.extend(map(_assignment, agent.devices.values()))
-            stream.links = tuple({device.link for device in agent.devices.values() if device.link})
+            stream.links = tuple({device.link: None for device in agent.devices.values() if device.link})
             in_use = {link.job.connection for link in stream.links if link.job}
             stream.sent_jobs = {key: sent for key, sent in stream.sent_jobs.items() if key in in_use}
         wire = message.SerializeToString()
     for link in stream.links:
         if (job := link.job) and stream.sent_jobs.get(job.connection) != job.sequence:
+            if job.connection in stream.sent_jobs:
+                stream.job_arrived_at = job.arrived_at
             stream.sent_jobs[job.connection] = job.sequence
             wire += job.wire
     return wire

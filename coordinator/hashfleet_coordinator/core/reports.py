@@ -41,6 +41,8 @@ def take_status(device: Device, status: DeviceStatus, effects: Effects, now: flo
     tallies = [tally for tally in status.tallies if tally.algorithm in ALGORITHMS]
     for tally in tallies:
         _add_up(device, tally)
+        for switch_s in tally.job_switch_s:
+            effects.timings.job_switch[tally.algorithm].add(switch_s)
     # Time, energy and heat belong to the device, not to an algorithm, so only the last record has them.
     for tally in tallies[:-1]:
         effects.history.work(_record(device, tally, now + effects.unix_offset))
@@ -61,6 +63,7 @@ def _add_up(device: Device, tally: WorkTally) -> None:
     totals = device.totals[tally.algorithm]
     totals.claimed += tally.work
     totals.superseded += tally.superseded_work
+    totals.mining_s += tally.mining_s
     totals.positions += tally.positions
     totals.wrong_results += tally.wrong_results
     totals.approximate_results += tally.approximate_results

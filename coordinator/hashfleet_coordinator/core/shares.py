@@ -82,7 +82,7 @@ class ShareDesk:
         self._pools = pools
         self._effects = effects
         self._on_bad_share = on_bad_share
-        self._seen = RecentHashes()
+        self._seen, self._seen_with_id = RecentHashes(), RecentHashes()
 
     def receive(self, agent: Agent, share: Share, now: float) -> Check | None:
         """Settle the share, or return what must be hashed to do so."""
@@ -116,6 +116,10 @@ class ShareDesk:
             is_pool_share or (check.share_id is None and (earns_credit or not report))
         ):
             self._refuse(check, pow_hash, Answer(Verdict.INVALID, "it does not meet its target"), now)
+            return
+        # After a long backlog, a resend can come when its id alone has been forgotten.
+        if check.share_id is not None and not self._seen_with_id.add(pow_hash ^ check.share_id):
+            self._acknowledge(check.device.agent, check.share_id)
             return
         if not self._seen.add(pow_hash):
             self._refuse(check, None, Answer(Verdict.DUPLICATE, "it has been sent before"), now)
@@ -196,6 +200,7 @@ class ShareDesk:
         _count(pool, check.device, answer.verdict)
         if answer.latency_s is not None:
             pool.last_submit_latency_s = answer.latency_s
+            pool.submit_latency.add(answer.latency_s)
         self._effects.history.share(
             replace(row, verdict=answer.verdict, reason=answer.reason, latency_s=answer.latency_s)
         )

@@ -9,6 +9,7 @@ from hashfleet_coordinator.core.failover import Standing
 from hashfleet_coordinator.core.members import Agent, Device
 from hashfleet_coordinator.core.pool_terms import PoolJob, PoolState, Verdict
 from hashfleet_coordinator.core.spaces import Space
+from hashfleet_coordinator.core.timings import Durations
 from hashfleet_kernels.algorithm import Algorithm
 
 
@@ -49,7 +50,8 @@ class Link:
     state: PoolState = PoolState.CONNECTING
     reason: str = ""
     job: Job | None = None
-    devices: set[Device] = field(default_factory=set)
+    # Not a set, whose order would differ from run to run.
+    devices: dict[Device, None] = field(default_factory=dict)
     _fastest_first: list[Agent] | None = None
 
     @property
@@ -77,6 +79,7 @@ class Pool:
     blocks_submitted: int = 0
     best_share_difficulty: float = 0.0
     last_submit_latency_s: float | None = None
+    submit_latency: Durations = field(default_factory=Durations)
 
     @property
     def name(self) -> str:
@@ -89,6 +92,10 @@ class Pool:
     @property
     def job(self) -> Job | None:
         return next((link.job for link in self.links if link.job), None)
+
+    @property
+    def algorithm(self) -> Algorithm:
+        return job.terms.algorithm if (job := self.job) else self.spec.algorithm
 
     @property
     def state(self) -> PoolState:

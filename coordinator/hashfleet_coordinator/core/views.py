@@ -94,8 +94,7 @@ class Views:
             )
 
     def pool(self, pool: Pool, now: float) -> PoolView:
-        job = pool.job
-        algorithm = job.terms.algorithm if job else pool.spec.algorithm
+        job, algorithm = pool.job, pool.algorithm
         view = PoolView(
             name=pool.name,
             coordinator=self.coordinator,

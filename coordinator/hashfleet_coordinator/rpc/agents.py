@@ -160,4 +160,6 @@ class AgentService:
                 except (grpc.aio.BaseError, asyncio.InvalidStateError):
                     return
                 channel.writing_since, wire = None, b""
+                if agent.stream and (arrived_at := agent.stream.job_arrived_at) is not None:
+                    self._fleet.effects.timings.job_fan_out.add(time.monotonic() - arrived_at)
             await channel.wakeup.wait()
