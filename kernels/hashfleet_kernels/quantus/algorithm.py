@@ -36,9 +36,9 @@ def quantus_work(mining_hash: bytes, pool_extranonce: bytes = b"") -> Work:
 
 def target_for_difficulty(difficulty: int) -> int:
     """The highest valid hash. That is one less than the chain's target, which a hash must be below."""
-    if not 1 <= difficulty < 2**HASH_BITS:
+    if not 1 <= difficulty < 1 << HASH_BITS:
         raise ValueError(f"a difficulty must be from 1 to 2^{HASH_BITS} - 1")
-    return (2**HASH_BITS - 1) // difficulty - 1
+    return ((1 << HASH_BITS) - 1) // difficulty - 1
 
 
 def _is_well_formed(proof: Proof) -> bool:

@@ -83,14 +83,12 @@ class Form:
 
     def tables(self) -> NDArray[np.uint8]:
         """The kernel's `tables`: the matrices, in the order of bytes that its `Matrix` has."""
-        match self.tensor_cores:
-            case TensorCores.NONE:
-                # Never read, but a buffer cannot be empty.
-                return np.zeros(4, np.uint8)
-            case TensorCores.WARP:
-                return np.einsum("mJjgkqb->mJgqjkb", tensor_tables().matrices).flatten()
-            case TensorCores.WARPGROUP:
-                return np.einsum("mJjgkqb->mJjkgqb", tensor_tables().matrices).flatten()
+        if self.tensor_cores is TensorCores.NONE:
+            # Never read, but a buffer cannot be empty.
+            return np.zeros(4, np.uint8)
+        order = "mJgqjkb" if self.tensor_cores is TensorCores.WARP else "mJjkgqb"
+        ordered: NDArray[np.uint8] = np.einsum(f"mJjgkqb->{order}", tensor_tables().matrices)
+        return ordered.flatten()
 
     def source(self) -> Source:
         defines = {

@@ -62,7 +62,8 @@ def _byte_matrices(wanted: Matrix, window: list[Matrix]) -> NDArray[np.uint8]:
     by_byte = weights[..., None] * np.array([256**n for n in range(8)], dtype=object) % P
     digits = by_byte.astype("<u8", order="C").view(np.uint8).reshape(-1, TILE, len(window), 2, 4, 4, 2, 2, 2)
     # Output o of four combinations f, from tile t. Column g is 2o + p.
-    return np.einsum("fotkqbJjp->tfJjopkqb", digits).reshape(-1, 2, 2, 8, 2, 4, 4)
+    ordered: NDArray[np.uint8] = np.einsum("fotkqbJjp->tfJjopkqb", digits)
+    return ordered.reshape(-1, 2, 2, 8, 2, 4, 4)
 
 
 @cache
@@ -70,7 +71,8 @@ def tensor_tables() -> TensorTables:
     scales = _input_scales()
     sources = identity(WIDTH + _ROUNDS)
     inputs, final_state = _trace(sources, scales)
-    head_tiles, output_tiles = dict(enumerate(np.split(sources[:WIDTH], 3))), {}
+    head_tiles = dict(enumerate(np.split(sources[:WIDTH], 3)))
+    output_tiles: dict[int, Matrix] = {}
     matrices = []
     for block, heads in enumerate(np.split(inputs.copy(), _ROUNDS // TILE)):
         own = slice(WIDTH + TILE * block, WIDTH + TILE * (block + 1))

@@ -31,7 +31,8 @@ DEVICE Product long_multiply(Element a, Element b, Element c, bool adds) {
     Product p;
     p.w3 = carry_from_64(&cross, product(high_word(a), (u32)b), high_word(high), 0);
     p.w2 = (u32)high;
-    p.w3 = adds ? carry_twice(&low, c, &p.w2, high_word(cross), p.w3) : carry_32(&p.w2, high_word(cross), p.w3);
+    if (adds) p.w3 = carry_twice(&low, c, &p.w2, high_word(cross), p.w3);
+    else p.w3 = carry_32(&p.w2, high_word(cross), p.w3);
     p.w0 = (u32)low;
     // w1 is left as two words, so that one three-way addition gives all of the middle's carries.
     p.middle = add_words(high_word(low), (u32)cross, p.w2);

@@ -10,7 +10,8 @@ typedef int Workspace;
 DEVICE void partial_rounds(Workspace workspace, Element *state) {
     ROLLED for (int round = 0; round < PARTIAL_ROUNDS; round++) {
         Sum others = widen(state[1]);
-        UNROLLED for (int i = 2; i < WIDTH; i += 2) others = add3(others, widen(state[i]), widen(state[i + 1]));
+        UNROLLED for (int i = 2; i < WIDTH; i += 2)
+            others = add3(others, widen(state[i]), widen(state[i + 1]));
         state[0] = sbox(state[0], PARTIAL_CONSTANTS[round]);
         Element total = fold(add(others, widen(state[0])));
         UNROLLED for (int i = 0; i < WIDTH; i++) state[i] = multiply_add(state[i], DIAGONAL[i], total);

@@ -7,7 +7,7 @@ CONSTANT u64 PARTIAL_CONSTANTS[PARTIAL_ROUNDS] = {PARTIAL_CONSTANT_VALUES};
 // What a block's S-box output 0 weighs in its inputs 2 and 3, and output 1 in input 3.
 CONSTANT u64 BLOCK_WEIGHTS[3] = {BLOCK_WEIGHT_VALUES};
 
-// Turns a block's heads into its S-box outputs. Each is scaled so that it enters the next input with weight 1.
+// Turns a block's heads into its S-box outputs. Each is scaled to enter the next input with weight 1.
 DEVICE void run_block(int block, Element *x) {
     x[0] = sbox(x[0], PARTIAL_CONSTANTS[4 * block]);
     x[1] = sbox(add_elements(x[1], x[0]), PARTIAL_CONSTANTS[4 * block + 1]);

@@ -7,8 +7,8 @@
 // The rows of rounds 1 to 15; the host adds round 0's.
 CONSTANT u64 FULL_CONSTANTS[(FULL_ROUNDS - 1) * WIDTH] = {FULL_CONSTANT_VALUES};
 
-// Round 0's S-box outputs on one nonce line, from `line_argument` in schedule.py. Only those of elements 0 and
-// 4 depend on the try, and are left out; `rising` and `falling` are their inputs at the line's start and end.
+// Round 0's S-box outputs on one nonce line, from `line_argument` in schedule.py. Elements 0 and 4 depend
+// on the try, so they hold only their constants; `rising` and `falling` are their inputs at the line's ends.
 typedef struct { u64 rising, falling, outputs[WIDTH]; } Line;
 
 DEVICE Element moving_output(u64 input, Element steps, u64 added) {
@@ -54,7 +54,8 @@ DEVICE u64 hash_top(u64 element) {
 #define BOUNDS GROUP_SIZE
 #endif
 
-KERNEL(BOUNDS) search(Line line, u32 first, u32 count, u64 target_top, GLOBAL const u32 *tables, GLOBAL u32 *hits) {
+KERNEL(BOUNDS) search(Line line, u32 first, u32 count, u64 target_top, GLOBAL const u32 *tables,
+                      GLOBAL u32 *hits) {
     DECLARE_WORKSPACE(workspace, tables);
     // Tensor cores need whole groups, so threads past `count` hash too, and report nothing.
     ROLLED for (u32 start = group_id() * GROUP_SIZE * LANES; start < count; start += global_size() * LANES) {
@@ -62,6 +63,7 @@ KERNEL(BOUNDS) search(Line line, u32 first, u32 count, u64 target_top, GLOBAL co
         u64 elements[LANES];
         store_lanes(first_hash_element(workspace, &line, (u64)(first + offset) + LANE_NUMBERS), elements);
         for (u32 lane = 0; lane < LANES; lane++)
-            if (hash_top(elements[lane]) <= target_top && offset + lane < count) report_hit(hits, offset + lane);
+            if (hash_top(elements[lane]) <= target_top && offset + lane < count)
+                report_hit(hits, offset + lane);
     }
 }

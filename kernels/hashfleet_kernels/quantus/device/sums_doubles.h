@@ -1,4 +1,4 @@
-// Sums of a few elements in double precision, for cards whose idle FP64 units are as fast as their integer ones.
+// Sums of a few elements in double precision, for cards whose FP64 units are fast and otherwise idle.
 //
 // The bits of an integer below 2^52 are those of a subnormal double, and adding such doubles adds the
 // integers exactly. So nothing is converted, and nothing carries.
@@ -14,7 +14,11 @@ typedef struct { double low, high; } Sum;
 DEVICE Sum widen(Element a) { Sum sum = {as_double((u64)(u32)a), as_double(a >> 32)}; return sum; }
 DEVICE Sum add(Sum a, Sum b) { Sum sum = {a.low + b.low, a.high + b.high}; return sum; }
 DEVICE Sum add3(Sum a, Sum b, Sum c) { return add(add(a, b), c); }
-DEVICE Sum add_twice(Sum a, Sum b) { Sum sum = {fma(b.low, 2.0, a.low), fma(b.high, 2.0, a.high)}; return sum; }
+
+DEVICE Sum add_twice(Sum a, Sum b) {
+    Sum sum = {fma(b.low, 2.0, a.low), fma(b.high, 2.0, a.high)};
+    return sum;
+}
 
 // The high part's upper word weighs B^2 = B - 1. Wrong for as many values of the high word as the two parts'
 // upper words add up to.

@@ -56,7 +56,8 @@ DEVICE void read_half(const u32 *sums, Element *outputs) {
 
 DEVICE void store_half(LOCAL Tile *tile, int half_number, const Element *outputs) {
     u32 lane = local_id() % WARP, row = half_number * HALF_ROWS + lane / 4;
-    UNROLLED for (int i = 0; i < 2; i++) tile->pairs[lane / 2 % 2][row + 8 * i].element[lane % 2] = outputs[i];
+    UNROLLED for (int i = 0; i < 2; i++)
+        tile->pairs[lane / 2 % 2][row + 8 * i].element[lane % 2] = outputs[i];
 }
 
 // `outputs` is `read_half` of the first half and then of the second.

@@ -41,7 +41,8 @@ DEVICE void accumulate(u32 *sums, LOCAL const Tile *tile, GLOBAL const Matrix *m
     ROLLED for (u32 index = 0; index < 2 * HALF_SUMS * 32; index++) {
         u32 sum = index / 32, byte = index % 32, j = sum / 4 % 4;
         u32 row = sum / HALF_SUMS * 16 + sum / 2 % 2 * 8 + lane / 4, g = 2 * (lane % 4) + sum % 2;
-        u8 weight = matrix->fragments[j / 2][4 * g + byte / 4 % 4].word[j % 2 * 2 + byte / 16] >> byte % 4 * 8;
+        u32 weights = matrix->fragments[j / 2][4 * g + byte / 4 % 4].word[j % 2 * 2 + byte / 16];
+        u8 weight = weights >> byte % 4 * 8;
         u8 input = tile->pairs[byte / 16][row].element[byte / 8 % 2] >> byte % 8 * 8;
         sums[sum] += weight * input;
     }
@@ -74,5 +75,6 @@ DEVICE void combine_state(const Workspace *workspace) {
         combine(workspace, WINDOW_TILES, tile, STATE_TILES, outputs + WIDTH - 4);
     }
     warp_barrier();
-    UNROLLED for (int tile = 0; tile < STATE_TILES; tile++) store_outputs(workspace->window + tile, outputs + 4 * tile);
+    UNROLLED for (int tile = 0; tile < STATE_TILES; tile++)
+        store_outputs(workspace->window + tile, outputs + 4 * tile);
 }

@@ -15,7 +15,9 @@ DEVICE Descriptor describe(const void *start, u32 second_16_bytes, u32 eight_row
     return descriptor;
 }
 
-DEVICE u64 moved(Descriptor start, u32 bytes) { return join(start.address_and_step + bytes / 16, start.eight_rows); }
+DEVICE u64 moved(Descriptor start, u32 bytes) {
+    return join(start.address_and_step + bytes / 16, start.eight_rows);
+}
 
 // The group's shared memory holds the matrices, and then a window for each four warps.
 DEVICE Workspace load_workspace(const Pair *tables) {
@@ -37,7 +39,8 @@ DEVICE Workspace load_workspace(const Pair *tables) {
 #define DECLARE_WORKSPACE(name, tables) Workspace name = load_workspace((const Pair *)(tables))
 
 #define FOUR_SUMS(use, s) use((s)[0]), use((s)[1]), use((s)[2]), use((s)[3])
-#define SIXTEEN_SUMS(use, s) FOUR_SUMS(use, s), FOUR_SUMS(use, s + 4), FOUR_SUMS(use, s + 8), FOUR_SUMS(use, s + 12)
+#define SIXTEEN_SUMS(use, s) \
+    FOUR_SUMS(use, s), FOUR_SUMS(use, s + 4), FOUR_SUMS(use, s + 8), FOUR_SUMS(use, s + 12)
 #define FIRST_SIXTEEN "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 
 // One half of a tile times one matrix, and times three side by side.

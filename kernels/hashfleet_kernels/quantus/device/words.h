@@ -100,7 +100,7 @@ DEVICE u64 subtract_word(u64 value, u32 word) { return value - word; }
 
 #endif
 
-// low + (high + gained) 2^32 - a - b, modulo 2^64.
+// low + (high + gained) 2^32 - a - b, modulo 2^64. Subtracting -gained keeps it to three 64-bit terms.
 DEVICE u64 settle(u32 low, u32 high, u32 gained, u32 a, u32 b) {
     if (THREE_WAY_CARRIES) return join(low, high) - join(a, -gained) - b;
     return subtract_word(subtract_word(join(low, high + gained), a), b);
