@@ -74,11 +74,13 @@ def mine(options: argparse.Namespace, folder: Path) -> tuple[Reading, Reading]:
     serving = ("--listen", address, "--metrics-listen", metrics_address, "--config", folder / "fleet.yaml")
     joining = ("--coordinator", address, "--token-file", folder / "join-token", "--devices", options.devices)
     with running("coordinator", "--algorithm", options.algorithm, *serving, *state) as coordinator:
-        while not (folder / "coordinator-address").exists() and coordinator.status() != psutil.STATUS_ZOMBIE:
+        while not (folder / "coordinator-address").exists():
+            if coordinator.status() == psutil.STATUS_ZOMBIE:
+                sys.exit("the coordinator did not start")
             time.sleep(0.1)
         with running("agent", *joining, *state) as agent:
             subprocess.run(
-                [*COORDINATORCTL, *state, "status", "--within", "60s"], check=True, stdout=sys.stderr
+                [*COORDINATORCTL, *state, "status", "--within", "30s"], check=True, stdout=sys.stderr
             )
             time.sleep(SETTLING_S)
             before = read(metrics_address, agent)

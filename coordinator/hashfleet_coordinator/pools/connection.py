@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import NoReturn, Protocol
 
 from hashfleet_coordinator.core.pool_terms import Answer, PoolJob, PoolState, Submission
 from hashfleet_coordinator.pools.config import PoolConfig
 from hashfleet_coordinator.pools.urls import PoolUrl
+from hashfleet_proto.protocol import VERSION
 
-USER_AGENT = f"hashfleet/{version('hashfleet')}"
+USER_AGENT = f"hashfleet/{VERSION}"
 
 
 @dataclass(frozen=True, slots=True)
