@@ -1,0 +1,1 @@
+"""Builds grafana/dashboards/. From the repository's root, run `python -m grafana.generator`."""

@@ -1,0 +1,94 @@
+"""What is around the panels: variables, marks on the time axis and links."""
+
+from collections.abc import Iterable
+
+from grafana_foundation_sdk.builders.dashboard import (
+    AnnotationQuery,
+    Dashboard,
+    DashboardLink,
+    DatasourceVariable,
+    QueryVariable,
+)
+from grafana_foundation_sdk.cog.builder import Builder
+from grafana_foundation_sdk.models import dashboard as model
+from grafana_foundation_sdk.models.common import DataSourceRef
+
+DATA_SOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")
+DEVICE_DASHBOARD_UID = "hashfleet-device"
+_TAG = "hashfleet"
+
+
+def one_of(label: str, series: str) -> QueryVariable:
+    """A variable, named as the label, that picks one of its values."""
+    query = f"label_values({series}, {label})"
+    return (
+        QueryVariable(label)
+        .label(label.capitalize())
+        .datasource(DATA_SOURCE)
+        .query(query)
+        .definition(query)
+        .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .sort(model.VariableSort.ALPHABETICAL_ASC)
+    )
+
+
+def some_of(label: str, series: str) -> QueryVariable:
+    everything = model.VariableOption(selected=True, text="All", value="$__all")
+    return one_of(label, series).multi(True).include_all(True).current(everything)
+
+
+def any_of(label: str, series: str) -> QueryVariable:
+    """Its "All" stays short with a thousand values, and takes in series that lack the label."""
+    return some_of(label, series).all_value(".*")
+
+
+def marks(name: str, expression: str, text: str, color: str) -> AnnotationQuery:
+    return (
+        AnnotationQuery()
+        .name(name)
+        .datasource(DATA_SOURCE)
+        .enable(True)
+        .icon_color(color)
+        .expr(expression)
+        .step("15s")
+        .title_format(text)
+    )
+
+
+def device_link(agent: str, device: str) -> DashboardLink:
+    choices = f"var-agent={agent}&var-device={device}&${{datasource:queryparam}}&${{__url_time_range}}"
+    return DashboardLink("Open the device").url(f"/d/{DEVICE_DASHBOARD_UID}?{choices}")
+
+
+def dashboard(
+    uid: str,
+    title: str,
+    variables: Iterable[QueryVariable],
+    panels: Iterable[Builder[model.Panel]],
+    more_marks: Iterable[AnnotationQuery] = (),
+) -> model.Dashboard:
+    revised = "max(hashfleet_profile_revision) != max(hashfleet_profile_revision offset $__interval)"
+    revisions = f'count_values("revision", {revised})'
+    others = DashboardLink("Hashfleet").type(model.DashboardLinkType.DASHBOARDS).tags([_TAG]).keep_time(True)
+    builder = (
+        Dashboard(f"Hashfleet: {title}")
+        .uid(uid)
+        .tags([_TAG])
+        .time("now-3h", "now")
+        .refresh("30s")
+        .tooltip(model.DashboardCursorSync.CROSSHAIR)
+        .link(others)
+        .variables([DatasourceVariable("datasource").label("Data source").type("prometheus"), *variables])
+        .annotations([marks("Profile changes", revisions, "Revision {{revision}}", "purple"), *more_marks])
+    )
+    for panel in panels:
+        builder.with_panel(panel)
+    built = builder.build()
+    for number, placed in enumerate(built.panels or [], 1):
+        placed.id_val = number
+    # The SDK's default would hide these in a menu.
+    for link in built.links or []:
+        link.placement = None
+    for annotation in built.annotations.list_val or []:
+        annotation.placement = None
+    return built
