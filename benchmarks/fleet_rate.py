@@ -41,7 +41,7 @@ def read(metrics_address: str, agent: psutil.Process) -> Reading:
     samples: Counter[tuple[str, str]] = Counter()
     for sample in (sample for family in families for sample in family.samples):
         name = sample.name.removeprefix("hashfleet_")
-        samples.update({(name, sample.labels.get("le", "")): sample.value})  # type: ignore[dict-item]
+        samples.update({(name, sample.labels.get("le", "")): sample.value})
     cpu_s = sum(sum(process.cpu_times()[:2]) for process in (agent, *agent.children(recursive=True)))
     return Reading(time.monotonic(), cpu_s, samples)
 

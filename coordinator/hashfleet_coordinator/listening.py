@@ -21,7 +21,7 @@ def bind(address: Address, flag: str) -> socket.socket:
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise cannot_listen(address, flag, "the port is in use, perhaps by another coordinator") from None
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "this host has no such name"
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "this host has no such name"
         raise cannot_listen(address, flag, cause) from None
 
 

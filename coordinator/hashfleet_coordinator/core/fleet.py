@@ -15,8 +15,8 @@ from hashfleet_coordinator.core.pool_terms import PoolJob, PoolState
 from hashfleet_coordinator.core.records import EventKind
 from hashfleet_coordinator.core.reports import take_event, take_status
 from hashfleet_coordinator.core.shares import Check, ShareDesk
-from hashfleet_coordinator.core.sources import Link, Pool, PoolSpec
-from hashfleet_coordinator.core.spaces import NarrowSpace
+from hashfleet_coordinator.core.sources import Job, Link, Pool, PoolSpec
+from hashfleet_coordinator.core.spaces import NO_SPACE, NarrowSpace
 from hashfleet_coordinator.core.spreading import balancing_moves, links_wanted
 from hashfleet_coordinator.errors import CoordinatorError, OverLimit
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, Hello
@@ -127,9 +127,8 @@ class Fleet:
         labels = dict(hello.labels)
         for address, info in {info.address: info for info in hello.devices}.items():
             facts = DeviceFacts(agent.name, info, labels)
-            device = agent.devices[address] = earlier.pop(address, None) or Device(
-                agent, facts, reported_at=now
-            )
+            device = earlier.pop(address) if address in earlier else Device(agent, facts, reported_at=now)
+            agent.devices[address] = device
             device.facts = facts
         for device in earlier.values():
             self._release(device, now)
@@ -188,6 +187,11 @@ class Fleet:
 
     def reserved(self, space: NarrowSpace, reservation: Reservation, now: float) -> None:
         space.reserved(reservation)
+        if reservation.is_contested:
+            message = "another coordinator reopened a used-up extranonce space for a header that this one"
+            self.effects.event(
+                now, EventKind.OVERLAP_POSSIBLE, f"{message} had begun to search; overlap is possible"
+            )
         self._resupply(space, now)
 
     def reservation_failed(self, space: NarrowSpace, now: float) -> None:
@@ -203,9 +207,17 @@ class Fleet:
         for pool in self.pools.values():
             for link in pool.links:
                 if link.job and link.job.space is space:
+                    self._withdraw_if_searched(link, link.job, now)
                     for device in link.devices:
                         self._dispatcher.supply(device, now)
         self._dispatcher.keep_reserved(space)
+
+    def _withdraw_if_searched(self, link: Link, job: Job, now: float) -> None:
+        """The stored cursor can show, after a job has gone out, that its header has been searched."""
+        if job.space_id != NO_SPACE and not job.space.serves(job.space_id, job.digest):
+            self.jobs.add(link, job.terms, now, is_reissue=True)
+            for agent in link.agents_fastest_first():
+                self.effects.streams.wake(agent)
 
     def _resize(self, pool: Pool, links: int, now: float) -> None:
         while len(pool.links) < links:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from hashfleet_coordinator.core.leases import LeaseBook
 from hashfleet_coordinator.core.limits import AgentLimits
 from hashfleet_coordinator.core.policy import DeviceFacts, Directive
-from hashfleet_coordinator.core.pool_terms import Verdict
 from hashfleet_coordinator.core.proofs import ReportTargets, VerifiedRate
 from hashfleet_proto.v1 import agent_pb2
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING, DeviceDetail, DeviceStatus
+from hashfleet_proto.v1.tasks_pb2 import Task
 
 if TYPE_CHECKING:
     from hashfleet_coordinator.core.sources import Link, Pool
@@ -60,7 +60,7 @@ class Device:
     targets: ReportTargets = field(default_factory=ReportTargets)
 
     totals: defaultdict[str, Totals] = field(default_factory=lambda: defaultdict(Totals))
-    shares: Counter[Verdict] = field(default_factory=Counter)
+    shares: Counter[str] = field(default_factory=Counter)
     restarts: int = 0
     energy_j: float | None = None
     # Credited work and its number of shares that the history has not been given yet, by algorithm.
@@ -100,6 +100,7 @@ class Stream:
     job_arrived_at: float | None = None
     leases: list[agent_pb2.Lease] = field(default_factory=list)
     acknowledgements: list[int] = field(default_factory=list)
+    tasks: list[Task] = field(default_factory=list)
 
 
 @dataclass(slots=True, eq=False)

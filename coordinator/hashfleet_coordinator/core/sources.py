@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from hashfleet_coordinator.core.failover import Standing
 from hashfleet_coordinator.core.members import Agent, Device
-from hashfleet_coordinator.core.pool_terms import PoolJob, PoolState, Verdict
+from hashfleet_coordinator.core.pool_terms import PoolJob, PoolState
 from hashfleet_coordinator.core.spaces import Space
 from hashfleet_coordinator.core.timings import Durations
 from hashfleet_kernels.algorithm import Algorithm
@@ -75,7 +75,7 @@ class Pool:
     spec: PoolSpec
     standing: Standing
     links: list[Link] = field(default_factory=list)
-    shares: Counter[Verdict] = field(default_factory=Counter)
+    shares: Counter[str] = field(default_factory=Counter)
     blocks_submitted: int = 0
     best_share_difficulty: float = 0.0
     last_submit_latency_s: float | None = None

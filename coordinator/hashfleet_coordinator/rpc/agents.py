@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import unquote
 
 import grpc
@@ -16,6 +17,7 @@ from hashfleet_coordinator.core.outgoing import take_outgoing
 from hashfleet_coordinator.edges.hashing import Hasher
 from hashfleet_coordinator.errors import Conflict, CoordinatorError
 from hashfleet_coordinator.rpc.guard import errors_as_status, metadata_text
+from hashfleet_coordinator.tasks.routing import Router
 from hashfleet_proto import protocol
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, ConnectResponse, Hello, Welcome
 
@@ -76,16 +78,19 @@ class AgentService:
         streams: AgentStreams,
         roster: Roster,
         hasher: Hasher,
+        router: Router,
         on_hello: Callable[[Agent], None],
     ) -> None:
         self._fleet = fleet
         self._streams = streams
         self._roster = roster
         self._hasher = hasher
+        self._router = router
         self._on_hello = on_hello
 
     def add_to(self, server: grpc.aio.Server) -> None:
         # Responses are serialised by the core, which shares one copy of a job among all streams.
+        connect: grpc.RpcMethodHandler[ConnectRequest, bytes]
         connect = grpc.stream_stream_rpc_method_handler(self._connect, ConnectRequest.FromString)
         handlers = grpc.method_handlers_generic_handler("hashfleet.v1.AgentService", {"Connect": connect})
         server.add_generic_rpc_handlers([handlers])
@@ -125,7 +130,8 @@ class AgentService:
             asyncio.create_task(self._write(agent, channel, welcome)),
         ]
         try:
-            done, _ = await asyncio.wait([*tasks, channel.ended], return_when=asyncio.FIRST_COMPLETED)
+            awaited: list[asyncio.Future[Any]] = [*tasks, channel.ended]
+            done, _ = await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
             if channel.ended.done():
                 raise channel.ended.result()
             done.pop().result()
@@ -145,6 +151,8 @@ class AgentService:
         while isinstance(message, ConnectRequest) and not channel.ended.done():
             channel.heard_at = time.monotonic()
             self._hasher.add(self._fleet.agent_reported(agent, message, channel.heard_at))
+            if message.task_updates:
+                self._router.hear(agent, message.task_updates)
             if message.HasField("hello"):
                 self._greeted(agent)
             message = await channel.context.read()
