@@ -13,6 +13,7 @@ from hashfleet_agent.discovery.survey import survey
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.hardware.host import HostHardware
 from hashfleet_agent.link.outbox import Outbox
+from hashfleet_agent.measuring.tasks import Tasks
 from hashfleet_agent.options import AgentOptions
 from hashfleet_agent.supervision.jobs import Dispatch, read_lease
 from hashfleet_agent.supervision.supervisor import DeviceSupervisor
@@ -35,6 +36,7 @@ class Host:
         self._assigned_connections: set[int] = set()
         self._sent_hello = Hello()
         self._worker_failed = asyncio.Event()
+        self._tasks = Tasks(self.supervisors, lambda: self._hello().devices, self.outbox, options.state_dir)
 
     async def discover(self) -> None:
         """Raises BadUsage when --devices names a device that is not there."""
@@ -82,7 +84,7 @@ class Host:
                 supervisor.reconcile()
 
     async def stop_workers(self) -> None:
-        await asyncio.gather(*(supervisor.stop() for supervisor in self.supervisors.values()))
+        await asyncio.gather(*(each.stop() for each in self.supervisors.values()), self._tasks.stop())
 
     def introduce(self) -> ConnectRequest:
         for supervisor in self.supervisors.values():
@@ -107,6 +109,8 @@ class Host:
             if holder := self.supervisors.get(lease.address):
                 holder.slot.grant(lease.worker_id, read_lease(lease))
         self.outbox.acknowledge(response.acknowledged_shares)
+        for task in response.tasks:
+            self._tasks.receive(task)
 
     def report(self, *, everything: bool) -> ConnectRequest:
         writers = [supervisor.status for supervisor in self.supervisors.values()]
@@ -114,6 +118,7 @@ class Host:
             statuses=[writer.take() for writer in writers if everything or writer.has_news],
             shares=self.outbox.take_shares(),
             events=self.outbox.take_events(),
+            task_updates=self.outbox.take_task_updates(),
         )
         if (hello := self._hello()) != self._sent_hello:
             request.hello.CopyFrom(hello)
@@ -121,6 +126,7 @@ class Host:
         return request
 
     def lose_coordinator(self, reason: str) -> None:
+        self._tasks.cancel_all()
         self.outbox.end_stream()
         self._dispatch.end_stream(reason)
         for supervisor in self.supervisors.values():
@@ -136,7 +142,7 @@ class Host:
             oldest_protocol=protocol.OLDEST_PROTOCOL,
             newest_protocol=protocol.NEWEST_PROTOCOL,
             version=protocol.VERSION,
-            capabilities=map(protocol.algorithm_capability, ALGORITHMS),
+            capabilities=[*map(protocol.algorithm_capability, ALGORITHMS), protocol.TASKS_CAPABILITY],
             labels=self._options.labels,
             devices=devices.values(),
         )

@@ -34,7 +34,7 @@ def load_key(folder: Path) -> str:
     path = folder / "agent-key"
     try:
         if not path.exists():
-            _write_durably(path, secrets.token_hex(_KEY_BYTES))
+            write_durably(path, secrets.token_hex(_KEY_BYTES))
         key = path.read_text(encoding="utf-8-sig", errors="replace").strip()
     except OSError as error:
         raise _unusable(folder, error) from None
@@ -46,7 +46,7 @@ def load_key(folder: Path) -> str:
     return key
 
 
-def _write_durably(path: Path, line: str) -> None:
+def write_durably(path: Path, line: str) -> None:
     draft = path.with_name(f".{path.name}.new")
     draft.touch(mode=0o600)
     with draft.open("w") as file:

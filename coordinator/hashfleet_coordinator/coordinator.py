@@ -39,10 +39,19 @@ from hashfleet_coordinator.rpc.fleet import FleetService
 from hashfleet_coordinator.rpc.history import HistoryService
 from hashfleet_coordinator.rpc.profiles import ProfileService
 from hashfleet_coordinator.rpc.server import create_server
+from hashfleet_coordinator.rpc.tasks import TaskService
 from hashfleet_coordinator.rpc.tokens import TokenService
 from hashfleet_coordinator.state_folder import StateFolder
+from hashfleet_coordinator.tasks.routing import Router
+from hashfleet_coordinator.tasks.trials import Trials
 from hashfleet_proto.protocol import VERSION
-from hashfleet_proto.v1 import fleet_pb2_grpc, history_pb2_grpc, profiles_pb2_grpc, tokens_pb2_grpc
+from hashfleet_proto.v1 import (
+    fleet_pb2_grpc,
+    history_pb2_grpc,
+    profiles_pb2_grpc,
+    tasks_pb2_grpc,
+    tokens_pb2_grpc,
+)
 
 log = logging.getLogger(__name__)
 
@@ -83,8 +92,10 @@ class Coordinator:
         self._roster = Roster(database, self._tokens, self._fleet, self._name, self._peers.answers_for)
         self._views = Views(self._fleet, self._name)
         self.listings = FleetService(self._views, self._roster, self._peers, lambda: self._journal.problem)
+        self._router = Router(self._fleet, self._peers)
+        trials = Trials(self._router, self.listings.devices)
         self._steering = Steering(
-            database, self._journal.event, self.listings.devices, is_leader, self._links.configure
+            database, self._journal.event, self.listings.devices, is_leader, self._links.configure, trials
         )
         self._metrics_listener = metrics_listener
         self._exporter = Exporter(
@@ -94,9 +105,9 @@ class Coordinator:
 
     def _add_services(self) -> None:
         server = self._server
-        AgentService(self._fleet, self._streams, self._roster, self._hasher, self._record_labels).add_to(
-            server
-        )
+        AgentService(
+            self._fleet, self._streams, self._roster, self._hasher, self._router, self._record_labels
+        ).add_to(server)
         fleet_pb2_grpc.add_FleetServiceServicer_to_server(self.listings, server)
         tokens_pb2_grpc.add_TokenServiceServicer_to_server(
             TokenService(self._tokens, self._roster, self._journal), server
@@ -105,6 +116,10 @@ class Coordinator:
             HistoryService(self._database, self._steering.prices), server
         )
         profiles_pb2_grpc.add_ProfileServiceServicer_to_server(ProfileService(self._steering), server)
+        tasks_pb2_grpc.add_TaskServiceServicer_to_server(
+            TaskService(self._router, self.listings, self._steering, self._database, self._journal.event),
+            server,
+        )
         health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
 
     def _record_labels(self, agent: Agent) -> None:

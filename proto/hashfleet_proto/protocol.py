@@ -28,6 +28,13 @@ TASKS_CAPABILITY = "tasks"
 SHORTEST_WINDOW_S = 0.05
 LONGEST_WINDOW_S = 600
 MOST_WINDOWS = 1000
+MOST_BENCHMARKS_LISTED = 10_000
+# A tune's trial and a canary's run on until the CPU has this many hits to check.
+LEAST_TRIAL_HITS = 300
+
+# Settings as flat keys.
+LAUNCH_KEY = "launch_ms"
+KNOB_PREFIX = "knobs."
 
 # For agents, pools, profiles, tokens and label keys. Long enough for any host or Kubernetes node name.
 NAME_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")

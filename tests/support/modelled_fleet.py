@@ -9,7 +9,8 @@ from hashfleet_coordinator.fleetfile.loading import receive_fleet_file
 from hashfleet_coordinator.profiles.applying import Application
 from hashfleet_coordinator.profiles.startup import StartupConfiguration
 from hashfleet_coordinator.profiles.steering import Steering
-from hashfleet_coordinator.profiles.trial import LEAST_HITS, TrialResult
+from hashfleet_coordinator.profiles.trial import TrialResult
+from hashfleet_proto.protocol import LEAST_TRIAL_HITS
 from hashfleet_proto.v1 import device_pb2 as pb
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
 from hashfleet_proto.v1.settings_pb2 import SettingStatus
@@ -87,7 +88,9 @@ class ModelledFleet:
     async def trial(self, names):
         cards = {name: self.devices[name].card for name in names}
         return {
-            name: TrialResult(card.measured_rate(), LEAST_HITS, card.wrong_among(LEAST_HITS), card.crashes)
+            name: TrialResult(
+                card.measured_rate(), LEAST_TRIAL_HITS, card.wrong_among(LEAST_TRIAL_HITS), card.crashes
+            )
             for name, card in cards.items()
         }
 

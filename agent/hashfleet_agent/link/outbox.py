@@ -9,6 +9,7 @@ from hashfleet_agent.worker.messages import Found
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.protocol import MAX_SHARES_PER_MESSAGE, MAX_TEXT_LENGTH
 from hashfleet_proto.v1.agent_pb2 import DeviceEvent, JobKey, PoolClaim, Share
+from hashfleet_proto.v1.tasks_pb2 import TaskUpdate
 
 MAX_WAITING_SHARES = 10_000
 MAX_WAITING_EVENTS = 200
@@ -48,6 +49,7 @@ class Outbox:
         self._proof_shares: deque[tuple[str, Share]] = deque()
         self._lost: dict[str, Counter[str]] = {}
         self._events: deque[DeviceEvent] = deque(maxlen=MAX_WAITING_EVENTS)
+        self._task_updates: list[TaskUpdate] = []
 
     @property
     def unacknowledged(self) -> int:
@@ -71,6 +73,10 @@ class Outbox:
         self._events.append(DeviceEvent(address=address, kind=kind, message=clipped(message)))
         self.is_urgent.set()
 
+    def add_task_update(self, update: TaskUpdate) -> None:
+        self._task_updates.append(update)
+        self.is_urgent.set()
+
     def acknowledge(self, share_ids: Iterable[int]) -> None:
         for share_id in share_ids:
             self._unacknowledged.pop(share_id, None)
@@ -92,6 +98,10 @@ class Outbox:
         self._events.clear()
         return events
 
+    def take_task_updates(self) -> list[TaskUpdate]:
+        updates, self._task_updates = self._task_updates, []
+        return updates
+
     def take_losses(self, address: str) -> Counter[str]:
         """The device's shares that overflowed, by algorithm."""
         return self._lost.pop(address, Counter())
@@ -100,6 +110,7 @@ class Outbox:
         """Proof shares go: the next stream numbers its report targets afresh."""
         self.stream += 1
         self._proof_shares.clear()
+        self._task_updates.clear()
         self._unsent = deque(self._unacknowledged, maxlen=self._capacity)
 
     def _lose(self, algorithm: str, share: Share) -> None:

@@ -110,6 +110,9 @@ class DeviceSupervisor:
         if self.settings is not None:
             settings.MergeFrom(self.settings)
             settings.MergeFrom(self._trial)
+            # A budget can shrink in the middle of a trial.
+            if settings.power_limit_required and settings.power_limit_w > self.settings.power_limit_w > 0:
+                settings.power_limit_w = self.settings.power_limit_w
             self.hardware.configure(settings)
         self.hardware.set_has_work(bool(self._measuring or self._decide(None, now).algorithm))
         intent = self._decide(self._halt(), now)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from hashfleet.application import create_app, examples, print_version, run_app
+from hashfleet.ctl.bench import BENCH_EXAMPLES, BENCHMARKS_EXAMPLES, bench, benchmarks
 from hashfleet.ctl.connection import Connection
 from hashfleet.ctl.fleet import (
     DEVICES_EXAMPLES,
@@ -33,6 +34,7 @@ from hashfleet.ctl.status import STATUS_EXAMPLES, status
 from hashfleet.ctl.steering import PAUSE_EXAMPLES, RESTART_EXAMPLES, RESUME_EXAMPLES, pause, restart, resume
 from hashfleet.ctl.tokens import tokens_app
 from hashfleet.ctl.top import TOP_EXAMPLES, top
+from hashfleet.ctl.tune import TUNE_EXAMPLES, tune
 from hashfleet.options import DEFAULT_STATE_DIR, StateDirOption, checked
 from hashfleet_proto.channels import Address
 
@@ -89,6 +91,9 @@ app.command(epilog=EXPLAIN_EXAMPLES)(explain)
 app.command(epilog=PAUSE_EXAMPLES)(pause)
 app.command(epilog=RESUME_EXAMPLES)(resume)
 app.command(epilog=RESTART_EXAMPLES)(restart)
+app.command(epilog=TUNE_EXAMPLES)(tune)
+app.command(epilog=BENCH_EXAMPLES)(bench)
+app.command(epilog=BENCHMARKS_EXAMPLES)(benchmarks)
 
 
 def run() -> None:

@@ -79,6 +79,9 @@ def take_outgoing(agent: Agent) -> bytes:
             in_use = {link.job.connection for link in stream.links if link.job}
             stream.sent_jobs = {key: sent for key, sent in stream.sent_jobs.items() if key in in_use}
         wire = message.SerializeToString()
+    if stream.tasks:
+        wire += agent_pb2.ConnectResponse(tasks=stream.tasks).SerializeToString()
+        stream.tasks = []
     for link in stream.links:
         if (job := link.job) and stream.sent_jobs.get(job.connection) != job.sequence:
             if job.connection in stream.sent_jobs:

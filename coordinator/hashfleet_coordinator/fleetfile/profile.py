@@ -20,8 +20,8 @@ from hashfleet_coordinator.fleetfile.values import (
     number,
 )
 from hashfleet_kernels.registry import ALGORITHMS
+from hashfleet_proto.protocol import KNOB_PREFIX
 
-KNOB_PREFIX = "knobs."
 # A fan follows one of these, so a profile that sets one displaces the other.
 FAN_KEYS = ("fan_percent", "temperature_target_c")
 

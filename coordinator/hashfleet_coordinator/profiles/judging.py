@@ -1,7 +1,8 @@
 """Compares a device under a canary's change with its own earlier figures. Each verdict is "" or a reason."""
 
 from hashfleet_coordinator.profiles.state import Figures
-from hashfleet_coordinator.profiles.trial import LEAST_HITS, TrialResult
+from hashfleet_coordinator.profiles.trial import TrialResult
+from hashfleet_proto.protocol import LEAST_TRIAL_HITS
 from hashfleet_proto.v1.device_pb2 import DeviceState
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
 from hashfleet_proto.v1.settings_pb2 import Settings
@@ -70,8 +71,8 @@ def trial_fault(result: TrialResult) -> str:
         return f"gave wrong results in its trial ({result.wrong_results} of {result.hits_checked} hits)"
     if result.error:
         return f"could not run its trial ({result.error})"
-    if result.hits_checked < LEAST_HITS:
-        return f"had only {result.hits_checked} hits checked in its trial, of the {LEAST_HITS} needed"
+    if result.hits_checked < LEAST_TRIAL_HITS:
+        return f"had only {result.hits_checked} hits checked in its trial, of the {LEAST_TRIAL_HITS} needed"
     return ""
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from hashfleet_coordinator.core.policy import DeviceFacts
 from hashfleet_coordinator.fleetfile.configuration import Configuration
-from hashfleet_coordinator.fleetfile.profile import FAN_KEYS, KNOB_PREFIX
+from hashfleet_coordinator.fleetfile.profile import FAN_KEYS
 from hashfleet_coordinator.profiles.index import MatchIndex
+from hashfleet_proto.protocol import KNOB_PREFIX
 from hashfleet_proto.v1.settings_pb2 import Settings
 
 # The keys whose field in Settings has another name.

@@ -9,11 +9,12 @@ from hashfleet_coordinator.errors import BadInput, Conflict, NotFound
 from hashfleet_coordinator.fleetfile.configuration import Configuration
 from hashfleet_coordinator.fleetfile.loading import FleetFile, validate
 from hashfleet_coordinator.fleetfile.problems import Problem
-from hashfleet_coordinator.fleetfile.profile import FAN_KEYS, KNOB_PREFIX
+from hashfleet_coordinator.fleetfile.profile import FAN_KEYS
 from hashfleet_coordinator.fleetfile.writing import Change, changes_between
 from hashfleet_coordinator.profiles.phases import Phase
 from hashfleet_coordinator.profiles.store import Edit, changed_entries
 from hashfleet_coordinator.profiles.summaries import listed
+from hashfleet_proto.protocol import KNOB_PREFIX
 
 DEVICE_PROFILE_PRIORITY = 1000
 
@@ -69,10 +70,16 @@ def roll_back(edit: Edit, number: int | None, actor: str) -> list[Change]:
     return changes_between(before, target)
 
 
-def with_device_keys(live: Configuration, device_name: str, keys: Mapping[str, object]) -> Configuration:
-    """Change the device's own profile. None or "" removes a key, and the last key the profile."""
-    name = f"device {device_name}"
-    stated: dict[str, Any] = {"match": {"device": escape(device_name)}, "priority": DEVICE_PROFILE_PRIORITY}
+def with_device_keys(
+    live: Configuration, device_name: str, keys: Mapping[str, object], algorithm: str = ""
+) -> Configuration:
+    """Change the device's own profile, or its profile for one algorithm.
+
+    None or "" removes a key, and the last key the profile.
+    """
+    name = f"device {device_name} {algorithm}".rstrip()
+    match = {"device": escape(device_name)} | ({"algorithm": algorithm} if algorithm else {})
+    stated: dict[str, Any] = {"match": match, "priority": DEVICE_PROFILE_PRIORITY}
     stated |= live.profiles[name].stated() if name in live.profiles else {}
     knobs = stated.setdefault("knobs", {})
     for key, value in keys.items():

@@ -19,6 +19,7 @@ from hashfleet_coordinator.profiles.startup import StartupConfiguration, start_w
 from hashfleet_coordinator.profiles.store import Edit, Store
 from hashfleet_coordinator.profiles.summaries import listed
 from hashfleet_coordinator.profiles.trial import Trial
+from hashfleet_proto.protocol import KNOB_PREFIX
 
 log = logging.getLogger(__name__)
 
@@ -75,15 +76,21 @@ class Steering:
         return await self.live.edit(change)
 
     async def set_device_keys(
-        self, device_name: str, keys: Mapping[str, object], actor: str, source: str
+        self, device_name: str, keys: Mapping[str, object], actor: str, source: str, knobs_for: str = ""
     ) -> Outcome:
-        """One revision of the device's own profile. A knob's key is "knobs.NAME"; None removes a key."""
+        """One revision of the device's own profile. A knob's key is "knobs.NAME"; None removes a key.
+
+        Algorithms share knobs' names but not their best values, so `knobs_for` can keep them to one.
+        """
+        knobs = {key: value for key, value in keys.items() if knobs_for and key.startswith(KNOB_PREFIX)}
+        others = {key: value for key, value in keys.items() if key not in knobs}
 
         def change(edit: Edit) -> Outcome:
             revising.refuse_during_rollout(edit)
-            changes = edit.revise(
-                revising.with_device_keys(edit.configuration, device_name, keys), actor, source
-            )
+            changed = revising.with_device_keys(edit.configuration, device_name, others)
+            if knobs:
+                changed = revising.with_device_keys(changed, device_name, knobs, knobs_for)
+            changes = edit.revise(changed, actor, source)
             return Outcome(edit.state.revision, changes)
 
         return await self.live.edit(change)

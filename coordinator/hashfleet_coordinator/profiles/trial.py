@@ -3,8 +3,6 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-LEAST_HITS = 300
-
 
 @dataclass(frozen=True, slots=True)
 class TrialResult:
@@ -19,5 +17,5 @@ class TrialResult:
     error: str = ""
 
 
-# From AGENT/ADDRESS names to results by name. It runs until each device has LEAST_HITS hits checked.
+# From AGENT/ADDRESS names to results by name. It runs until each device has LEAST_TRIAL_HITS checked.
 Trial = Callable[[Sequence[str]], Awaitable[Mapping[str, TrialResult]]]

@@ -48,15 +48,18 @@ class FleetService(FleetServiceServicer):
     async def ListAgents(
         self, request: pb.ListAgentsRequest, context: ServicerContext
     ) -> pb.ListAgentsResponse:
+        return pb.ListAgentsResponse(agents=await self.agents(own_only=caller_is_peer()))
+
+    async def agents(self, *, own_only: bool = False) -> list[pb.AgentView]:
         views = await self._for_each_agent(lambda agent: [self._views.agent(agent)])
-        answers, _ = await self._ask_peers("ListAgents", request, caller_is_peer())
+        answers, _ = await self._ask_peers("ListAgents", pb.ListAgentsRequest(), own_only)
         views += (view for answer in answers for view in answer.agents)
         # An agent that has just moved is known to two coordinators; the later entry wins.
         views.sort(key=lambda view: (view.name, view.connected, view.since.seconds))
         newest = {view.name: view for view in views}
         for name, view in newest.items():
             view.revoked = self._roster.is_revoked(name)
-        return pb.ListAgentsResponse(agents=newest.values())
+        return list(newest.values())
 
     async def ListDevices(
         self, request: pb.ListDevicesRequest, context: ServicerContext

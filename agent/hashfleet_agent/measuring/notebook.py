@@ -1,0 +1,59 @@
+"""The trials that hung or crashed one card. Each is noted first, since a hang may take the host with it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hashfleet_agent.errors import AgentError
+from hashfleet_agent.hardware.keys import Key
+from hashfleet_agent.measuring.process import Crashed
+from hashfleet_agent.measuring.search import Changes
+from hashfleet_agent.state_folder import write_durably
+from hashfleet_proto.v1.device_pb2 import DeviceInfo
+
+# For these, what is higher than a failure would fail as well.
+_RISING = (Key.CORE_OFFSET, Key.MEMORY_OFFSET)
+
+
+class Notebook:
+    """Its calls block. A trial is blamed on the key that changed last."""
+
+    def __init__(self, state_dir: Path, device: DeviceInfo, algorithm: str) -> None:
+        self.path = state_dir / f"tune-{device.uuid or device.address}-{algorithm}.json".replace("/", "-")
+        try:
+            notes = json.loads(self.path.read_bytes())
+            self._notes = [(str(key), float(value)) for key, value in notes]
+        except FileNotFoundError:
+            self._notes = []
+        except (OSError, ValueError, TypeError) as error:
+            raise AgentError(f"cannot read the notes in {self.path}: {error}; mend or delete it") from None
+
+    def forbids(self, changes: Changes) -> bool:
+        return any(
+            changes[key] >= value if key in _RISING else changes[key] == value
+            for key, value in self._notes
+            if key in changes
+        )
+
+    @contextmanager
+    def noting(self, changes: Changes) -> Iterator[None]:
+        """The note stays if the trial crashes, or if this process does not live to take it back."""
+        earlier = self._notes
+        self._write([*earlier, *list(changes.items())[-1:]])
+        try:
+            yield
+        except Crashed:
+            earlier = self._notes
+            raise
+        finally:
+            self._write(earlier)
+
+    def _write(self, notes: list[tuple[str, float]]) -> None:
+        if notes == self._notes:
+            return
+        try:
+            write_durably(self.path, json.dumps(notes))
+        except OSError as error:
+            raise AgentError(f"cannot note the trial in {self.path}: {error.strerror}") from None
+        self._notes = notes

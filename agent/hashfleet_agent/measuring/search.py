@@ -1,0 +1,169 @@
+"""The search for a device's best settings. It has no I/O of its own: it only asks for trials."""
+
+import math
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean, variance
+
+from hashfleet_agent.errors import AgentError
+from hashfleet_agent.hardware.keys import Key
+
+# What differs from the present settings. The key that changed last comes last.
+Changes = Mapping[str, float]
+
+# A smaller gain is not worth a change.
+LEAST_GAIN = 0.002
+# Memory that corrects its own errors slows down before it gives a wrong result.
+_COLLAPSE = 0.95
+_POWER_STEPS = 6
+_BACK_OFFS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    # Work a second or work a joule, as the goal has it.
+    value: float = 0.0
+    # Why these settings cannot be used. Empty when they can.
+    fault: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Offset:
+    highest: float
+    # The climb goes by strides, which are short enough to meet wrong results before a hang. Steps follow.
+    stride: int
+    step: int
+    margin: int
+
+
+@dataclass(frozen=True, slots=True)
+class Space:
+    # The value in force of each key below.
+    present: Mapping[str, float]
+    choices: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    # The lowest and the highest power limit to try.
+    power_w: tuple[float, float] | None = None
+    offsets: Mapping[str, Offset] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    changes: Changes
+    gain: float
+
+
+@dataclass
+class Search:
+    space: Space
+    rounds: int
+    trial: Callable[[Changes], Awaitable[Score]]
+    _best: Changes = field(default_factory=dict)
+
+    async def run(self) -> Result:
+        """Raises AgentError when the device fails at its present settings."""
+        space = self.space
+        for key, values in space.choices.items():
+            await self._choose(key, values)
+        await self._narrow_power(0, 1)
+        for key, offset in space.offsets.items():
+            await self._choose(key, [await self._climb(key, offset)])
+        # An offset moves the best power limit a little, so the finest level comes after them.
+        await self._narrow_power(2)
+        return await self._confirm()
+
+    def _value(self, key: str) -> float:
+        return self._best.get(key, self.space.present[key])
+
+    def _with(self, key: str, value: float) -> Changes:
+        others = {name: each for name, each in self._best.items() if name != key}
+        return others if value == self.space.present[key] else {**others, key: value}
+
+    async def _choose(self, key: str, values: Sequence[float]) -> None:
+        """Keep the best of `values`, if it beats the value so far by more than chance would."""
+        held = self._value(key)
+        scores: dict[float, list[float]] = {value: [] for value in (held, *values)}
+        for number in range(2 * self.rounds):
+            racing = list(scores) if number < self.rounds else _close_to_leader(scores)
+            if len(racing) < 2:
+                break
+            for value in racing[:: -1 if number % 2 else 1]:
+                if (score := await self.trial(self._with(key, value))).fault:
+                    del scores[value]
+                else:
+                    scores[value].append(score.value)
+        if means := {value: fmean(each) for value, each in scores.items() if each}:
+            leader = max(means, key=means.__getitem__)
+            if means[leader] > means.get(held, 0) * (1 + max(LEAST_GAIN, _error(scores) / 2)):
+                self._best = self._with(key, leader)
+
+    async def _narrow_power(self, *levels: int) -> None:
+        """Level 0 spans the whole range. Each later one halves the spacing around the best so far."""
+        if not self.space.power_w:
+            return
+        lowest, highest = self.space.power_w
+        for level in levels:
+            spacing = (highest - lowest) / _POWER_STEPS / 2**level
+            middle, steps = (
+                (self._value(Key.POWER_LIMIT), (-1, 1)) if level else (lowest, range(_POWER_STEPS + 1))
+            )
+            watts = (round(middle + step * spacing) for step in steps)
+            await self._choose(Key.POWER_LIMIT, [min(max(each, lowest), highest) for each in watts])
+
+    async def _climb(self, key: str, offset: Offset) -> float:
+        """The highest value that is a margin below the edge."""
+        start = good = self._value(key)
+        edge, top = math.inf, 0.0
+        while good < offset.highest and edge - good > offset.step:
+            rise = min(offset.stride, (edge - good) / 2)
+            value = min(good + max(rise // offset.step, 1) * offset.step, offset.highest)
+            score = await self.trial(self._with(key, value))
+            if score.fault or score.value < _COLLAPSE * top:
+                edge = value
+            else:
+                good, top = value, max(top, score.value)
+        return max(start, min(good, edge - offset.margin))
+
+    async def _confirm(self) -> Result:
+        """Each key has been tried alone. Now all of them together take turns with the present settings."""
+        for _ in range(_BACK_OFFS):
+            if not self._best:
+                break
+            if (gain := await self._gain()) is not None:
+                return Result(self._best, gain) if gain > 1 else Result({}, 1.0)
+            raised = [key for key in self.space.offsets if key in self._best]
+            if not raised:
+                break
+            for key in raised:
+                offset = self.space.offsets[key]
+                lower = self._value(key) - max(offset.margin, offset.stride // 2)
+                self._best = self._with(key, max(lower, self.space.present[key]))
+        return Result({}, 1.0)
+
+    async def _gain(self) -> float | None:
+        """None when the changes fail."""
+        before, after = 0.0, 0.0
+        for _ in range(self.rounds):
+            if (present := await self.trial({})).fault:
+                raise AgentError(f"it fails at its present settings: {present.fault}")
+            if (changed := await self.trial(self._best)).fault:
+                return None
+            before, after = before + present.value, after + changed.value
+        return after / before
+
+
+def _error(scores: Mapping[float, Sequence[float]]) -> float:
+    """The standard error of the difference between two contenders, as a part of their score."""
+    repeated = [each for each in scores.values() if len(each) > 1]
+    if not repeated:
+        return 0.0
+    noise = fmean(variance(each) / fmean(each) ** 2 for each in repeated)
+    return math.sqrt(2 * noise / max(map(len, repeated)))
+
+
+def _close_to_leader(scores: Mapping[float, Sequence[float]]) -> list[float]:
+    """Those that more rounds could still tell apart."""
+    doubt = 2 * _error(scores)
+    if doubt < LEAST_GAIN:
+        return []
+    top = max(map(fmean, scores.values()))
+    return [value for value, each in scores.items() if fmean(each) > top * (1 - doubt)]

@@ -1,0 +1,54 @@
+"""What a tune may try on one device."""
+
+from collections.abc import Mapping
+
+from hashfleet_agent.hardware.keys import Key, optional
+from hashfleet_agent.measuring.search import Offset, Space
+from hashfleet_kernels.algorithm import Algorithm
+from hashfleet_proto.protocol import KNOB_PREFIX, LAUNCH_KEY
+from hashfleet_proto.v1.device_pb2 import TunableRange
+from hashfleet_proto.v1.settings_pb2 import Settings
+from hashfleet_proto.v1.tasks_pb2 import GOAL_SPEED, Measurement, TuneOrder
+
+# A trial has no job switches. Past these lengths, their delay costs about what the longer launch gains.
+LAUNCHES_MS = (4, 8, 16)
+
+
+def space_for(
+    order: TuneOrder,
+    algorithm: Algorithm,
+    settings: Settings,
+    tunable: Mapping[str, TunableRange],
+    first_trial: Measurement,
+) -> Space:
+    """`first_trial` tells the knobs that the launch plan picked."""
+    present: dict[str, float] = {LAUNCH_KEY: first_trial.launch_ms}
+    present |= {KNOB_PREFIX + name: value for name, value in first_trial.knobs.items()}
+    for key, limits in tunable.items():
+        # A profile's value that the card refused is not in force.
+        asked = optional(settings, key) if key in Settings.DESCRIPTOR.fields_by_name else None
+        value = (
+            asked if asked is not None and limits.min <= asked <= limits.max else optional(limits, "baseline")
+        )
+        if value is not None:
+            present[key] = value
+    searched = present.keys() & (order.keys or present)
+    choices = {
+        LAUNCH_KEY: LAUNCHES_MS,
+        **{KNOB_PREFIX + knob.name: knob.candidates for knob in algorithm.knobs},
+    }
+    climbs = {
+        Key.CORE_OFFSET: (40, 5, order.core_margin_mhz),
+        Key.MEMORY_OFFSET: (400, 50, order.memory_margin_mts),
+    }
+    power_w = None
+    if Key.POWER_LIMIT in searched:
+        limits = tunable[Key.POWER_LIMIT]
+        highest = present[Key.POWER_LIMIT] if settings.power_limit_required else limits.max
+        power_w = (highest if order.goal == GOAL_SPEED else limits.min, highest)
+    return Space(
+        present,
+        {key: values for key, values in choices.items() if key in searched and values},
+        power_w,
+        {key: Offset(tunable[key].max, *climb) for key, climb in climbs.items() if key in searched},
+    )

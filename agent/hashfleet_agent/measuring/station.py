@@ -1,0 +1,102 @@
+"""One of an agent's devices while it is measured in place of mining."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+from google.protobuf.json_format import ParseDict
+
+from hashfleet_agent.errors import AgentError
+from hashfleet_agent.measuring.messages import Load
+from hashfleet_agent.measuring.process import Crashed, MeasuringError, MeasuringProcess
+from hashfleet_agent.measuring.search import Changes
+from hashfleet_agent.measuring.windows import Timer
+from hashfleet_agent.supervision.loadouts import Loadouts, Request
+from hashfleet_agent.supervision.supervisor import DeviceSupervisor
+from hashfleet_kernels.algorithm import Algorithm
+from hashfleet_kernels.search.pipeline import DEFAULT_LAUNCH_MS
+from hashfleet_proto.protocol import KNOB_PREFIX, LAUNCH_KEY
+from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_COOLING, DEVICE_STATE_STARTING, Telemetry
+from hashfleet_proto.v1.settings_pb2 import Settings
+from hashfleet_proto.v1.tasks_pb2 import BenchOrder, Measurement
+
+_POLL_S = 0.05
+# How long to wait for a card that is starting or cooling, and for one that is kept from us in another way.
+_PATIENCE_S = 600
+_GRACE_S = 3
+
+
+class Station:
+    """Heat limits, holds and yielding bind it as they bind a worker.
+
+    MeasuringError blames the settings that were tried. Any other AgentError means the card is not ours.
+    """
+
+    def __init__(self, supervisor: DeviceSupervisor, algorithm: Algorithm) -> None:
+        self.algorithm = algorithm
+        self.settings = supervisor.settings or Settings()
+        self.process = MeasuringProcess(supervisor.slot.device, self._note_pid)
+        self._supervisor = supervisor
+        self._hardware = supervisor.hardware
+        self._trial = Settings()
+        self._pids: tuple[int, ...] = ()
+        slot = supervisor.slot
+        request = Request(algorithm, self.settings.backend, dict(self.settings.knobs), slot.device.backends)
+        # The worker's own may have fallen back from what was asked for.
+        is_mined = slot.loadouts and slot.loadouts.request == request
+        self._loadout = (slot.loadouts if slot.loadouts and is_mined else Loadouts(request)).current
+
+    async def set_up(self, changes: Changes, order: BenchOrder) -> Timer:
+        knobs = {key: int(value) for key, value in changes.items() if key.startswith(KNOB_PREFIX)}
+        on_card = {key: value for key, value in changes.items() if key not in (*knobs, LAUNCH_KEY)}
+        self.write_to_card(on_card)
+        await self._wait_for_card()
+        if refused := [each for each in self._hardware.statuses if each.refusal and each.key in on_card]:
+            raise MeasuringError(f"{refused[0].key} was refused: {refused[0].refusal}")
+        named = {key.removeprefix(KNOB_PREFIX): value for key, value in knobs.items()}
+        load = Load(replace(self._loadout, knobs={**self._loadout.knobs, **named}))
+        launch_ms = changes.get(LAUNCH_KEY, self.settings.launch_ms or DEFAULT_LAUNCH_MS)
+        return Timer(self.process, self._read_card, load, launch_ms, order)
+
+    def write_to_card(self, changes: Changes) -> None:
+        self._trial = ParseDict({str(key): value for key, value in changes.items()}, Settings())
+        self._supervisor.set_trial(self._trial, self._pids)
+
+    async def window(self, timer: Timer) -> Measurement:
+        timing = asyncio.create_task(timer.window())
+        try:
+            while not timing.done():
+                self._insist_on_card()
+                await asyncio.wait([timing], timeout=_POLL_S)
+        finally:
+            timing.cancel()
+            await asyncio.wait([timing])
+        return timing.result()
+
+    async def _wait_for_card(self) -> None:
+        started_at = time.monotonic()
+        while not (self._hardware.settled and self._hardware.permit.may_mine):
+            permit = self._hardware.permit
+            is_on_its_way = permit.may_mine or permit.state in (DEVICE_STATE_STARTING, DEVICE_STATE_COOLING)
+            if permit.end_worker:
+                await self.process.close()
+            if time.monotonic() - started_at > (_PATIENCE_S if is_on_its_way else _GRACE_S):
+                raise AgentError(f"it cannot be used now: {permit.reason or 'its settings are not in force'}")
+            await asyncio.sleep(_POLL_S)
+
+    def _insist_on_card(self) -> None:
+        permit = self._hardware.permit
+        if permit.card_lost:
+            raise Crashed(permit.reason)
+        if permit.state == DEVICE_STATE_COOLING:
+            raise MeasuringError(f"it overheated: {permit.reason}")
+        if not permit.may_mine:
+            raise AgentError(f"it was interrupted: {permit.reason}")
+
+    async def _read_card(self) -> tuple[Telemetry, None]:
+        """The card's energy goes into the agent's own account, so watts come from its readings."""
+        return self._hardware.telemetry, None
+
+    def _note_pid(self, pid: int | None) -> None:
+        self._pids = (pid,) if pid else ()
+        self._supervisor.set_trial(self._trial, self._pids)

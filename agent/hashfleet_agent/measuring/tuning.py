@@ -1,0 +1,84 @@
+"""A tune of one device: the search, with real trials."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from hashfleet_agent.errors import AgentError
+from hashfleet_agent.measuring.notebook import Notebook
+from hashfleet_agent.measuring.process import MeasuringError
+from hashfleet_agent.measuring.search import Changes, Score, Search
+from hashfleet_agent.measuring.space import space_for
+from hashfleet_agent.measuring.station import Station
+from hashfleet_proto.protocol import LEAST_TRIAL_HITS
+from hashfleet_proto.v1.device_pb2 import TunableRange
+from hashfleet_proto.v1.tasks_pb2 import GOAL_EFFICIENCY, BenchOrder, Measurement, TuneOrder, Tuning
+
+# Parts of a trial's length.
+_WARM_UP = 0.2
+_FIRST_WARM_UP = 1.0
+# A card's power reading is an average over the last second, and is read once a second.
+_POWER_SETTLING_S = 2.0
+
+
+@dataclass
+class Tune:
+    order: TuneOrder
+    station: Station
+    tunable: Mapping[str, TunableRange]
+    notebook: Notebook
+    report: Callable[[str], None]
+    _trials: int = 0
+    _first_score: float = 0.0
+
+    async def run(self) -> Tuning:
+        station = self.station
+        first = await self._measure({}, _FIRST_WARM_UP)
+        if first.parity_fault:
+            raise AgentError(f"at its present settings {first.parity_fault}; take back any overclock first")
+        self._first_score = self._score(first)
+        space = space_for(self.order, station.algorithm, station.settings, self.tunable, first)
+        if not (space.choices or space.power_w or space.offsets):
+            raise AgentError(
+                f"it cannot tune {', '.join(self.order.keys)}; a hardware key needs --allow-tuning,"
+                " and a knob must be one of its algorithm's"
+            )
+        result = await Search(space, self.order.rounds, self._trial).run()
+        return Tuning(keys=result.changes, gain=result.gain, trials=self._trials)
+
+    async def _trial(self, changes: Changes) -> Score:
+        score, outcome = await self._judge(changes)
+        tried = ", ".join(f"{key}={value:g}" for key, value in changes.items()) or "present settings"
+        self.report(f"trial {self._trials}: {tried}: {outcome}")
+        return score
+
+    async def _judge(self, changes: Changes) -> tuple[Score, str]:
+        if self.notebook.forbids(changes):
+            fault = f"it crashed or hung before, as {self.notebook.path} notes"
+            return Score(fault=fault), f"skipped: {fault}"
+        try:
+            measurement = await self._measure(changes, _WARM_UP)
+            fault = measurement.parity_fault
+        except MeasuringError as error:
+            fault = str(error)
+        if fault:
+            self.station.write_to_card({})
+            return Score(fault=fault), f"past the edge: {fault}"
+        value = self._score(measurement)
+        return Score(value), f"{value / self._first_score - 1:+.2%}, {measurement.hits_checked} hits checked"
+
+    async def _measure(self, changes: Changes, warm_up: float) -> Measurement:
+        self._trials += 1
+        trial_s = self.order.trial_s
+        warm_up_s = max(warm_up * trial_s, _POWER_SETTLING_S if self.order.goal == GOAL_EFFICIENCY else 0)
+        order = BenchOrder(window_s=trial_s, warm_up_s=warm_up_s, least_hits=LEAST_TRIAL_HITS)
+        with self.notebook.noting(changes):
+            return await self.station.window(await self.station.set_up(changes, order))
+
+    def _score(self, measurement: Measurement) -> float:
+        # Positions, since a few hundred solutions vary by 5% from chance alone. Parity covers the yield.
+        speed = measurement.positions / measurement.elapsed_s
+        if self.order.goal != GOAL_EFFICIENCY:
+            return speed
+        if not measurement.power_w:
+            raise AgentError("it gives no power reading, which efficiency needs; use --goal speed")
+        return speed / measurement.power_w

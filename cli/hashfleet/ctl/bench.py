@@ -1,0 +1,139 @@
+"""bench and benchmarks."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from hashfleet.application import examples
+from hashfleet.bench_options import bench_order
+from hashfleet.bench_rows import figures_row, print_figures
+from hashfleet.ctl.connection import connection_of, moment
+from hashfleet.ctl.steering import SelectorArgument
+from hashfleet.failures import CommandError
+from hashfleet.listing import Column, Format, FormatOption
+from hashfleet.option_groups import option_group
+from hashfleet_proto.protocol import MOST_BENCHMARKS_LISTED
+from hashfleet_proto.v1.tasks_pb2 import (
+    Benchmark,
+    BenchOrder,
+    BenchRequest,
+    ListBenchmarksRequest,
+    TaskReport,
+)
+from hashfleet_proto.v1.tasks_pb2_grpc import TaskServiceStub
+
+log = logging.getLogger(__name__)
+
+BENCH_EXAMPLES = examples(
+    "coordinatorctl bench rig7", "coordinatorctl bench 'model=*4090*' --algorithm decred --window 10s"
+)
+BENCHMARKS_EXAMPLES = examples("coordinatorctl benchmarks rig7", "coordinatorctl benchmarks --compare 12")
+
+_COLUMNS = (Column("id"), Column("time"), Column("device"), Column("model"), Column("version"))
+
+
+def last_reports(reports: Iterable[TaskReport]) -> list[TaskReport]:
+    """By device. Progress is logged as it comes."""
+    last = []
+    for report in reports:
+        if report.HasField("progress"):
+            log.info("%s: %s", report.device, report.progress)
+        else:
+            last.append(report)
+    return sorted(last, key=lambda report: report.device)
+
+
+def fail_on_faults(reports: Iterable[TaskReport]) -> None:
+    faults = []
+    for report in reports:
+        if report.HasField("failure"):
+            faults.append(f"{report.device}: {report.failure}")
+        elif fault := report.benchmark.measurement.parity_fault:
+            faults.append(f"{report.device}: parity failed: {fault}")
+    if faults:
+        raise CommandError("\n".join(faults))
+
+
+@option_group("order", bench_order)
+def bench(
+    context: typer.Context,
+    selector: SelectorArgument,
+    order: BenchOrder,
+    algorithm: Annotated[
+        str, typer.Option(metavar="NAME", help="An algorithm or a coin.", show_default="what each one mines")
+    ] = "",
+    output_format: FormatOption = Format.TABLE,
+) -> None:
+    """Pause devices, measure them, store the results and resume. It goes on if this command is stopped."""
+    connection = connection_of(context)
+    request = BenchRequest(selector=",".join(selector), algorithm=algorithm, order=order)
+    reports = last_reports(connection.stream(TaskServiceStub(connection.channel).Bench, request))
+    rows = [_row(report.benchmark) for report in reports if report.HasField("benchmark")]
+    if rows or output_format is not Format.TABLE:
+        print_figures(rows, _COLUMNS, output_format)
+    fail_on_faults(reports)
+
+
+def benchmarks(
+    context: typer.Context,
+    selector: Annotated[
+        list[str] | None, typer.Argument(metavar="[SELECTOR]", help="Only the results of these devices.")
+    ] = None,
+    algorithm: Annotated[str, typer.Option(metavar="NAME", help="Only the results of this algorithm.")] = "",
+    compare: Annotated[
+        int | None,
+        typer.Option(
+            metavar="ID",
+            min=1,
+            max=2**31,
+            help="Give each change from this result.",
+            show_default="the device's result before",
+        ),
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, max=MOST_BENCHMARKS_LISTED, help="The most results.")] = 100,
+    output_format: FormatOption = Format.TABLE,
+) -> None:
+    """List and compare the stored results of `bench`, newest first."""
+    connection = connection_of(context)
+
+    def fetch(request: ListBenchmarksRequest) -> list[dict[str, Any]]:
+        answer = connection.call(TaskServiceStub(connection.channel).ListBenchmarks, request)
+        return list(map(_row, answer.benchmarks))
+
+    rows = fetch(ListBenchmarksRequest(selector=",".join(selector or ()), algorithm=algorithm, limit=limit))
+    if compare is None:
+        _compare_with_earlier(rows)
+    elif bases := fetch(ListBenchmarksRequest(ids=[compare])):
+        for row in rows:
+            _compare(row, bases[0])
+    else:
+        raise CommandError(f"there is no stored result {compare}; `coordinatorctl benchmarks` lists them")
+    print_figures(rows, _COLUMNS, output_format)
+
+
+def _row(result: Benchmark) -> dict[str, Any]:
+    return {
+        "id": result.id,
+        "time": moment(result.time),
+        "device": f"{result.agent}/{result.address}",
+        **{
+            name: getattr(result, name)
+            for name in ("agent", "address", "model", "driver", "version", "actor")
+        },
+        **figures_row(result.measurement),
+    }
+
+
+def _compare(row: dict[str, Any], base: dict[str, Any]) -> None:
+    if base is not row and base["algorithm"] == row["algorithm"] and base["rate"]:
+        row["relative_rate"] = row["rate"] / base["rate"]
+
+
+def _compare_with_earlier(rows: Sequence[dict[str, Any]]) -> None:
+    latest: dict[tuple[str, str], dict[str, Any]] = {}
+    for row in reversed(rows):
+        key = (row["device"], row["algorithm"])
+        _compare(row, latest.get(key, row))
+        latest[key] = row

@@ -1,0 +1,53 @@
+"""Stored bench results."""
+
+from collections.abc import Collection
+from itertools import islice
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict, ParseDict
+from sqlalchemy import Connection, Row, delete, select
+
+from hashfleet_coordinator.database.tables.benchmarks import benchmarks
+from hashfleet_coordinator.history.storable import storable_text
+from hashfleet_proto.v1.tasks_pb2 import Benchmark
+
+KEPT_PER_DEVICE_AND_ALGORITHM = 50
+KEPT_IN_ALL = 100_000
+
+_id = benchmarks.c.id
+_TEXTS = ("agent", "model", "driver", "version", "actor")
+
+
+def store(connection: Connection, result: Benchmark) -> int:
+    """Returns its id. The oldest results make room."""
+    texts = {name: getattr(result, name) for name in _TEXTS}
+    texts |= {"device": result.address, "algorithm": result.measurement.algorithm}
+    texts = {name: storable_text(text) for name, text in texts.items()}
+    measurement = MessageToDict(result.measurement, preserving_proto_field_name=True)
+    insert = benchmarks.insert().values(time=result.time.seconds, measurement=measurement, **texts)
+    new_id: int = connection.execute(insert.returning(_id)).scalar_one()
+    same = [benchmarks.c[name] == texts[name] for name in ("agent", "device", "algorithm")]
+    surplus = select(_id).where(*same).order_by(_id.desc()).offset(KEPT_PER_DEVICE_AND_ALGORITHM)
+    connection.execute(delete(benchmarks).where(_id.in_(surplus)))
+    connection.execute(delete(benchmarks).where(_id <= new_id - KEPT_IN_ALL))
+    return new_id
+
+
+def newest(
+    connection: Connection, names: Collection[str] | None, algorithm: str, ids: Collection[int], limit: int
+) -> list[Benchmark]:
+    """`names` are AGENT/ADDRESS, and None stands for every device. They may be too many for a statement."""
+    query = select(_id, benchmarks.c.agent + "/" + benchmarks.c.device).order_by(_id.desc())
+    if algorithm:
+        query = query.where(benchmarks.c.algorithm == algorithm)
+    found = connection.execute(query).all()
+    wanted = (each for each, name in found if (names is None or name in names) and (not ids or each in ids))
+    rows = select(benchmarks).where(_id.in_(list(islice(wanted, limit)))).order_by(_id.desc())
+    return [_benchmark(row) for row in connection.execute(rows)]
+
+
+def _benchmark(row: Row[Any]) -> Benchmark:
+    result = Benchmark(id=row.id, address=row.device, **{name: getattr(row, name) for name in _TEXTS})
+    result.time.FromSeconds(int(row.time))
+    ParseDict(row.measurement, result.measurement, ignore_unknown_fields=True)
+    return result
