@@ -28,8 +28,8 @@ class StateFolder:
         return self.path / "admin-token"
 
     @property
-    def cursor_witness(self) -> Path:
-        return self.path / "cursor-witness"
+    def cursor_witnesses(self) -> Path:
+        return self.path / "cursor-witnesses"
 
     @property
     def _address_file(self) -> Path:

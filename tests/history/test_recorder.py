@@ -39,6 +39,15 @@ async def test_a_share_has_one_row_that_changes_only_while_pending(database):
     ]
 
 
+async def test_a_resend_that_another_coordinator_writes_first_does_not_hide_the_verdict(database):
+    await record(database, share(1, Verdict.UNKNOWN, target=b"", difficulty=0))
+    job = {"target": b"\xff", "difficulty": 7}
+    submitter = await record(database, share(1, Verdict.PENDING, **job))
+    await record(database, share(1, Verdict.UNKNOWN, target=b"", difficulty=0))
+    await record(database, share(1, **job), recorder=submitter)
+    assert stored(database, shares.c.verdict, shares.c.difficulty) == [("accepted", 7)]
+
+
 async def test_the_callback_follows_the_commit_and_cannot_stop_the_recorder(database):
     seen = []
     async with running(new_recorder(database)) as recorder:

@@ -98,7 +98,8 @@ class Stream:
             outbox.is_urgent.clear()
             if is_due := clock() >= due_at:
                 due_at = clock() + interval_s
-            if (request := self._client.report(everything=is_due)).ListFields():
+            # Even an empty report is sent when due: a coordinator drops a silent agent.
+            if (request := self._client.report(everything=is_due)).ListFields() or is_due:
                 await self._write(request)
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(due_at):

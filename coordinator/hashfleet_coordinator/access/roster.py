@@ -14,11 +14,20 @@ from hashfleet_coordinator.core.members import Agent
 from hashfleet_coordinator.core.records import EventKind
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.tables.fleet import agents
-from hashfleet_coordinator.errors import Conflict, DatabaseUnavailable, Forbidden, NotFound, Unauthenticated
+from hashfleet_coordinator.errors import (
+    Conflict,
+    CoordinatorError,
+    DatabaseUnavailable,
+    Forbidden,
+    NotFound,
+    Unauthenticated,
+)
 from hashfleet_proto.protocol import NAME_PATTERN, NAME_RULE
 from hashfleet_proto.v1.agent_pb2 import Hello
 
 _MIN_KEY_LENGTH = 32
+# Longer than any report interval.
+_SILENCE_S = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,10 +188,19 @@ class Roster:
         holder, agent = self._enrolled[name].coordinator, self._fleet.agents.get(name)
         is_ours = holder == self._coordinator or self._answers_for(holder)
         if agent:
-            agent.is_listed = is_ours or agent.stream is not None
             if agent.stream and holder != self._coordinator:
-                self._unsaved.add(agent)
+                self._reclaim_or_release(agent, holder)
+            agent.is_listed = is_ours or agent.stream is not None
         return is_ours and not agent
+
+    def _reclaim_or_release(self, agent: Agent, holder: str) -> None:
+        """A stream that was cut looks open for a while, and two coordinators would both count its devices."""
+        now = time.monotonic()
+        heard_at = max((device.reported_at for device in agent.devices.values()), default=now)
+        if now - heard_at < _SILENCE_S:
+            self._unsaved.add(agent)
+        else:
+            self._fleet.end_stream(agent, CoordinatorError(f"it has moved to coordinator {holder}"), now)
 
     async def _list_departed(self, names: set[str]) -> None:
         query = select(agents.c.name, agents.c.last_heard, agents.c.hello)

@@ -110,7 +110,7 @@ class Dispatcher:
         if not extranonces or not device.agent.stream:
             return False
         lease = Lease(next(self._lease_ids), job.space_id, extranonces, job.terms.work.extranonce.size, now)
-        device.leases.add(lease, device.agent.since)
+        device.leases.add(lease)
         device.agent.stream.leases.append(lease_message(device, lease))
         self._effects.streams.wake(device.agent)
         return True

@@ -141,7 +141,7 @@ class Fleet:
     def _release(self, device: Device, now: float) -> None:
         self._dispatcher.move(device, None, now)
         device.pool = None
-        device.leases.finish(now)
+        device.leases.finish()
 
     def _bad_share(self, agent: Agent, fault: str, now: float) -> None:
         if agent.stream and not agent.limits.tolerates_bad_share(now):

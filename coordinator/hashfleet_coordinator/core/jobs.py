@@ -26,13 +26,13 @@ class JobBook:
     def find(self, key: JobKey) -> Job | None:
         return self._jobs.get((key.connection, key.sequence)) if key.run == self.run else None
 
-    def add(self, link: Link, terms: PoolJob, now: float) -> Job:
+    def add(self, link: Link, terms: PoolJob, now: float, *, is_reissue: bool = False) -> Job:
         """Make this the link's job. A link that had none begins a new pool connection."""
         earlier = link.job
         connection, sequence = (
             (earlier.connection, earlier.sequence + 1) if earlier else (next(self._connections), 1)
         )
-        self.retire(link, now, void=terms.clean)
+        self.retire(link, now, void=terms.clean and not is_reissue)
         space, digest = self._spaces.for_job(terms), header_digest(terms.work)
         job = link.job = Job(link, connection, sequence, terms, space, space.admit(digest), digest, now)
         job.wire = job_wire(self.run, job)

@@ -11,6 +11,7 @@ LEASE_S = 120
 OPEN_LEASES = 2
 # Proof shares travel in batches, so they can arrive after their lease has been reported finished.
 _KEPT_AFTER_FINISH_S = 120
+_LONGEST_REPORT_GAP_S = 15
 
 
 @dataclass(slots=True)
@@ -20,6 +21,7 @@ class Lease:
     extranonces: range
     width: int
     granted_at: float
+    # By its book's clock.
     finished_at: float | None = None
 
     @property
@@ -33,16 +35,23 @@ def lease_size(algorithm: Algorithm, rate: float) -> int:
 
 
 class LeaseBook:
-    __slots__ = ("_leases",)
+    __slots__ = ("_contact_s", "_leases")
 
     def __init__(self) -> None:
         self._leases: deque[Lease] = deque()
+        # A clock that runs only while the device reports: however long its agent was away or held up,
+        # the shares that it then sends are of its last leases.
+        self._contact_s = 0.0
 
     def add(self, lease: Lease) -> None:
         self._leases.append(lease)
-        while (
-            at := self._leases[0].finished_at
-        ) is not None and lease.granted_at - at > _KEPT_AFTER_FINISH_S:
+
+    def note_report(self, since_last_s: float) -> None:
+        # Each counts for something, so that an agent that keeps reconnecting cannot pile leases up.
+        self._contact_s += min(max(since_last_s, 1), _LONGEST_REPORT_GAP_S)
+        while self._leases and (at := self._leases[0].finished_at) is not None:
+            if self._contact_s - at <= _KEPT_AFTER_FINISH_S:
+                break
             self._leases.popleft()
 
     def unfinished(self) -> list[Lease]:
@@ -57,11 +66,11 @@ class LeaseBook:
             held += 1
         return held
 
-    def finish(self, now: float, through_id: int | None = None) -> None:
+    def finish(self, through_id: int | None = None) -> None:
         """Close the leases up to `through_id`, or all of them. What was left of them is never reissued."""
         for lease in self.unfinished():
             if through_id is None or lease.id <= through_id:
-                lease.finished_at = now
+                lease.finished_at = self._contact_s
 
     def covers(self, space_id: int, extranonce: int) -> bool:
         return any(

@@ -27,10 +27,11 @@ def take_event(agent: str, event: DeviceEvent, effects: Effects, now: float) -> 
 
 def take_status(device: Device, status: DeviceStatus, effects: Effects, now: float) -> None:
     check_status(status)
+    device.leases.note_report(now - device.reported_at)
     if status.worker_id != device.status.worker_id:
-        device.leases.finish(now)
+        device.leases.finish()
     elif status.finished_lease != device.status.finished_lease:
-        device.leases.finish(now, status.finished_lease)
+        device.leases.finish(status.finished_lease)
     if status.HasField("detail"):
         device.detail = status.detail
     device.status = status

@@ -144,7 +144,7 @@ class NarrowSpace(Space):
         return self._awaited
 
     def reservation_failed(self) -> bool:
-        """Go on from a random point without the stored cursor. True the first time that this is needed."""
+        """Go on from a random point without the stored cursor. True once in each outage."""
         request, self._awaited = self._awaited, None
         if not request or not request.count:
             return False
@@ -155,7 +155,7 @@ class NarrowSpace(Space):
         return is_first
 
     def reserved(self, reservation: Reservation) -> None:
-        self._awaited = None
+        self._awaited = self._unstored_cursor = None
         cursor = reservation.cursor
         if cursor.generation < self._generation:
             return

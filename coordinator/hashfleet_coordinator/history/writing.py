@@ -86,15 +86,24 @@ class BatchWriter:
         new = statement.excluded
         # The run that submitted a share has the last word, even if another has given it up for dead.
         is_mine = shares.c.awaited_by == self._run_id
+        # An agent that moves resends to a coordinator that lacks the job, and that one may write first.
+        brings_job = (
+            (shares.c.verdict == Verdict.UNKNOWN.value) & (shares.c.target == b"") & (new.target != b"")
+        )
+        job_columns = ("pool_job_id", "target", "difficulty", "is_block")
         statement = statement.on_conflict_do_update(
             index_elements=["hash"],
             set_={
+                **{name: case((brings_job, new[name]), else_=shares.c[name]) for name in job_columns},
                 "verdict": new.verdict,
                 "reason": new.reason,
                 "latency_s": new.latency_s,
-                "awaited_by": case((is_mine, null()), else_=shares.c.awaited_by),
+                "awaited_by": case(
+                    (brings_job, new.awaited_by), (is_mine, null()), else_=shares.c.awaited_by
+                ),
             },
-            where=(new.verdict != Verdict.PENDING.value)
+            where=brings_job
+            | (new.verdict != Verdict.PENDING.value)
             & (is_mine | (shares.c.verdict == Verdict.PENDING.value)),
         )
         connection.execute(

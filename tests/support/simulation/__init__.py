@@ -1,0 +1,1 @@
+"""A seeded simulation of whole fleets around the real core."""
