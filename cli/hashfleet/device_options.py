@@ -11,7 +11,10 @@ from hashfleet_kernels.knobs import check_knobs
 
 AlgorithmOption = Annotated[str, typer.Option("--algorithm", metavar="NAME", help="An algorithm or a coin.")]
 BackendOption = Annotated[
-    Language | None, typer.Option("--backend", case_sensitive=False, show_default="each card's best")
+    Language | None,
+    typer.Option(
+        "--backend", case_sensitive=False, help="The backend to run on.", show_default="each card's best"
+    ),
 ]
 KnobOption = Annotated[
     list[str] | None, typer.Option("--knob", metavar="K=V", help="Set a kernel knob. Repeat it for several.")

@@ -33,7 +33,7 @@ _KEYS = {
     "-+": "power",
     "[]": "core",
     "{}": "mem",
-    "0": "undo",
+    "0": "clear",
     "s": "sort",
     "/": "filter",
     "q": "quit",

@@ -36,7 +36,7 @@ class DeviceTable(Widget, can_focus=True):
         self.rows: list[Device] = []
         self.cursor = 0
         self._devices: list[Device] = []
-        self._order = Order()
+        self.order = Order()
         self._filter = ""
         self._first_shown = 0
         # The cursor follows this device as rows move. Until one is chosen, it stays on the first row.
@@ -59,7 +59,7 @@ class DeviceTable(Widget, can_focus=True):
         self._arrange_rows()
 
     def _arrange_rows(self) -> None:
-        self.rows = self._order.sort(matching(self._devices, self._filter))
+        self.rows = self.order.sort(matching(self._devices, self._filter))
         self._put_cursor(next((place for place, row in enumerate(self.rows) if row.name == self._chosen), 0))
 
     def _put_cursor(self, place: int) -> None:
@@ -81,14 +81,14 @@ class DeviceTable(Widget, can_focus=True):
         self.action_move(pages * self._page_rows)
 
     def action_sort_by_next(self) -> None:
-        self._sort(self._order.next_among(columns_for(self.size.width)))
+        self._sort(self.order.next_among(columns_for(self.size.width)))
 
     def action_reverse(self) -> None:
-        self._sort(replace(self._order, is_reversed=not self._order.is_reversed))
+        self._sort(replace(self.order, is_reversed=not self.order.is_reversed))
 
     def _sort(self, order: Order) -> None:
         # Whoever sorts wants to see what comes first.
-        self._order, self._chosen = order, None
+        self.order, self._chosen = order, None
         self._arrange_rows()
 
     def on_click(self, event: events.Click) -> None:
@@ -105,7 +105,7 @@ class DeviceTable(Widget, can_focus=True):
         width, page = self.size.width, self._page_rows
         first = max(min(self._first_shown, self.cursor, len(self.rows) - page), self.cursor - page + 1, 0)
         self._first_shown = first
-        headings, *rows = device_lines(self.rows[first : first + page], width, self._order)
+        headings, *rows = device_lines(self.rows[first : first + page], width, self.order)
         if rows:
             selected = rows[self.cursor - first]
             selected.truncate(width, overflow="ellipsis", pad=True)

@@ -29,7 +29,8 @@ class Device:
     is_down: bool
     # Why it needs attention. Empty when it does not.
     concern: str
-    # Oldest first, and all of one algorithm.
+    algorithm: str
+    # Oldest first, and all of `algorithm`.
     rates: tuple[float, ...]
     # What a filter looks in.
     words: str
@@ -50,36 +51,40 @@ class Device:
 
 
 def _concerns(view: DeviceView, state: str) -> Iterator[str]:
+    """The gravest first, since a narrow terminal cuts off the rest."""
     if view.state not in _UNTROUBLED:
         yield view.reason or state
-    elif view.state == device_pb2.DEVICE_STATE_MINING:
-        throttling = view.telemetry.throttling
-        if view.reason:
-            yield view.reason
-        if throttling.thermal or throttling.hardware:
-            yield "throttled by heat" if throttling.thermal else "throttled by its hardware"
-        if view.on_backup_pool:
-            yield f"on backup pool {view.pool}"
-        if view.detail.backend_reason:
-            yield f"on {view.backend}: {view.detail.backend_reason}"
     if view.wrong_results:
         yield f"wrong results: {view.wrong_results}"
     for setting in view.detail.settings:
         if setting.refusal:
             yield f"{setting.key} refused: {setting.refusal}"
+    if view.state != device_pb2.DEVICE_STATE_MINING:
+        return
+    throttling = view.telemetry.throttling
+    if view.reason:
+        yield view.reason
+    if throttling.thermal or throttling.hardware:
+        yield "throttled by heat" if throttling.thermal else "throttled by its hardware"
+    if view.on_backup_pool:
+        yield f"on backup pool {view.pool}"
+    if view.detail.backend_reason:
+        yield f"on {view.backend}: {view.detail.backend_reason}"
 
 
 def _device(view: DeviceView, earlier: dict[str, Device]) -> Device:
     name, state = f"{view.agent}/{view.info.address}", state_name(view.state)
     before = earlier.get(name)
-    # An idle device may name no algorithm; its stop still belongs in the trend.
-    carries_on = before and (before.view.algorithm in ("", view.algorithm) or not view.algorithm)
-    rates = (*(before.rates if before and carries_on else ()), view.claimed_rate)[-TREND_SAMPLES:]
+    # An idle device may name no algorithm; it keeps the one that its trend counts.
+    algorithm = view.algorithm or (before.algorithm if before else "")
+    rates = (*(before.rates if before and before.algorithm == algorithm else ()), view.claimed_rate)[
+        -TREND_SAMPLES:
+    ]
     concern = "; ".join(_concerns(view, state))
     labels = (f"{key}={view.labels[key]}" for key in view.labels)
     words = (name, view.info.model, state, view.pool, view.algorithm, view.backend, *labels)
     searchable = " ".join((*words, f"! {concern}" if concern else view.reason)).casefold()
-    return Device(name, view, state, view.state not in _UNTROUBLED, concern, rates, searchable)
+    return Device(name, view, state, view.state not in _UNTROUBLED, concern, algorithm, rates, searchable)
 
 
 def follow_devices(views: Iterable[DeviceView], earlier: Iterable[Device]) -> list[Device]:

@@ -1,0 +1,117 @@
+"""Listings as tables, JSON and CSV, and where they are written to."""
+
+import csv
+import io
+import json
+import os
+import signal
+import subprocess
+from datetime import UTC, datetime
+
+import pytest
+
+from hashfleet.listing import Column, Format, print_rows
+from tests.support.fleet import COORDINATORCTL, Fleet, run
+from tests.support.waiting import DEADLINE_S
+
+COLUMNS = (Column("name"), Column("offset_mhz", "offset"))
+
+
+@pytest.fixture
+def listed(capsys):
+    def print_names(names, output_format, **others):
+        print_rows(({"name": name, "offset_mhz": -50, **others} for name in names), COLUMNS, output_format)
+        return capsys.readouterr().out
+
+    return print_names
+
+
+def test_a_table_lines_up_wide_characters_and_shows_control_characters(listed):
+    assert listed(["矿机", "\x1b[2J\n", None], Format.TABLE).splitlines() == [
+        "NAME       OFFSET",
+        "矿机       -50",
+        r"\x1b[2J\n  -50",
+        "-          -50",
+    ]
+
+
+def test_json_keeps_every_key_and_every_character(listed):
+    output = listed(["\x1b\x9b\n", None], Format.JSON, time=datetime(2030, 1, 2, tzinfo=UTC))
+    rest = {"offset_mhz": -50, "time": "2030-01-02T00:00:00+00:00"}
+    assert json.loads(output) == [{"name": "\x1b\x9b\n", **rest}, {"name": None, **rest}]
+    assert output.isascii()
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        *((formula, f"'{formula}") for formula in ("=1+1", "+1", "-1+1", "@SUM(A1)", "  =1")),
+        ("\t=1", r"\t=1"),
+        ("a\r\n=1", r"a\r\n=1"),
+        ('a,"=1"', 'a,"=1"'),
+        (None, ""),
+    ],
+)
+def test_csv_holds_no_formula_and_keeps_numbers(listed, name, cell):
+    assert list(csv.reader(io.StringIO(listed([name], Format.CSV)))) == [
+        ["name", "offset_mhz"],
+        [cell, "-50"],
+    ]
+
+
+def test_empty_listings(listed):
+    assert [listed([], each) for each in Format] == ["NAME  OFFSET\n", "[]\n", ""]
+
+
+@pytest.fixture(scope="module")
+def coordinator(tmp_path_factory):
+    fleet = Fleet(tmp_path_factory.mktemp("fleet"))
+    yield fleet.coordinator()
+    fleet.close()
+
+
+def start(coordinator, *words, stdout):
+    command = [*COORDINATORCTL, "--state-dir", coordinator.state_dir, *words]
+    return subprocess.Popen(command, stdout=stdout, stderr=subprocess.PIPE, text=True)
+
+
+def test_watch_lists_again_until_ctrl_c(coordinator):
+    with start(coordinator, "tokens", "list", "--watch", stdout=subprocess.PIPE) as watching:
+        try:
+            assert watching.stdout.readline().startswith("NAME")
+            coordinator.ctl("tokens", "create", "latecomer")
+            assert any(line.startswith("latecomer") for line in watching.stdout)
+        finally:
+            watching.send_signal(signal.SIGINT)
+        assert (watching.communicate(timeout=DEADLINE_S)[1], watching.returncode) == ("", 0)
+
+
+@pytest.mark.parametrize("flags", [(), ("--watch",)])
+def test_a_closed_pipe_ends_a_listing_quietly(coordinator, flags):
+    reader, writer = os.pipe()
+    os.close(reader)
+    listing = start(coordinator, "pools", *flags, stdout=writer)
+    os.close(writer)
+    assert (listing.communicate(timeout=DEADLINE_S)[1], listing.returncode) == ("", 1)
+
+
+def test_a_full_disk_is_named(coordinator):
+    with open("/dev/full", "w") as full:  # noqa: PTH123
+        listing = start(coordinator, "pools", stdout=full)
+    assert (
+        listing.communicate(timeout=DEADLINE_S)[1]
+        == "error: cannot write the output: No space left on device\n"
+    )
+    assert listing.returncode == 1
+
+
+def test_variables_meant_for_a_coordinator_or_an_agent_do_no_harm(coordinator):
+    env = os.environ | {
+        "HASHFLEET_COORDINATOR": f"{coordinator.address},{coordinator.address}",
+        "HASHFLEET_TOKEN_FILE": str(coordinator.admin_token),
+        "HASHFLEET_POOL": "practice://local",
+        "HASHFLEET_FORMAT": "JSON",
+    }
+    assert "coordinator-started" in run(*COORDINATORCTL, "events", env=env).stdout
+    refusal = run(*COORDINATORCTL, "tokens", "revoke", env=env | {"HASHFLEET_AGENT": "rig"})
+    assert refusal.returncode == 2
