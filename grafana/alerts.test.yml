@@ -5,6 +5,7 @@ evaluation_interval: 1m
 
 tests:
   - name: one of two coordinators stops answering, as does an unrelated target
+    interval: 1m
     input_series:
       - {series: 'up{job="mining", instance="a"}', values: 1x4 0x30}
       - {series: 'hashfleet_build_info{job="mining", instance="a"}', values: 1x4 stale}
@@ -22,6 +23,7 @@ tests:
               runbook_url: docs/alerts.md#hashfleetcoordinatordown
 
   - name: the only coordinator leaves service discovery
+    interval: 1m
     input_series:
       - {series: 'hashfleet_build_info{job="mining", instance="a"}', values: 1x4 stale}
     alert_rule_test:
@@ -35,6 +37,7 @@ tests:
               runbook_url: docs/alerts.md#hashfleetcoordinatordown
 
   - name: one agent goes, one restarts and one moves to another coordinator
+    interval: 1m
     input_series:
       - {series: 'hashfleet_agent_connected{agent="gone", instance="a"}', values: 1 0x10}
       - {series: 'hashfleet_agent_connected{agent="restarted", instance="a"}', values: 1 0 0 1x8}
@@ -51,6 +54,7 @@ tests:
               runbook_url: docs/alerts.md#hashfleetagentdown
 
   - name: a card vanishes
+    interval: 1m
     input_series:
       - {series: 'hashfleet_device_state{agent="rig", device="0", state="missing"}', values: _x5 1x10}
       - {series: 'hashfleet_device_state{agent="rig", device="1", state="mining"}', values: 1x15}
@@ -64,7 +68,29 @@ tests:
               summary: rig/0 has vanished from its host.
               runbook_url: docs/alerts.md#hashfleetdevicemissing
 
+  - name: a host restarts with one card fewer, while another is down and a third is forgotten
+    interval: 1m
+    input_series:
+      - {series: 'hashfleet_agent_connected{agent="rig"}', values: 1x80}
+      - {series: 'hashfleet_device_info{agent="rig", device="0"}', values: 1x4 stale}
+      - {series: 'hashfleet_device_info{agent="rig", device="1", driver="old"}', values: 1x4 stale}
+      - {series: 'hashfleet_device_info{agent="rig", device="1", driver="new"}', values: _x5 1x75}
+      - {series: 'hashfleet_agent_connected{agent="down"}', values: 1x4 0x75}
+      - {series: 'hashfleet_device_info{agent="down", device="0"}', values: 1x80}
+      - {series: 'hashfleet_agent_connected{agent="forgotten"}', values: 1x4 stale}
+      - {series: 'hashfleet_device_info{agent="forgotten", device="0"}', values: 1x4 stale}
+    alert_rule_test:
+      - alertname: HashfleetDeviceMissing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, agent: rig, device: "0"}
+            exp_annotations:
+              summary: rig/0 has vanished from its host.
+              runbook_url: docs/alerts.md#hashfleetdevicemissing
+      - {alertname: HashfleetDeviceMissing, eval_time: 70m}
+
   - name: one quarantined card is retried and recovers, and another is paused
+    interval: 1m
     input_series:
       - {series: 'hashfleet_device_state{agent="rig", device="0", state="quarantined"}', values: 1x5 stale}
       - {series: 'hashfleet_device_state{agent="rig", device="1", state="quarantined"}', values: 1x5 stale}
@@ -80,6 +106,7 @@ tests:
       - {alertname: HashfleetDeviceQuarantined, eval_time: 12m}
 
   - name: one card never starts, and one takes a few minutes
+    interval: 1m
     input_series:
       - {series: 'hashfleet_device_state{agent="rig", device="0", state="starting"}', values: 1x9 stale}
       - {series: 'hashfleet_device_state{agent="rig", device="0", state="failed"}', values: _x10 1x10}
@@ -95,6 +122,7 @@ tests:
               runbook_url: docs/alerts.md#hashfleetdevicenotstarting
 
   - name: a single wrong result, beside approximate ones and a restarted coordinator
+    interval: 1m
     input_series:
       - {series: 'hashfleet_wrong_results_total{agent="rig", device="0"}', values: 0x4 1x50}
       - {series: 'hashfleet_wrong_results_total{agent="rig", device="1"}', values: 7x4 0x50}
@@ -110,6 +138,7 @@ tests:
       - {alertname: HashfleetWrongResults, eval_time: 40m}
 
   - name: each way to be too hot, beside a card that is warm and at its power limit
+    interval: 1m
     input_series:
       - {series: 'hashfleet_device_temperature_celsius{agent="rig", device="0", sensor="core"}', values: 86x10}
       - {series: 'hashfleet_device_temperature_celsius{agent="rig", device="1", sensor="memory"}', values: 100x10}
@@ -138,6 +167,7 @@ tests:
             exp_annotations: {summary: rig/3 is too hot., runbook_url: docs/alerts.md#hashfleetdevicehot}
 
   - name: a pool that rejects, beside a few stale shares of many, one of few, and a node that never answers
+    interval: 1m
     input_series:
       - {series: 'hashfleet_shares_total{pool="strict", verdict="accepted"}', values: 0+9x30}
       - {series: 'hashfleet_shares_total{pool="strict", verdict="rejected"}', values: 0+1x30}
@@ -157,6 +187,7 @@ tests:
               runbook_url: docs/alerts.md#hashfleetsharesrejected
 
   - name: one agent has no job for good, and one for two minutes
+    interval: 1m
     input_series:
       - {series: 'hashfleet_device_state{agent="rig", device="0", state="waiting"}', values: 1x10}
       - {series: 'hashfleet_device_state{agent="rig", device="1", state="waiting"}', values: 1x10}
@@ -172,6 +203,7 @@ tests:
               runbook_url: docs/alerts.md#hashfleetnojob
 
   - name: one device stays on its backup pool, which is another device's first
+    interval: 1m
     input_series:
       - {series: 'hashfleet_device_on_backup_pool{agent="rig", device="0"}', values: 1x15 0x5}
       - {series: 'hashfleet_device_assignment_info{agent="rig", device="0", pool="second"}', values: 1x15 stale}
@@ -190,6 +222,7 @@ tests:
       - {alertname: HashfleetOnBackupPool, eval_time: 18m}
 
   - name: a card refuses a setting until the profile is mended
+    interval: 1m
     input_series:
       - {series: 'hashfleet_device_refused_settings{agent="rig", device="0"}', values: 1x9 0x5}
       - {series: 'hashfleet_device_refused_settings{agent="rig", device="1"}', values: 0x15}
@@ -204,6 +237,7 @@ tests:
       - {alertname: HashfleetProfileRefused, eval_time: 12m}
 
   - name: one coordinator's database is away, one drops records and one is only slow
+    interval: 1m
     input_series:
       - {series: 'hashfleet_history_lag_seconds{instance="a"}', values: 0+60x10}
       - {series: 'hashfleet_history_dropped_records_total{instance="b"}', values: 0 0 9x8}
@@ -223,6 +257,7 @@ tests:
               runbook_url: docs/alerts.md#hashfleethistorybehind
 
   - name: after two hours, one card slows, one gets a lower power limit and one yields a third of the time
+    interval: 1m
     input_series:
       - {series: 'hashfleet_hashes_total{agent="rig", device="0", algorithm="decred"}', values: 0+100x120 12070+70x40}
       - {series: 'hashfleet_mining_seconds_total{agent="rig", device="0", algorithm="decred"}', values: 0+60x161}
@@ -247,6 +282,7 @@ tests:
               runbook_url: docs/alerts.md#hashfleetdeviceslow
 
   - name: intended idling fires nothing, even on a card that other work makes hot
+    interval: 1m
     input_series:
       - {series: hashfleet_build_info, values: 1x120}
       - {series: 'hashfleet_agent_connected{agent="rig"}', values: 1x120}

@@ -24,7 +24,13 @@ groups:
           runbook_url: docs/alerts.md#hashfleetagentdown
 
       - alert: HashfleetDeviceMissing
-        expr: max by (agent, device) (hashfleet_device_state{state="missing"})
+        # The second half is a card that its agent no longer reports at all, as after a reboot.
+        expr: |
+          group by (agent, device) (
+            hashfleet_device_state{state="missing"}
+            or (last_over_time(hashfleet_device_info[1h]) unless on (agent, device) hashfleet_device_info)
+            and on (agent) hashfleet_agent_connected == 1
+          )
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -52,7 +52,11 @@ def _problems() -> str:
 
 _RATES = by_unit(rate(f"hashfleet_hashes_total{{{_WORK}}}", "algorithm"), "{{algorithm}}", RATE_UNITS)
 _POWER = Query(f"sum({_chosen('hashfleet_device_power_watts')})", "power", "watt")
-_SHARES = f"rate(hashfleet_device_shares_total{{{_AGENTS}}}[15m]) and on (agent, device) {_ASSIGNED}"
+
+
+def _shares(verdicts: str = ".*") -> str:
+    shares = f'hashfleet_device_shares_total{{{_AGENTS}, verdict=~"{verdicts}"}}'
+    return f"rate({shares}[15m]) and on (agent, device) {_ASSIGNED}"
 
 
 def _headlines() -> list[stat.Panel]:
@@ -60,8 +64,8 @@ def _headlines() -> list[stat.Panel]:
     paying = f'{_ASSIGNED} and on (pool) hashfleet_pool_info{{practice="false"}}'
     earning = Query(f"count({mining} and on (agent, device) ({paying})) or vector(0)")
     troubled = Query(f"count({_chosen(_problems())}) or vector(0)")
-    good = _SHARES.replace(_AGENTS, f'{_AGENTS}, verdict=~"accepted|submitted"')
-    accepted = Query(f"sum({good}) / (sum({_SHARES}) > 0)", unit="percentunit")
+    good = _shares("accepted|submitted")
+    accepted = Query(f"sum({good}) / (sum({_shares()}) > 0)", unit="percentunit")
     return [
         figure("Rate", *_RATES).span(8).text_mode(BigValueTextMode.VALUE_AND_NAME),
         figure("Devices earning", earning, steps={None: "red", 1: "green"}).description(
@@ -91,10 +95,12 @@ def build() -> Dashboard:
             .data_links([to_row]),
             graph("Rate by algorithm", *_RATES).span(12),
             claimed_against_verified(_WORK, "algorithm", "{{algorithm}}"),
-            graph("Power", _POWER),
+            graph("Power drawn", _POWER),
             graph("Efficiency", *work_per_joule(_AGENTS, "algorithm", "{{algorithm}}")),
             stacked(
-                "Shares a minute", Query(f"60 * sum by (verdict) ({_SHARES})", "{{verdict}}"), VERDICT_COLORS
+                "Shares a minute",
+                Query(f"60 * sum by (verdict) ({_shares()})", "{{verdict}}"),
+                VERDICT_COLORS,
             ),
             stacked("Devices by state", Query(states, "{{state}}"), DEVICE_STATE_COLORS),
             graph(

@@ -1,6 +1,7 @@
 """What is around the panels: variables, marks on the time axis and links."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
 from grafana_foundation_sdk.builders.dashboard import (
     AnnotationQuery,
@@ -12,6 +13,8 @@ from grafana_foundation_sdk.builders.dashboard import (
 from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.common import DataSourceRef
+
+Control = TypeVar("Control", AnnotationQuery, DashboardLink)
 
 DATA_SOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")
 DEVICE_DASHBOARD_UID = "hashfleet-device"
@@ -42,9 +45,15 @@ def any_of(label: str, series: str) -> QueryVariable:
     return some_of(label, series).all_value(".*")
 
 
+def _in_plain_sight(control: Control) -> Control:
+    """The SDK's default would hide it in a menu."""
+    control.build().placement = None
+    return control
+
+
 def marks(name: str, expression: str, text: str, color: str) -> AnnotationQuery:
     return (
-        AnnotationQuery()
+        _in_plain_sight(AnnotationQuery())
         .name(name)
         .datasource(DATA_SOURCE)
         .enable(True)
@@ -55,9 +64,13 @@ def marks(name: str, expression: str, text: str, color: str) -> AnnotationQuery:
     )
 
 
+def _link(title: str) -> DashboardLink:
+    return _in_plain_sight(DashboardLink(title))
+
+
 def device_link(agent: str, device: str) -> DashboardLink:
     choices = f"var-agent={agent}&var-device={device}&${{datasource:queryparam}}&${{__url_time_range}}"
-    return DashboardLink("Open the device").url(f"/d/{DEVICE_DASHBOARD_UID}?{choices}")
+    return _link("Open the device").url(f"/d/{DEVICE_DASHBOARD_UID}?{choices}")
 
 
 def dashboard(
@@ -69,7 +82,7 @@ def dashboard(
 ) -> model.Dashboard:
     revised = "max(hashfleet_profile_revision) != max(hashfleet_profile_revision offset $__interval)"
     revisions = f'count_values("revision", {revised})'
-    others = DashboardLink("Hashfleet").type(model.DashboardLinkType.DASHBOARDS).tags([_TAG]).keep_time(True)
+    others = _link("Hashfleet").type(model.DashboardLinkType.DASHBOARDS).tags([_TAG]).keep_time(True)
     builder = (
         Dashboard(f"Hashfleet: {title}")
         .uid(uid)
@@ -86,9 +99,4 @@ def dashboard(
     built = builder.build()
     for number, placed in enumerate(built.panels or [], 1):
         placed.id_val = number
-    # The SDK's default would hide these in a menu.
-    for link in built.links or []:
-        link.placement = None
-    for annotation in built.annotations.list_val or []:
-        annotation.placement = None
     return built
