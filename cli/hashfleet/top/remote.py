@@ -18,6 +18,9 @@ from hashfleet_proto.v1.history_pb2 import EventView, HistoryFilter, ListEventsR
 from hashfleet_proto.v1.history_pb2_grpc import HistoryServiceStub
 from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
 
+# Old figures must not pass for live ones for long.
+_CONTACT_TIMEOUT_S = 10
+
 
 class Remote:
     """Every failure is a CommandError. The methods that change something return what they did."""
@@ -46,7 +49,9 @@ class Remote:
         try:
             with self._connected() as connection:
                 method = FleetServiceStub(connection.channel).ListCoordinators
-                coordinators = connection.call(method, ListCoordinatorsRequest()).coordinators
+                coordinators = connection.call(
+                    method, ListCoordinatorsRequest(), _CONTACT_TIMEOUT_S
+                ).coordinators
                 return Snapshot.of(list_devices(connection), list_pools(connection), coordinators, earlier)
         except CommandError:
             # A copy reads the address and the token again, and has no back-off to wait out.
