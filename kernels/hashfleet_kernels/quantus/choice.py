@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 # A launch of this many hashes on each compute unit is whole groups of any form, and takes
 # a few milliseconds on any recent card.
-_HASHES_PER_UNIT = 48 * 768
+_HASHES_PER_UNIT = 60 * 640
 # The best launch counts, so the first ones may find the card still raising its clock.
 _LAUNCHES = 12
 

@@ -17,8 +17,8 @@ from hashfleet_kernels.quantus.tensor_tables import tensor_tables
 from hashfleet_kernels.search.scanning import scanning_source
 
 DEVICE_FOLDER = Path(__file__).with_name("device")
-# This many threads on a multiprocessor leave each about 96 registers.
-_RESIDENT_THREADS = 640
+# As many threads as a GeForce multiprocessor has shared memory for. Each may then have 128 registers.
+_RESIDENT_THREADS = 512
 _WINDOW_TILES = 6
 _WARPGROUP_THREADS = 128
 # Spare rows that put the two planes of a warpgroup's tile in different banks of shared memory.

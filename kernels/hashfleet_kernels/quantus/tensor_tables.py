@@ -1,11 +1,11 @@
 """The partial rounds as matrix products, for tensor cores.
 
-In the partial rounds everything but 22 S-boxes is linear. So each value there is a *combination*: a row of
-weights on the 12 elements of the state that enters them and on the outputs of those S-boxes.
+Between the fourth full round's S-boxes and the fifth's, everything but 22 S-boxes is linear. So each value
+there is a *combination*: a row of weights on those 12 full S-box outputs and the partial ones.
 
 The rounds go in blocks of four. A block starts from four *heads*: its S-box inputs, less what its own
 S-boxes add to them. The state has 12 elements, so the last 12 heads and the last 12 S-box outputs determine
-it. Those 24 values are the *window*: three tiles of heads, which start as the entering state, and three
+it. Those 24 values are the *window*: three tiles of heads, which start as the full S-box outputs, and three
 of outputs, which start empty. Each block's heads are a combination of the window, and then they and the
 block's outputs replace the oldest tile of their kind. Last, the window gives the state.
 """
@@ -47,7 +47,7 @@ def _input_scales() -> list[int]:
 def _trace(sources: Matrix, scales: list[int]) -> tuple[Matrix, Matrix]:
     """The scaled S-box inputs, and the state after the last partial round, as combinations."""
     internal = matrix_of(reference.internal_layer)
-    states = [sources[:WIDTH]]
+    states = [matrix_of(reference.external_layer) @ sources[:WIDTH]]
     for index, output in enumerate(sources[WIDTH:]):
         unscaled = output * pow(scales[index % TILE], -7, P)
         states.append(internal @ np.vstack([unscaled, states[-1][1:]]) % P)

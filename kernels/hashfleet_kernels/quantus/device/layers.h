@@ -4,16 +4,22 @@
 #define WIDTH 12
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
+// A GPU must unroll to keep the state in registers. A CPU's would not fit, and it compiles loops far sooner.
+#if IS_CPU
+#define EACH_PRODUCT ROLLED
+#else
+#define EACH_PRODUCT UNROLLED
+#endif
 
 // x^7 + added, as x^3 x^4: neither waits for the other.
 DEVICE Element sbox(Element x, u64 added) {
     Element x2 = square(x);
-    return multiply_add(multiply(x2, x), square(x2), added);
+    return multiply_add(multiply(x, x2), square(x2), added);
 }
 
 DEVICE Sum sbox_unfolded(Element x, u64 added) {
     Element x2 = square(x);
-    return multiply_add_unfolded(multiply(x2, x), square(x2), added);
+    return multiply_add_unfolded(multiply(x, x2), square(x2), added);
 }
 
 // The rows (2 3 1 1), (1 2 3 1), (1 1 2 3) and (3 1 1 2).

@@ -19,9 +19,11 @@ DEVICE void run_block(int block, Element *x) {
     x[3] = sbox(add_elements(x[3], x[2]), PARTIAL_CONSTANTS[4 * block + 3]);
 }
 
+// From the fourth full round's S-box outputs to the fifth's inputs.
 // All the threads that share a tile must call this together.
-DEVICE void partial_rounds(Workspace workspace, Element *state) {
+DEVICE void partial_rounds(Workspace workspace, const Sum *input, Element *state) {
     LOCAL Tile *heads = workspace.window, *outputs = heads + STATE_TILES;
+    UNROLLED for (int i = 0; i < WIDTH; i++) state[i] = fold(input[i]);
     UNROLLED for (int tile = 0; tile < STATE_TILES; tile++) store_own(heads + tile, state + 4 * tile);
     warp_barrier();
     ROLLED for (int block = 0; block < BLOCKS; block++) {

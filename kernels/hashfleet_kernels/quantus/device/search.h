@@ -15,27 +15,36 @@ DEVICE Element moving_output(u64 input, Element steps, u64 added) {
     return sbox(fold(add(widen(input), widen(LINE_SLOPE * steps))), added);
 }
 
+DEVICE void sbox_layer(int round, const Element *state, Sum *outputs) {
+    EACH_PRODUCT for (int i = 0; i < WIDTH; i++)
+        outputs[i] = sbox_unfolded(state[i], FULL_CONSTANTS[(round - 1) * WIDTH + i]);
+}
+
 // One loop serves both permutations, which keeps the code within a GPU's instruction cache.
 DEVICE Element first_hash_element(Workspace workspace, const Line *line, Element try_number) {
     Element state[WIDTH];
-    Sum sums[WIDTH];
-    UNROLLED for (int i = 0; i < WIDTH; i++) state[i] = line->outputs[i];
-    state[0] = moving_output(line->rising, try_number, line->outputs[0]);
-    state[4] = moving_output(line->falling, LINE_LENGTH - try_number, line->outputs[4]);
-    ROLLED for (int round = 1; round < FULL_ROUNDS;) {
-        if (round % 8 == 4) {
-            partial_rounds(workspace, state);
-        } else {
-            // The layer that ends round 0, or the one that begins the second permutation.
-            UNROLLED for (int i = 0; i < WIDTH; i++) sums[i] = widen(state[i]);
-            external_layer(sums, state);
-        }
+    Sum outputs[WIDTH];
+    UNROLLED for (int i = 0; i < WIDTH; i++) outputs[i] = widen(line->outputs[i]);
+    outputs[0] = widen(moving_output(line->rising, try_number, line->outputs[0]));
+    outputs[4] = widen(moving_output(line->falling, LINE_LENGTH - try_number, line->outputs[4]));
+    ROLLED for (int round = 0;;) {
         ROLLED do {
-            UNROLLED for (int i = 0; i < WIDTH; i++)
-                sums[i] = sbox_unfolded(state[i], FULL_CONSTANTS[(round - 1) * WIDTH + i]);
-            external_layer(sums, state);
-        } while (++round % 4);
+            external_layer(outputs, state);
+            sbox_layer(++round, state, outputs);
+        } while ((round & 3) != 3);
+        if (++round == FULL_ROUNDS) break;
+        if (round == FULL_ROUNDS / 2) {
+            // The first permutation ends with an external layer, and the second begins with one.
+            external_layer(outputs, state);
+            UNROLLED for (int i = 0; i < WIDTH; i++) outputs[i] = widen(state[i]);
+            external_layer(outputs, state);
+        } else {
+            partial_rounds(workspace, outputs, state);
+        }
+        sbox_layer(round, state, outputs);
     }
+    // The compiler keeps only the row that is used.
+    external_layer(outputs, state);
     return state[0];
 }
 

@@ -22,14 +22,13 @@ DEVICE void accumulate(u32 *sums, LOCAL const Tile *tile, GLOBAL const Matrix *m
         u32 a[4];
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(a[0]), "=r"(a[1]), "=r"(a[2]), "=r"(a[3])
-                     : "r"(shared_address(&tile->pairs[lane / 16][row + lane % 16]))
-                     : "memory");
+                     : "r"(shared_address(&tile->pairs[lane / 16][row + lane % 16])));
         UNROLLED for (int j = 0; j < 4; j++, sums += 4)
-            asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32 "
-                         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                         : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
-                         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),
-                           "r"(weights[j / 2].word[j % 2 * 2]), "r"(weights[j / 2].word[j % 2 * 2 + 1]));
+            asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32 "
+                "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),
+                  "r"(weights[j / 2].word[j % 2 * 2]), "r"(weights[j / 2].word[j % 2 * 2 + 1]));
     }
 }
 

@@ -102,7 +102,7 @@ DEVICE void combine_heads(Workspace *workspace, int tiles, Element *outputs) {
 // Registers hold the sums of one half at a time, and neither half reads the other's rows.
 DEVICE void combine_state(const Workspace *workspace) {
     publish_tiles();
-    ROLLED for (int half = 0; half < 2; half++) {
+    UNROLLED for (int half = 0; half < 2; half++) {
         u32 sums[STATE_TILES * HALF_SUMS];
         multiply_window<WINDOW_TILES, STATE_TILES, 1>(sums, workspace, half);
         UNROLLED for (int tile = 0; tile < STATE_TILES; tile++) {
