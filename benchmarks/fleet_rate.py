@@ -2,6 +2,7 @@
 
 It runs `hashfleet bench`, then the two as processes on the practice pool, which sends a job every 8 s.
 The figures are differences between two scrapes of /metrics, and between two readings of CPU time.
+Rates are in nonces, since the solutions that an Equihash nonce yields vary by chance.
 """
 
 import argparse
@@ -25,6 +26,7 @@ HASHFLEET = (sys.executable, "-m", "hashfleet")
 COORDINATORCTL = (sys.executable, "-m", "hashfleet.ctl")
 # The practice pool changes its difficulty, and so its job, as soon as it learns the rate.
 SETTLING_S = 3
+QUICK_BENCH = ("--windows", "3", "--window", "2s", "--warm-up", "1s", "--format", "json")
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,10 @@ def free_address() -> str:
 
 def kernel_rate(options: argparse.Namespace) -> float:
     command = [*HASHFLEET, "bench", "--algorithm", options.algorithm, "--devices", options.devices]
-    command += ["--windows", "3", "--window", options.bench_window, "--warm-up", "1s", "--format", "json"]
-    return float(sum(row["rate"] for row in json.loads(subprocess.check_output(command))))
+    report = (
+        options.bench.read_bytes() if options.bench else subprocess.check_output([*command, *QUICK_BENCH])
+    )
+    return float(sum(row["positions"] / row["elapsed_s"] for row in json.loads(report)))
 
 
 def mine(options: argparse.Namespace, folder: Path) -> tuple[Reading, Reading]:
@@ -100,12 +104,14 @@ def summarise(before: Reading, after: Reading, kernel: float) -> dict[str, objec
     median_bound = min(
         float(each) for each in bounds if rise("job_switch_seconds_bucket", each) > switches / 2
     )
-    fleet = (rise("hashes_total") - rise("superseded_hashes_total")) / rise("mining_seconds_total")
+    superseded = rise("superseded_hashes_total") / rise("hashes_total")
+    nonces = rise("solver_nonces_total") or rise("hashes_total")
+    fleet = nonces * (1 - superseded) / rise("mining_seconds_total")
     return {
         "kernel_rate": kernel,
         "fleet_rate": fleet,
         "kept": fleet / kernel,
-        "superseded": rise("superseded_hashes_total") / rise("hashes_total"),
+        "superseded": superseded,
         # Counters move only with reports, so these two agree to within a report interval.
         "seconds": after.at - before.at,
         "mining_seconds": rise("mining_seconds_total"),
@@ -125,7 +131,7 @@ def main() -> None:
     parser.add_argument("--devices", default="all")
     parser.add_argument("--launch-ms", type=float, help="for the fleet; the bench uses the default")
     parser.add_argument("--seconds", type=float, default=64, help="best a multiple of 8")
-    parser.add_argument("--bench-window", default="5s")
+    parser.add_argument("--bench", type=Path, help="the JSON of a `hashfleet bench` that has just been run")
     options = parser.parse_args()
     kernel = kernel_rate(options)
     with TemporaryDirectory() as folder:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from hashfleet_coordinator.core.fleet import Fleet
 from hashfleet_coordinator.core.policy import Policy
@@ -17,17 +18,15 @@ from hashfleet_coordinator.pools.link import PoolLink
 class _Listener:
     fleet: Fleet
     link: Link
-
-    @property
-    def _is_open(self) -> bool:
-        return self.link in self.link.pool.links
+    # A cancelled client still reports its own end.
+    is_open: bool = True
 
     def job_arrived(self, job: PoolJob) -> None:
-        if self._is_open:
+        if self.is_open:
             self.fleet.job_arrived(self.link, job, time.monotonic())
 
     def state_changed(self, state: PoolState, reason: str) -> None:
-        if self._is_open:
+        if self.is_open:
             self.fleet.link_changed(self.link, state, reason, time.monotonic())
 
     def fleet_rate(self) -> float:
@@ -35,6 +34,12 @@ class _Listener:
         return sum(
             device.status.rate for device in self.link.devices if device.status.algorithm == device.algorithm
         )
+
+
+class _Client(NamedTuple):
+    connection: PoolLink
+    listener: _Listener
+    task: asyncio.Task[None]
 
 
 def _spec(config: PoolConfig) -> PoolSpec:
@@ -55,7 +60,7 @@ class PoolLinks:
 
     def __init__(self) -> None:
         self._configs: Mapping[str, PoolConfig] = {}
-        self._running: dict[Link, tuple[PoolLink, asyncio.Task[None]]] = {}
+        self._running: dict[Link, _Client] = {}
         self._unanswered: set[asyncio.Future[Answer]] = set()
 
     def configure(self, configs: Mapping[str, PoolConfig], policy: Policy) -> None:
@@ -64,12 +69,14 @@ class PoolLinks:
         self.fleet.configure(map(_spec, configs.values()), changed, policy, time.monotonic())
 
     def open(self, link: Link) -> None:
-        client = PoolLink(self._configs[link.pool.name], _Listener(self.fleet, link))
-        self._running[link] = client, asyncio.create_task(client.run())
+        listener = _Listener(self.fleet, link)
+        connection = PoolLink(self._configs[link.pool.name], listener)
+        self._running[link] = _Client(connection, listener, asyncio.create_task(connection.run()))
 
     def close(self, link: Link) -> None:
-        if link in self._running:
-            self._running.pop(link)[1].cancel()
+        if client := self._running.pop(link, None):
+            client.listener.is_open = False
+            client.task.cancel()
 
     def submit(self, link: Link, submission: Submission, on_answer: Callable[[Answer], None]) -> None:
         if link not in self._running:
@@ -77,7 +84,7 @@ class PoolLinks:
                 on_answer, Answer(Verdict.STALE, "the coordinator was stopping")
             )
             return
-        answer = self._running[link][0].submit(submission)
+        answer = self._running[link].connection.submit(submission)
         self._unanswered.add(answer)
         answer.add_done_callback(lambda _: on_answer(answer.result()))
         answer.add_done_callback(self._unanswered.discard)
@@ -86,9 +93,8 @@ class PoolLinks:
         """Give the shares in flight a moment, then hang up."""
         if self._unanswered:
             await asyncio.wait(self._unanswered, timeout=grace_s)
-        tasks = [task for _, task in self._running.values()]
+        tasks = [client.task for client in self._running.values()]
         for link in list(self._running):
-            link.pool.links.remove(link)
             self.close(link)
         if tasks:
             await asyncio.wait(tasks, timeout=grace_s)
