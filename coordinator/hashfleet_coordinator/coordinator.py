@@ -32,6 +32,7 @@ from hashfleet_coordinator.listening import bind, is_loopback, seen_from_other_h
 from hashfleet_coordinator.metrics.exporter import Exporter
 from hashfleet_coordinator.metrics.server import serve_metrics
 from hashfleet_coordinator.options import CoordinatorOptions
+from hashfleet_coordinator.process import raise_open_files_limit
 from hashfleet_coordinator.profiles.startup import StartupConfiguration
 from hashfleet_coordinator.profiles.steering import Steering
 from hashfleet_coordinator.rpc.agents import STALL_TIMEOUT_S, AgentService, AgentStreams
@@ -215,6 +216,7 @@ async def run_coordinator(
     options: CoordinatorOptions, startup: StartupConfiguration
 ) -> AsyncIterator[Coordinator]:
     """Serve for as long as the body runs."""
+    raise_open_files_limit()
     folder = StateFolder(options.state_dir)
     given = Credentials.read(options.credentials_dir) if options.credentials_dir else None
     with (

@@ -15,6 +15,7 @@ from hashfleet.pool_flags import with_pool_flags
 from hashfleet.running import run_until_signalled
 from hashfleet_coordinator.history.retention_limits import Retention
 from hashfleet_coordinator.options import DEFAULT_METRICS_PORT, CoordinatorOptions
+from hashfleet_coordinator.process import shorten_collector_pauses
 from hashfleet_coordinator.profiles.startup import StartupConfiguration
 from hashfleet_proto.channels import DEFAULT_PORT, Address
 
@@ -85,6 +86,8 @@ with_coordinator_options = option_group("options", _coordinator_options)
 def coordinator(startup: StartupConfiguration, options: CoordinatorOptions) -> None:
     """Take work from pools and hand it to agents."""
     from hashfleet_coordinator.coordinator import run_coordinator
+
+    shorten_collector_pauses()
 
     async def serve(stop: asyncio.Event) -> None:
         async with run_coordinator(options, startup):

@@ -64,6 +64,8 @@ class Fleet:
         if agent := self.agents.get(name):
             self.end_stream(agent, error, now)
             del self.agents[name]
+            # Devices point back at their agent, and a cycle would wait for the garbage collector.
+            agent.devices = {}
 
     # Agents
 
@@ -259,3 +261,5 @@ class Fleet:
             self._dispatcher.move(device, link, now)
         for link in pool.links:
             link.forget_order()
+            # Sorted now, so that the next job does not wait for it.
+            link.agents_fastest_first()

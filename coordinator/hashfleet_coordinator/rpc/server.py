@@ -10,7 +10,7 @@ from hashfleet_proto.channels import Address
 from hashfleet_proto.protocol import MAX_REQUEST_BYTES
 
 _PENDING_CALLS = 20_000
-_OPTIONS = (
+SERVER_OPTIONS = (
     # Otherwise a second coordinator would silently share the port.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
@@ -30,7 +30,7 @@ def create_server(
     """A bound server that has not started, and its address: `listen` with any port 0 filled in."""
     # gRPC does not tell why it could not bind.
     bind(listen, "--listen").close()
-    server = grpc.aio.server(interceptors=[Guard(tokens)], options=_OPTIONS)
+    server = grpc.aio.server(interceptors=[Guard(tokens)], options=SERVER_OPTIONS)
     try:
         port = server.add_secure_port(str(listen), server_credentials(authority))
     except RuntimeError:
