@@ -1,0 +1,88 @@
+"""The yardstick: a grpc.aio server that passes each job to every stream, and drops all it receives unread.
+
+python -m benchmarks.load.bare_server STATE-FOLDER SOURCE-PORT
+"""
+
+import asyncio
+import gc
+import json
+import secrets
+import sys
+from pathlib import Path
+
+import grpc
+import uvloop
+
+from benchmarks.load.workload import LOOPBACK
+from hashfleet_coordinator.access.authority import Authority, server_credentials
+from hashfleet_coordinator.context import ServicerContext
+from hashfleet_coordinator.pools.dialects.quantus_pool import read_job
+from hashfleet_coordinator.rpc.agents import REPORT_INTERVAL_S
+from hashfleet_coordinator.rpc.server import SERVER_OPTIONS
+from hashfleet_coordinator.state_folder import StateFolder
+from hashfleet_proto.channels import Address
+from hashfleet_proto.tokens import Token
+from hashfleet_proto.v1.agent_pb2 import ConnectResponse, Job, Welcome
+
+
+def _job_wire(described: object) -> bytes:
+    terms = read_job(described, max_age_s=0)
+    job = Job(header=terms.work.header, target=terms.algorithm.to_bytes(terms.target))
+    return ConnectResponse(jobs=[job]).SerializeToString()
+
+
+class Relay:
+    def __init__(self) -> None:
+        self._queues: set[asyncio.Queue[bytes]] = set()
+        self._job_wire = b""
+
+    async def connect(self, _requests: object, context: ServicerContext) -> None:
+        queue: asyncio.Queue[bytes] = asyncio.Queue()
+        welcome = ConnectResponse(welcome=Welcome(report_interval_s=REPORT_INTERVAL_S))
+        queue.put_nowait(welcome.SerializeToString() + self._job_wire)
+        self._queues.add(queue)
+        writing = asyncio.create_task(self._write(queue, context))
+        try:
+            while isinstance(await context.read(), bytes):
+                pass
+        finally:
+            writing.cancel()
+            self._queues.remove(queue)
+
+    async def _write(self, queue: asyncio.Queue[bytes], context: ServicerContext) -> None:
+        while True:
+            await context.write(await queue.get())
+
+    def pass_on(self, line: bytes) -> None:
+        message = json.loads(line)
+        self._job_wire = _job_wire(message.get("params", message.get("result"))["job"])
+        for queue in self._queues:
+            queue.put_nowait(self._job_wire)
+
+
+async def serve(folder: StateFolder, source_port: int) -> None:
+    """Until the source hangs up."""
+    relay, authority = Relay(), Authority.generate()
+    reader, writer = await asyncio.open_connection(LOOPBACK, source_port)
+    writer.write(b'{"id": 1, "method": "login"}\n')
+    relay.pass_on(await reader.readline())
+
+    server = grpc.aio.server(options=SERVER_OPTIONS)
+    connect: grpc.RpcMethodHandler[bytes, bytes] = grpc.stream_stream_rpc_method_handler(relay.connect)
+    handlers = grpc.method_handlers_generic_handler("hashfleet.v1.AgentService", {"Connect": connect})
+    server.add_generic_rpc_handlers([handlers])
+    port = server.add_secure_port(f"{LOOPBACK}:0", server_credentials(authority))
+    await server.start()
+    token = Token(secrets.token_hex(8), secrets.token_hex(32), authority.certificate_der)
+    folder.write(folder.join_token, token.encode())
+    folder.publish_address(Address(LOOPBACK, port))
+
+    async for line in reader:
+        relay.pass_on(line)
+    await server.stop(None)
+
+
+if __name__ == "__main__":
+    # A pause for collection would make the yardstick easier to meet.
+    gc.disable()
+    uvloop.run(serve(StateFolder(Path(sys.argv[1])), int(sys.argv[2])))

@@ -1,0 +1,103 @@
+"""What a run measured, and the targets that it is held to."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import mean
+from typing import NamedTuple
+
+MEDIAN_RATIO = 1.5
+P99_RATIO = 2
+CORES = 0.6
+RSS_MB = 500
+# Less than this between two halves of a run is the allocator's ebb and flow.
+GROWTH = 0.03
+RESTART_S = 30
+TARGET_AGENTS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """One server over one stretch of time."""
+
+    jobs: int
+    deliveries: int
+    median_s: float
+    p99_s: float
+    cores: float
+    # One reading a second.
+    rss_mb: list[float]
+    open_files: int
+    streams_lost: int
+    load_average: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.deliveries} deliveries of {self.jobs} jobs, median {self.median_s * 1000:.1f} ms,"
+            f" p99 {self.p99_s * 1000:.1f} ms; {self.cores:.1%} of a core, {max(self.rss_mb):.0f} MB at most,"
+            f" {self.open_files} open files; load average {self.load_average:.2f}"
+        )
+
+    def mean_rss_mb(self, parts: int) -> list[float]:
+        """For each of that many equal parts of the stretch."""
+        readings, parts = len(self.rss_mb), min(parts, len(self.rss_mb))
+        return [
+            mean(self.rss_mb[part * readings // parts : (part + 1) * readings // parts])
+            for part in range(parts)
+        ]
+
+
+@dataclass(frozen=True, slots=True)
+class Credit:
+    """The coordinator's own counts, against the shares that it was sent."""
+
+    shares_sent: int
+    shares_credited: int
+    claimed_hashes: float
+    verified_hashes: float
+
+
+class Check(NamedTuple):
+    is_met: bool
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    agents: int
+    bare: Stretch
+    steady: Stretch
+    credit: Credit
+    churn: Stretch | None
+    restart_s: float
+
+    def soundness(self) -> Iterator[Check]:
+        """Whether the fleet was served at all. The other figures mean nothing unless it was."""
+        for name, stretch in (("bare server", self.bare), ("coordinator", self.steady)):
+            due = stretch.jobs * self.agents
+            yield Check(
+                stretch.deliveries == due, f"the {name} made {stretch.deliveries} of {due} deliveries"
+            )
+        lost = sum(stretch.streams_lost for stretch in (self.bare, self.steady, self.churn) if stretch)
+        yield Check(not lost, f"{lost} streams were lost or cut off")
+        sent, credited = self.credit.shares_sent, self.credit.shares_credited
+        yield Check(0 < sent == credited, f"{credited} of {sent} proof shares were credited")
+
+    def targets(self) -> Iterator[Check]:
+        """They are set for TARGET_AGENTS."""
+        stretches = [stretch for stretch in (self.steady, self.churn) if stretch]
+        median, p99 = self.steady.median_s / self.bare.median_s, self.steady.p99_s / self.bare.p99_s
+        cores = max(stretch.cores for stretch in stretches)
+        rss_mb = max(max(stretch.rss_mb) for stretch in stretches)
+        yield Check(
+            median <= MEDIAN_RATIO, f"median: {median:.2f} times the bare server's, of {MEDIAN_RATIO}"
+        )
+        yield Check(p99 <= P99_RATIO, f"p99: {p99:.2f} times the bare server's, of {P99_RATIO}")
+        yield Check(cores < CORES, f"CPU: {cores:.1%} of a core, of {CORES:.0%}")
+        yield Check(rss_mb < RSS_MB, f"memory: {rss_mb:.0f} MB, of {RSS_MB}")
+        if self.churn:
+            halves = self.churn.mean_rss_mb(2)
+            growth = halves[-1] / halves[0] - 1
+            yield Check(
+                growth < GROWTH, f"growth between the halves of the churn: {growth:.1%}, of {GROWTH:.0%}"
+            )
+        yield Check(self.restart_s <= RESTART_S, f"restart: {self.restart_s:.1f} s, of {RESTART_S}")

@@ -1,0 +1,164 @@
+"""A run: the bare server, then the coordinator when steady, under churn and across a restart."""
+
+import asyncio
+import gc
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from math import ceil
+from pathlib import Path
+from random import Random
+
+import numpy as np
+
+from benchmarks.load.figures import Credit, Figures, Stretch
+from benchmarks.load.pacing import ticks, wait_until
+from benchmarks.load.servers import Coordinator, Server, bare_server
+from benchmarks.load.source import Source, sent_at_ns
+from benchmarks.load.swarm import Swarm
+from benchmarks.load.workload import Workload
+from hashfleet_proto.tokens import read_token
+
+# Scrapes begin this long before the jobs do, so a job that shares its moment with one meets it under way.
+_SCRAPE_LEAD_S = 0.05
+_CREDIT_SCRAPES = 10
+
+
+class Trial:
+    """The fleet on one server."""
+
+    def __init__(self, workload: Workload, source: Source, server: Server, swarm: Swarm) -> None:
+        self.swarm = swarm
+        self._workload = workload
+        self._source = source
+        self._server = server
+
+    async def measure(self, duration_s: float, *alongside: Coroutine[None, None, None]) -> Stretch:
+        seen, server, interval_s = self.swarm.observations, self._server, self._workload.job_interval_s
+        jobs = ceil(duration_s / interval_s)
+        # A collection in this process would count against the server.
+        gc.collect()
+        gc.freeze()
+        seen.deliveries_s.clear()
+        losses, cpu_s, began = seen.stream_losses.total(), server.cpu_s, time.monotonic()
+        async with asyncio.TaskGroup() as tasks:
+            for each in (*alongside, self._push_jobs(jobs)):
+                tasks.create_task(each)
+            rss_mb = [server.rss_mb async for _ in ticks(1, ceil(jobs * interval_s), delay_s=1)]
+        cores = (server.cpu_s - cpu_s) / (time.monotonic() - began)
+        await wait_until(self._last_job_has_arrived, "the last job to reach every connected agent")
+        median_s, p99_s = map(float, np.percentile(seen.deliveries_s, [50, 99]))
+        return Stretch(
+            jobs=jobs,
+            deliveries=len(seen.deliveries_s),
+            median_s=median_s,
+            p99_s=p99_s,
+            cores=cores,
+            rss_mb=rss_mb,
+            open_files=server.open_files,
+            streams_lost=seen.stream_losses.total() - losses,
+            load_average=os.getloadavg()[0],
+        )
+
+    async def _last_job_has_arrived(self) -> bool:
+        return {sent_at_ns(job.header) >= self._source.pushed_at_ns for job in self.swarm.jobs()} == {True}
+
+    async def _push_jobs(self, jobs: int) -> None:
+        async for _ in ticks(self._workload.job_interval_s, jobs, _SCRAPE_LEAD_S):
+            self._source.push_job()
+
+
+@asynccontextmanager
+async def _trial(workload: Workload, source: Source, server: Server) -> AsyncIterator[Trial]:
+    async with server.running():
+        swarm = Swarm(workload, server.address, read_token(server.folder.join_token))
+
+        async def all_have_a_job() -> bool:
+            return len(swarm.jobs()) == workload.agents
+
+        async with swarm.running():
+            await wait_until(all_have_a_job, "every agent to get a job")
+            yield Trial(workload, source, server, swarm)
+
+
+async def _until_all_mine(workload: Workload, coordinator: Coordinator) -> None:
+    async def all_mine() -> bool:
+        return await coordinator.devices_mining() == workload.agents * workload.devices
+
+    await wait_until(all_mine, "every device to mine", interval_s=0.5)
+
+
+async def _scrapes(workload: Workload, coordinator: Coordinator, duration_s: float) -> None:
+    async for _ in ticks(workload.scrape_interval_s, ceil(duration_s / workload.scrape_interval_s)):
+        await coordinator.scrape()
+
+
+async def _count_credit(coordinator: Coordinator, swarm: Swarm) -> Credit:
+    metrics = ("hashfleet_proof_shares_total", "hashfleet_hashes_total", "hashfleet_verified_hashes_total")
+
+    async def some_are_sent() -> bool:
+        return swarm.observations.shares_sent > 0
+
+    await wait_until(some_are_sent, "a proof share")
+    with swarm.withholding_shares():
+        async for _ in ticks(2, _CREDIT_SCRAPES, delay_s=1.5):
+            credited, claimed, verified = await coordinator.totals(*metrics)
+            if credited == swarm.observations.shares_sent:
+                break
+        return Credit(swarm.observations.shares_sent, int(credited), claimed, verified)
+
+
+async def _churn(workload: Workload, coordinator: Coordinator, swarm: Swarm) -> None:
+    """Of the agents that leave, half come back. The others are forgotten, and new ones take their place."""
+    rng, interval_s = Random(2), workload.stay_s / workload.agents
+    places = list(range(workload.agents))
+
+    async def turn_over(place: int, *, politely: bool, returns: bool) -> None:
+        identity = await swarm.stop(place, politely=politely)
+        if not returns:
+            await coordinator.forget(identity.name)
+        swarm.replace(place, identity if returns else swarm.new_identity())
+        places.append(place)
+
+    async with asyncio.TaskGroup() as tasks:
+        async for number in ticks(interval_s, ceil(workload.churn_s / interval_s)):
+            # The latest to join are spared, since one that has not enrolled yet cannot be forgotten.
+            if places:
+                place = places.pop(rng.randrange(ceil(len(places) / 2)))
+                tasks.create_task(turn_over(place, politely=number % 4 < 2, returns=number % 2 == 0))
+
+
+async def run(workload: Workload, folder: Path, tell: Callable[[str], None]) -> Figures:
+    """Raises RunFailed, alone or in an ExceptionGroup."""
+    source = Source()
+    async with source.listening():
+        async with _trial(workload, source, bare_server(folder / "bare", source.port)) as trial:
+            bare = await trial.measure(workload.steady_s)
+            tell(f"bare server: {bare}")
+
+        coordinator = Coordinator(folder / "coordinator", source.port)
+        async with _trial(workload, source, coordinator) as trial:
+            await _until_all_mine(workload, coordinator)
+            steady = await trial.measure(
+                workload.steady_s, _scrapes(workload, coordinator, workload.steady_s)
+            )
+            tell(f"coordinator: {steady}")
+            credit = await _count_credit(coordinator, trial.swarm)
+            tell(f"hashes: {credit.claimed_hashes:.0f} claimed, {credit.verified_hashes:.0f} verified")
+
+            churn = None
+            if workload.churn_s:
+                scrapes = _scrapes(workload, coordinator, workload.churn_s)
+                churn = await trial.measure(
+                    workload.churn_s, scrapes, _churn(workload, coordinator, trial.swarm)
+                )
+                tell(f"under churn: {churn}")
+                tell(f"MB in each tenth of it: {', '.join(f'{each:.0f}' for each in churn.mean_rss_mb(10))}")
+
+            began = time.monotonic()
+            await coordinator.restart()
+            await _until_all_mine(workload, coordinator)
+            restart_s = time.monotonic() - began
+            tell(f"restart: all mining after {restart_s:.1f} s; load average {os.getloadavg()[0]:.2f}")
+    return Figures(workload.agents, bare, steady, credit, churn, restart_s)

@@ -1,0 +1,22 @@
+"""What a run asks of the coordinator."""
+
+from dataclasses import dataclass
+
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    agents: int
+    # How long each server is measured, once the whole fleet has joined it.
+    steady_s: float
+    churn_s: float
+    devices: int = 8
+    job_interval_s: float = 10
+    scrape_interval_s: float = 15
+    # Each device tries one nonce this often. Half of the tries meet its report target.
+    hash_interval_s: float = 10
+    # Agents start over this long, which spreads their reports evenly.
+    joining_s: float = 10
+    # While agents join and leave, each stays this long on average.
+    stay_s: float = 200

@@ -1,0 +1,62 @@
+import resource
+from dataclasses import replace
+
+import psutil
+
+from benchmarks.load.figures import Credit, Figures, Stretch
+from benchmarks.load.run import run
+from benchmarks.load.workload import Workload
+
+SMALL = Workload(
+    agents=4,
+    devices=2,
+    steady_s=1,
+    churn_s=1,
+    job_interval_s=1,
+    scrape_interval_s=1,
+    hash_interval_s=0.5,
+    joining_s=0.1,
+    stay_s=2,
+)
+
+
+async def test_a_small_fleet_gets_every_job_and_credit_for_every_share(tmp_path):
+    figures = await run(SMALL, tmp_path, print)
+
+    assert [check.text for check in figures.soundness() if not check.is_met] == []
+    assert figures.credit.verified_hashes == 2 * figures.credit.shares_sent
+    log = (tmp_path / "coordinator" / "log").read_text()
+    assert "was forgotten" in log
+    assert log.count("is listening on") == 2
+    assert "Traceback" not in log
+
+
+def test_every_check_can_be_missed():
+    good = Stretch(
+        jobs=1,
+        deliveries=10,
+        median_s=0.05,
+        p99_s=0.1,
+        cores=0.3,
+        rss_mb=[300, 300],
+        open_files=30,
+        streams_lost=0,
+        load_average=0,
+    )
+    bad = replace(good, deliveries=9, median_s=0.08, p99_s=0.21, cores=0.6, rss_mb=[480, 500], streams_lost=1)
+    met = Figures(10, good, good, Credit(5, 5, 10, 10), good, restart_s=30)
+    missed = Figures(10, replace(good, deliveries=9), bad, Credit(5, 4, 10, 8), bad, restart_s=31)
+
+    assert all(check.is_met for check in (*met.soundness(), *met.targets()))
+    assert not any(check.is_met for check in (*missed.soundness(), *missed.targets()))
+
+
+def test_a_coordinator_raises_its_limit_on_open_files(fleet):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard - 1, hard))
+    try:
+        coordinator = fleet.coordinator()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+    assert psutil.Process(coordinator.process.pid).rlimit(resource.RLIMIT_NOFILE) == (hard, hard)
