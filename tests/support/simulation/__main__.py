@@ -6,10 +6,12 @@ from collections import Counter
 from tests.support.promises import broken_promises, meetings
 from tests.support.simulation.world import World
 
+_PROGRESS_EVERY = 250
+
 
 def main(count=10_000, first_seed=0):
     totals = Counter()
-    for seed in range(first_seed, first_seed + count):
+    for done, seed in enumerate(range(first_seed, first_seed + count), 1):
         world = World(seed)
         record = world.run()
         broken = broken_promises(record)
@@ -24,7 +26,9 @@ def main(count=10_000, first_seed=0):
         )
         if broken:
             print(f"seed {seed}: {broken[0]}", flush=True)
-    print(f"{count} schedules:", ", ".join(f"{total} {name}" for name, total in totals.items()))
+        if done % _PROGRESS_EVERY == 0 or done == count:
+            summary = ", ".join(f"{total} {name}" for name, total in sorted(totals.items()))
+            print(f"{done} schedules: {summary}", flush=True)
     return int(totals["schedules_failed"] > 0)
 
 

@@ -1,0 +1,1 @@
+"""Faults for a fleet of real processes."""

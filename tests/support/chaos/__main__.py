@@ -1,0 +1,55 @@
+"""The long run: python -m tests.support.chaos sqlite|postgresql [SEED]"""
+
+import os
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from tests.support.chaos import faults
+from tests.support.chaos.site import Site
+from tests.support.fleet import Fleet
+from tests.support.promises import broken_promises
+
+# The longest outlasts the keepalive, after which an agent gives a coordinator up.
+_DURATIONS_S = (2, 8, 20)
+_PAIRS = 4
+_MOVES = (faults.killed, faults.killed, faults.killed, faults.frozen)
+
+
+def schedule(site):
+    """Every fault alone, and then some in the middle of a database fault."""
+    kinds = faults.faults_for(site)
+    storage = [fault for fault in kinds if fault.__name__.endswith(("database", "disk"))]
+    # A coordinator cannot start without its database, so the database comes back first.
+    pairs = [[other, site.rng.choice(storage)] for other in site.rng.sample(kinds[: -len(storage)], _PAIRS)]
+    return [[fault] for fault in site.rng.sample(kinds, len(kinds))] + pairs
+
+
+def main(database, seed="0"):
+    folder = Path(tempfile.mkdtemp(prefix="hashfleet-faults-"))
+    os.environ["HASHFLEET_LOCK_DIR"] = str(folder)
+    print(f"logs are in {folder}", flush=True)
+    fleet = Fleet(folder)
+    with Site(fleet, int(seed), shared={"sqlite": False, "postgresql": True}[database]) as site:
+        site.wait_until_recovered()
+        for together in schedule(site):
+            seconds = site.rng.choice(_DURATIONS_S)
+            recovery_s = faults.suffer(site, together, seconds)
+            names = " + ".join(fault.__name__ for fault in together)
+            print(f"{names} for {seconds} s: recovered in {recovery_s:.1f} s", flush=True)
+        for how in _MOVES if site.is_shared else ():
+            print(f"coordinator {how.__name__}: hashing elsewhere in {faults.move_agents(site, how):.1f} s")
+            site.wait_until_recovered()
+        site.finish()
+        record = site.record()
+    broken = broken_promises(record)
+    broken += [f"a traceback in {name}.log" for name, log in fleet.close().items() if "Traceback" in log]
+    print(f"{len(record.searches)} launches, {len(record.receipts)} shares at the pool", end="; ")
+    print(f"history: {dict(Counter(record.rows.values()))}")
+    print(*broken or ["every promise was kept"], sep="\n")
+    return int(bool(broken))
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
