@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
+from google.protobuf.message import Message
+
 from hashfleet.display import rate, scaled
 from hashfleet.listing import Column, Format, Row, print_rows
 from hashfleet_proto.v1.tasks_pb2 import Measurement
@@ -27,7 +29,7 @@ _FIGURES = (
 )
 
 
-def _field(measurement: Measurement, name: str) -> Any:
+def _field(measurement: Message, name: str) -> Any:
     field, value = Measurement.DESCRIPTOR.fields_by_name[name], getattr(measurement, name)
     if field.message_type:
         return dict(sorted(value.items()))

@@ -170,6 +170,19 @@ async def test_a_devices_own_keys_outrank_others_and_can_be_removed(steering, fl
     assert list(steering.live.snapshot.configuration.profiles) == ["default"]
 
 
+async def test_tuned_knobs_apply_to_their_algorithm_alone(steering, fleet):
+    outcome = await steering.set_device_keys(
+        LAST, {"knobs.group_size": 64, "launch_ms": 16}, "a", "tune", "decred"
+    )
+    assert outcome.revision == 1
+    tuned, other = (
+        fleet.policies[-1].directive_for(fleet.devices[LAST].facts, name).settings
+        for name in ("decred", "quantus")
+    )
+    assert (dict(tuned.knobs), tuned.launch_ms) == ({"group_size": 64}, 16)
+    assert (dict(other.knobs), other.launch_ms) == ({}, 16)
+
+
 @pytest.mark.parametrize(
     ("text", "count"),
     [("all", 4), ("rig*", 4), ("rig0", 2), ("rig1/01:00.0", 1), ("rig0,rig1", 4), ("*/0000:01:*", 2),

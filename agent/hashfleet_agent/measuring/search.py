@@ -1,7 +1,7 @@
 """The search for a device's best settings. It has no I/O of its own: it only asks for trials."""
 
 import math
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, variance
 
@@ -12,7 +12,11 @@ from hashfleet_agent.hardware.keys import Key
 Changes = Mapping[str, float]
 
 # A smaller gain is not worth a change.
-LEAST_GAIN = 0.002
+_LEAST_GAIN = 0.002
+_LEAST_GAIN_FOR_MORE_POWER = 0.01
+# A close race may take this many times the rounds.
+_EXTRA_ROUNDS = 3
+_DOUBT_IN_ERRORS = 2.5
 # Memory that corrects its own errors slows down before it gives a wrong result.
 _COLLAPSE = 0.95
 _POWER_STEPS = 6
@@ -35,15 +39,25 @@ class Offset:
     step: int
     margin: int
 
+    @property
+    def retreat(self) -> int:
+        """How much further to back off from a value that passed one trial and failed a later one."""
+        return max(self.margin, self.stride // 2)
+
 
 @dataclass(frozen=True, slots=True)
 class Space:
     # The value in force of each key below.
     present: Mapping[str, float]
     choices: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    # The lowest and the highest power limit to try.
+    # For speed, the one power limit worth trying. For efficiency, the lowest and the highest.
+    more_power_w: float | None = None
     power_w: tuple[float, float] | None = None
     offsets: Mapping[str, Offset] = field(default_factory=dict)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.choices or self.more_power_w or self.power_w or self.offsets)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,11 +78,15 @@ class Search:
         space = self.space
         for key, values in space.choices.items():
             await self._choose(key, values)
+        if space.more_power_w:
+            await self._choose(Key.POWER_LIMIT, [space.more_power_w], _LEAST_GAIN_FOR_MORE_POWER)
         await self._narrow_power(0, 1)
         for key, offset in space.offsets.items():
-            await self._choose(key, [await self._climb(key, offset)])
-        # An offset moves the best power limit a little, so the finest level comes after them.
-        await self._narrow_power(2)
+            value = await self._climb(key, offset)
+            while value > space.present[key] and value not in await self._choose(key, [value]):
+                value -= offset.retreat
+        # An offset moves the best power limit a little, so the finest levels come after them.
+        await self._narrow_power(2, 3)
         return await self._confirm()
 
     def _value(self, key: str) -> float:
@@ -78,11 +96,13 @@ class Search:
         others = {name: each for name, each in self._best.items() if name != key}
         return others if value == self.space.present[key] else {**others, key: value}
 
-    async def _choose(self, key: str, values: Sequence[float]) -> None:
-        """Keep the best of `values`, if it beats the value so far by more than chance would."""
+    async def _choose(
+        self, key: str, values: Sequence[float], least_gain: float = _LEAST_GAIN
+    ) -> Collection[float]:
+        """Keep the best of `values`, if it beats the value so far. Returns those that never failed."""
         held = self._value(key)
         scores: dict[float, list[float]] = {value: [] for value in (held, *values)}
-        for number in range(2 * self.rounds):
+        for number in range(_EXTRA_ROUNDS * self.rounds):
             racing = list(scores) if number < self.rounds else _close_to_leader(scores)
             if len(racing) < 2:
                 break
@@ -93,8 +113,9 @@ class Search:
                     scores[value].append(score.value)
         if means := {value: fmean(each) for value, each in scores.items() if each}:
             leader = max(means, key=means.__getitem__)
-            if means[leader] > means.get(held, 0) * (1 + max(LEAST_GAIN, _error(scores) / 2)):
+            if means[leader] > means.get(held, 0) * (1 + max(least_gain, _error(scores) / 2)):
                 self._best = self._with(key, leader)
+        return scores.keys()
 
     async def _narrow_power(self, *levels: int) -> None:
         """Level 0 spans the whole range. Each later one halves the spacing around the best so far."""
@@ -134,8 +155,7 @@ class Search:
             if not raised:
                 break
             for key in raised:
-                offset = self.space.offsets[key]
-                lower = self._value(key) - max(offset.margin, offset.stride // 2)
+                lower = self._value(key) - self.space.offsets[key].retreat
                 self._best = self._with(key, max(lower, self.space.present[key]))
         return Result({}, 1.0)
 
@@ -162,8 +182,8 @@ def _error(scores: Mapping[float, Sequence[float]]) -> float:
 
 def _close_to_leader(scores: Mapping[float, Sequence[float]]) -> list[float]:
     """Those that more rounds could still tell apart."""
-    doubt = 2 * _error(scores)
-    if doubt < LEAST_GAIN:
+    doubt = _DOUBT_IN_ERRORS * _error(scores)
+    if doubt < _LEAST_GAIN:
         return []
     top = max(map(fmean, scores.values()))
     return [value for value, each in scores.items() if fmean(each) > top * (1 - doubt)]

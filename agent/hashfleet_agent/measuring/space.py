@@ -26,7 +26,7 @@ def space_for(
     present |= {KNOB_PREFIX + name: value for name, value in first_trial.knobs.items()}
     for key, limits in tunable.items():
         # A profile's value that the card refused is not in force.
-        asked = optional(settings, key) if key in Settings.DESCRIPTOR.fields_by_name else None
+        asked = optional(settings, key)
         value = (
             asked if asked is not None and limits.min <= asked <= limits.max else optional(limits, "baseline")
         )
@@ -45,10 +45,11 @@ def space_for(
     if Key.POWER_LIMIT in searched:
         limits = tunable[Key.POWER_LIMIT]
         highest = present[Key.POWER_LIMIT] if settings.power_limit_required else limits.max
-        power_w = (highest if order.goal == GOAL_SPEED else limits.min, highest)
+        power_w = (limits.min, highest)
     return Space(
         present,
         {key: values for key, values in choices.items() if key in searched and values},
-        power_w,
+        power_w[1] if power_w and order.goal == GOAL_SPEED else None,
+        None if order.goal == GOAL_SPEED else power_w,
         {key: Offset(tunable[key].max, *climb) for key, climb in climbs.items() if key in searched},
     )

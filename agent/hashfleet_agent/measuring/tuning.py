@@ -37,7 +37,7 @@ class Tune:
             raise AgentError(f"at its present settings {first.parity_fault}; take back any overclock first")
         self._first_score = self._score(first)
         space = space_for(self.order, station.algorithm, station.settings, self.tunable, first)
-        if not (space.choices or space.power_w or space.offsets):
+        if space.is_empty:
             raise AgentError(
                 f"it cannot tune {', '.join(self.order.keys)}; a hardware key needs --allow-tuning,"
                 " and a knob must be one of its algorithm's"

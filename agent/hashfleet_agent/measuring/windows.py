@@ -46,7 +46,8 @@ class Timer:
         await self.process.run(Run(self._lead_in_s, self.launch_ms))
         await self.read_card()
         started_at = time.monotonic()
-        self._samples, energies = [], []
+        self._samples = []
+        energies: list[float | None] = []
         interval_s = min(order.window_s / _SAMPLES_PER_WINDOW, _LONGEST_SAMPLE_INTERVAL_S)
         running = asyncio.create_task(self.process.run(Run(order.window_s, self.launch_ms, order.least_hits)))
         try:

@@ -48,8 +48,8 @@ def tune_order(
     ] = 5,
     rounds: Annotated[
         int,
-        typer.Option(min=1, max=MOST_WINDOWS, help="Trials of each value; twice as many in a close race."),
-    ] = 3,
+        typer.Option(min=1, max=MOST_WINDOWS, help="Trials of each value; more in a close race."),
+    ] = 4,
     only: Annotated[
         str, typer.Option(metavar="KEYS", help="Search only these keys, as launch_ms,knobs.group_size.")
     ] = "",
