@@ -93,10 +93,6 @@ def build_command(app: typer.Typer) -> Any:
 
 
 def run_app(app: typer.Typer, name: str) -> None:
-    # gRPC's own library would print each failed handshake; we explain those ourselves.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    # Children are always fresh interpreters, so gRPC's fork handlers have nothing to do.
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     start_logging()
