@@ -99,8 +99,11 @@ class Pool:
 
     @property
     def state(self) -> PoolState:
-        return PoolState.LIVE if self.job else self.links[0].state
+        if self.job:
+            return PoolState.LIVE
+        # Only a coordinator that is stopping has no link.
+        return self.links[0].state if self.links else PoolState.DOWN
 
     @property
     def reason(self) -> str:
-        return "" if self.job else self.links[0].reason
+        return "" if self.job or not self.links else self.links[0].reason

@@ -6,6 +6,7 @@ prometheus-client would take several times as long, and all in one piece.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from math import isfinite
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
@@ -17,7 +18,7 @@ from hashfleet_coordinator.core.views import device_state, is_on_backup_pool
 from hashfleet_coordinator.metrics.catalog import Metric
 from hashfleet_kernels.algorithm import Unit
 from hashfleet_kernels.registry import ALGORITHMS
-from hashfleet_proto.v1.device_pb2 import DeviceState, Telemetry
+from hashfleet_proto.v1.device_pb2 import DeviceState
 
 T = TypeVar("T")
 
@@ -72,44 +73,42 @@ def _escaped(text: str) -> str:
 
 
 class _Subjects:
-    """Gathered once for each scrape.
+    """Gathered once for each scrape, by their labels. Lists of pairs would set off full garbage collections.
 
     A counter stays with the coordinator that counted it, and a gauge comes only from the one that lists its
     agent, so a sum over coordinators counts nothing twice.
     """
 
     def __init__(self) -> None:
-        self.listed_agents: list[Labelled[Agent]] = []
-        self.devices: list[Labelled[Device]] = []
-        self.listed: list[Labelled[Device]] = []
-        self.connected: list[Labelled[Device]] = []
-        self.telemetry: list[Labelled[Telemetry]] = []
-        self.work: list[Labelled[Totals]] = []
-        self.solver_work: list[Labelled[Totals]] = []
+        self.listed_agents: dict[str, Agent] = {}
+        self.devices: dict[str, Device] = {}
+        self.listed: dict[str, Device] = {}
+        self.connected: dict[str, Device] = {}
+        self.work: dict[str, Totals] = {}
+        self.solver_work: dict[str, Totals] = {}
 
     def add(self, agent: Agent) -> None:
         agent_label = f'agent="{_escaped(agent.name)}"'
-        devices = [
-            (f'{agent_label},device="{_escaped(address)}"', device)
-            for address, device in agent.devices.items()
-        ]
-        self.devices += devices
+        devices = {
+            f'{agent_label},device="{_escaped(address)}"': device for address, device in agent.devices.items()
+        }
+        self.devices |= devices
         if agent.is_listed:
-            self.listed_agents.append((agent_label, agent))
-            self.listed += devices
+            self.listed_agents[agent_label] = agent
+            self.listed |= devices
         if agent.stream:
-            self.connected += devices
-            self.telemetry += [(labels, device.status.telemetry) for labels, device in devices]
-        for labels, device in devices:
+            self.connected |= devices
+        for labels, device in devices.items():
             self._add_work(labels, device)
 
     def _add_work(self, labels: str, device: Device) -> None:
         # Zeros for the assigned algorithm let Prometheus see the first wrong result as an increase.
         for name, totals in ({device.algorithm: _NO_WORK} | device.totals).items():
             if algorithm := ALGORITHMS.get(name):
-                self.work.append((f'{labels},algorithm="{name}"', totals))
+                work_labels = f'{labels},algorithm="{name}"'
+                self.work[work_labels] = totals
                 if algorithm.unit is Unit.SOLUTIONS:
-                    self.solver_work.append(self.work[-1])
+                    self.solver_work[work_labels] = totals
 
 
 def _values(read: Callable[[T], float | None]) -> Writer[T]:
@@ -130,21 +129,23 @@ def _ones(more_labels: Callable[[T], str]) -> Writer[T]:
     return write
 
 
-def _readings(sensors: list[_Sensor], name: str, subjects: Sequence[Labelled[Telemetry]]) -> list[str]:
+def _readings(sensors: list[_Sensor], name: str, subjects: Sequence[Labelled[Device]]) -> list[str]:
     return [
         f"{name}{{{labels}{more_labels}}} {value * to_base_unit:g}\n"
-        for labels, telemetry in subjects
+        for labels, device in subjects
+        for telemetry in [device.status.telemetry]
         for field, more_labels, to_base_unit in sensors
         if telemetry.HasField(field) and isfinite(value := getattr(telemetry, field))  # type: ignore[arg-type]
     ]
 
 
-def _throttling(name: str, subjects: Sequence[Labelled[Telemetry]]) -> list[str]:
+def _throttling(name: str, subjects: Sequence[Labelled[Device]]) -> list[str]:
     return [
         f'{name}{{{labels},cause="power-cap"}} {int(causes.power_cap)}\n'
         f'{name}{{{labels},cause="thermal"}} {int(causes.thermal)}\n'
         f'{name}{{{labels},cause="hardware"}} {int(causes.hardware)}\n'
-        for labels, telemetry in subjects
+        for labels, device in subjects
+        for telemetry in [device.status.telemetry]
         if telemetry.HasField("throttling")
         for causes in [telemetry.throttling]
     ]
@@ -187,11 +188,12 @@ _CONNECTED_READERS: dict[Metric, Callable[[Device], float | None]] = {
 }
 
 
-def _family(metric: Metric, subjects: Sequence[Labelled[T]], write: Writer[T]) -> Iterator[str]:
+def _family(metric: Metric, subjects: dict[str, T], write: Writer[T]) -> Iterator[str]:
     name = metric.exported_name
     yield f"# HELP {name} {metric.description}\n# TYPE {name} {metric.kind}\n"
-    for start in range(0, len(subjects), _SLICE):
-        yield "".join(write(name, subjects[start : start + _SLICE]))
+    remaining = iter(subjects.items())
+    while some := list(islice(remaining, _SLICE)):
+        yield "".join(write(name, some))
 
 
 def member_series(agents: Sequence[Agent]) -> Iterator[str]:
@@ -225,5 +227,5 @@ def _gauges(subjects: _Subjects) -> Iterator[str]:
     for metric, read in _CONNECTED_READERS.items():
         yield from _family(metric, subjects.connected, _values(read))
     for metric, sensors in _SENSORS.items():
-        yield from _family(metric, subjects.telemetry, partial(_readings, sensors))
-    yield from _family(Metric.DEVICE_THROTTLED, subjects.telemetry, _throttling)
+        yield from _family(metric, subjects.connected, partial(_readings, sensors))
+    yield from _family(Metric.DEVICE_THROTTLED, subjects.connected, _throttling)
