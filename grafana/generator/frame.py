@@ -47,7 +47,7 @@ def any_of(label: str, series: str) -> QueryVariable:
 
 def _in_plain_sight(control: Control) -> Control:
     """The SDK's default would hide it in a menu."""
-    control.build().placement = None
+    control.build().placement = None  # type: ignore[assignment]
     return control
 
 
