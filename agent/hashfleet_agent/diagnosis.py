@@ -69,8 +69,9 @@ def _unusable(devices: Sequence[Device], chosen: Sequence[Device]) -> Iterator[F
         yield Finding("devices", Result.FAILED, "nothing here can mine; install a driver named above")
     elif not usable_gpus(devices):
         yield Finding("devices", Result.NOTE, "there is no usable GPU, so only the CPU can mine")
-    if any(device.address == CPU for device in chosen) and not shutil.which("ld"):
-        yield Finding("linker", Result.FAILED, "mining on the CPU needs `ld` on PATH; install binutils")
+    if any(device.address == CPU for device in chosen) and not shutil.which("gcc"):
+        # `ld` alone is not enough, since PoCL links against libgcc and libc. The self-test gives the verdict.
+        yield Finding("linker", Result.NOTE, "mining on the CPU links its kernels; install gcc and libc6-dev")
 
 
 def _permissions(state_dir: Path) -> Iterator[Finding]:

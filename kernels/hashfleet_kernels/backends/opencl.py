@@ -59,7 +59,7 @@ def list_devices() -> list[DeviceInfo]:
 def open_device(info: DeviceInfo) -> ComputeDevice:
     # Without a linker, PoCL aborts the process or returns wrong results, depending on its version.
     if info.is_cpu and not shutil.which("ld"):
-        raise DeviceError("OpenCL on the CPU needs the linker `ld` on PATH; install binutils")
+        raise DeviceError("OpenCL on the CPU needs the linker `ld` on PATH; install gcc and libc6-dev")
     with _TryingTo(f"use {info.model}"):
         for index, device in enumerate(usable_devices()):
             found = describe(index, device)

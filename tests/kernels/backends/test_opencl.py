@@ -53,7 +53,7 @@ def test_the_drivers_errors_become_device_errors(device):
 def test_a_missing_linker_is_named(monkeypatch, tmp_path):
     info = cpu_info()
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(DeviceError, match="install binutils"):
+    with pytest.raises(DeviceError, match="install gcc"):
         open_device(info)
 
 
