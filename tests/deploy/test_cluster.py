@@ -22,6 +22,7 @@ pytestmark = pytest.mark.xdist_group("kube-apiserver")
 
 CREDENTIALS = "hashfleet-credentials"
 POSTGRESQL = {"replicas": 2, "postgresql": {"existingSecret": "database"}}
+GENTLE = {"profiles": {"default": {"duty_cycle_percent": 5}}}
 PLACEMENT = {
     "priorityClassName": "low",
     "nodeSelector": {"example.com/pool": "gpu"},
@@ -215,11 +216,11 @@ def mining_agents(pod):
 
 def test_the_pods_commands_mine_and_go_on_after_an_upgrade(namespace, kubelet):
     labels = {"site": "garage $(NODE_NAME)"}
-    with running(Dcrpool(share_work=1 << 20)) as pool:
+    with running(Dcrpool(share_work=1 << 17)) as pool:
         namespace.create_secret("pools", {"pool-password": "from a Secret"})
         keys = {key: value for key, value in pool.keys.items() if key != "password"}
         values = {
-            "fleet": {"pools": {"mock": {**keys, "password_file": "pool-password"}}},
+            "fleet": {**GENTLE, "pools": {"mock": {**keys, "password_file": "pool-password"}}},
             "fleetSecrets": ["pools"],
             "agent": {"devices": "cpu", "labels": labels},
         }
@@ -243,6 +244,7 @@ def test_replicas_share_postgresql_and_an_existing_secret_and_answer_for_each_ot
     namespace.create_secret("database", {"uri": shared_server().create_database()})
     values = {
         "credentials": {"existingSecret": "mine"},
+        "fleet": GENTLE,
         "coordinator": {**POSTGRESQL, "extraArgs": ["--algorithm=decred"]},
         "agent": {"devices": "cpu"},
     }

@@ -97,7 +97,9 @@ class Service:
 def test_the_units_commands_mine_and_the_stop_hook_undoes_a_crashed_agents_tuning(tmp_path):
     settings_dir = tmp_path / "etc/hashfleet"
     settings_dir.mkdir(parents=True)
-    (settings_dir / "fleet.yaml").write_text("profiles: {default: {power_limit_w: 250}}\n")
+    (settings_dir / "fleet.yaml").write_text(
+        "profiles: {default: {power_limit_w: 250, duty_cycle_percent: 5}}\n"
+    )
     host = StandInHost(tmp_path)
     card = host.add_nvidia("cpu")
     as_found = card["power_limit_mw"]

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from tests.support.fleet import free_port, run
 from tests.support.waiting import DEADLINE_S
 
@@ -27,6 +29,8 @@ class Pod:
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "POCL_MAX_PTHREAD_COUNT": "1",
         }
+        # The suite's own kernel cache spares a compilation.
+        self.env["XDG_CACHE_HOME"] = str(user_cache_path())
         command = [
             self._localise(_REFERENCE.sub(lambda found: variables[found[1]] if found[1] else "$", word))
             for word in (*self.container["command"], *self.container["args"])
