@@ -1,4 +1,4 @@
-"""Promise 9, against a real coordinator. The agents here are bare streams, which start much faster."""
+"""Nobody gets in without a credential. The agents here are bare streams, which start much faster."""
 
 import asyncio
 import secrets

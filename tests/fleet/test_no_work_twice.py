@@ -1,4 +1,4 @@
-"""Promise 1 and the spine, with real processes: judged from what workers launched and pools received."""
+"""No work is done twice, judged from what real workers launched and pools received."""
 
 import shutil
 
