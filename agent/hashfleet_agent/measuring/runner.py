@@ -112,7 +112,11 @@ class Runner:
         if self._algorithm.unit is Unit.SOLUTIONS:
             return self._algorithm.target_for(1)
         hits = max(order.least_hits * _SPARE_HITS, min(_HITS_PER_RUN, _HITS_PER_S * order.seconds))
-        return self._algorithm.target_for(self._pipeline.positions_per_s * order.seconds / hits)
+        # The run before shows what a busy host allows, but it may have begun with very small launches.
+        speed = max(
+            self._window.positions / self._window.totals.elapsed_s, self._pipeline.positions_per_s / 4
+        )
+        return self._algorithm.target_for(speed * order.seconds / hits)
 
     def _is_over(self, order: Run) -> bool:
         return self._window.totals.elapsed_s >= order.seconds and (

@@ -128,7 +128,8 @@ class Search:
                 (self._value(Key.POWER_LIMIT), (-1, 1)) if level else (lowest, range(_POWER_STEPS + 1))
             )
             watts = (round(middle + step * spacing) for step in steps)
-            await self._choose(Key.POWER_LIMIT, [min(max(each, lowest), highest) for each in watts])
+            # The curve is flat near its top, where small gains add up from level to level.
+            await self._choose(Key.POWER_LIMIT, [min(max(each, lowest), highest) for each in watts], 0)
 
     async def _climb(self, key: str, offset: Offset) -> float:
         """The highest value that is a margin below the edge."""

@@ -100,14 +100,14 @@ class AgentService:
             keys = (protocol.AGENT_NAME_KEY, protocol.AGENT_SECRET_KEY, protocol.AUTHORIZATION_KEY)
             name, key, authorization = (metadata_text(context, each) for each in keys)
             first = await self._read_hello(context)
-            agreed = _common_protocol(first.hello)
-            await self._roster.admit(name, key, authorization)
+            welcome = Welcome(protocol=_common_protocol(first.hello), version=protocol.VERSION)
+            welcome.newly_enrolled = await self._roster.admit(name, key, authorization)
             if earlier := self._fleet.agents.get(name):
                 replaced = Conflict(f"agent {name} connected again; two hosts must not share a state folder")
                 self._fleet.end_stream(earlier, replaced, time.monotonic())
             peer_address = unquote(context.peer()).partition(":")[2]
             agent = self._fleet.agent_connected(name, first.hello, peer_address, time.monotonic())
-            await self._serve(agent, _Channel(context), first, agreed)
+            await self._serve(agent, _Channel(context), first, welcome)
 
     async def _read_hello(self, context: ServicerContext) -> ConnectRequest:
         try:
@@ -118,13 +118,12 @@ class AgentService:
             raise CoordinatorError("the stream did not begin with a hello")
         return first
 
-    async def _serve(self, agent: Agent, channel: _Channel, first: ConnectRequest, agreed: int) -> None:
+    async def _serve(self, agent: Agent, channel: _Channel, first: ConnectRequest, welcome: Welcome) -> None:
         self._streams.channels[agent] = channel
         self._greeted(agent)
         first.ClearField("hello")
         is_small = len(self._streams.channels) <= _SMALL_FLEET
-        interval_s = _SMALL_FLEET_REPORT_INTERVAL_S if is_small else REPORT_INTERVAL_S
-        welcome = Welcome(protocol=agreed, version=protocol.VERSION, report_interval_s=interval_s)
+        welcome.report_interval_s = _SMALL_FLEET_REPORT_INTERVAL_S if is_small else REPORT_INTERVAL_S
         tasks = [
             asyncio.create_task(self._read(agent, channel, first)),
             asyncio.create_task(self._write(agent, channel, welcome)),
@@ -141,6 +140,7 @@ class AgentService:
             if self._streams.channels.get(agent) is channel:
                 del self._streams.channels[agent]
                 self._fleet.agent_disconnected(agent, "its connection ended", time.monotonic())
+            self._router.stream_ended(agent)
             self._roster.note(agent)
 
     def _greeted(self, agent: Agent) -> None:

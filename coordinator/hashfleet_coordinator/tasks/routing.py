@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import dataclass, field
 
 import grpc
@@ -22,7 +22,6 @@ from hashfleet_proto.v1.tasks_pb2_grpc import TaskServiceStub
 
 Updates = AsyncGenerator[TaskUpdate, None]
 
-_STREAM_CHECK_INTERVAL_S = 1
 # Progress that nobody has read gives way to newer.
 _MOST_UNREAD = 100
 _OFFLINE = "its agent is not connected"
@@ -45,13 +44,17 @@ class Router:
         self._fleet = fleet
         self._peers = peers
         # By agent and task, so that no agent can answer for another.
-        self._inboxes: dict[tuple[str, str], _Inbox] = {}
+        self._inboxes: dict[str, dict[str, _Inbox]] = {}
 
     def hear(self, agent: Agent, updates: Iterable[TaskUpdate]) -> None:
         for update in updates:
-            if inbox := self._inboxes.get((agent.name, update.id)):
+            if inbox := self._inboxes.get(agent.name, {}).get(update.id):
                 inbox.updates.append(update)
                 inbox.has_news.set()
+
+    def stream_ended(self, agent: Agent) -> None:
+        for inbox in self._inboxes.get(agent.name, {}).values():
+            inbox.has_news.set()
 
     async def run(self, view: DeviceView, task: Task, on_progress: Callable[[str], None]) -> TaskUpdate:
         """The task's last update. Raises TaskFailed. Cancelling this ends the task on the agent."""
@@ -78,7 +81,8 @@ class Router:
         if TASKS_CAPABILITY not in agent.hello.capabilities:
             raise TaskFailed(f"its agent, version {agent.hello.version[:40]}, cannot measure; upgrade it")
         task.id = secrets.token_hex(8)
-        self._inboxes[name, task.id] = inbox = _Inbox()
+        inboxes = self._inboxes.setdefault(name, {})
+        inboxes[task.id] = inbox = _Inbox()
         self._send(agent, task)
         is_running = True
         try:
@@ -91,10 +95,11 @@ class Router:
                     raise TaskFailed("its agent's connection ended before it had finished")
                 else:
                     inbox.has_news.clear()
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(inbox.has_news.wait(), _STREAM_CHECK_INTERVAL_S)
+                    await inbox.has_news.wait()
         finally:
-            del self._inboxes[name, task.id]
+            del inboxes[task.id]
+            if not inboxes:
+                del self._inboxes[name]
             if is_running:
                 self._send(agent, Task(id=task.id, cancel=True))
 
