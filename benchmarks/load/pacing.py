@@ -13,10 +13,11 @@ class RunFailed(Exception):
 
 
 async def ticks(interval_s: float, times: int | None = None, delay_s: float = 0) -> AsyncIterator[int]:
-    """A late tick does not put off the ones after it."""
+    """Late ticks come all at once, so that none puts off those after it."""
     first_at = time.monotonic() + delay_s
     for number in islice(count(), times):
-        await asyncio.sleep(first_at + number * interval_s - time.monotonic())
+        if (early_s := first_at + number * interval_s - time.monotonic()) > 0:
+            await asyncio.sleep(early_s)
         yield number
 
 

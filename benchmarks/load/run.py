@@ -73,12 +73,7 @@ class Trial:
 async def _trial(workload: Workload, source: Source, server: Server) -> AsyncIterator[Trial]:
     async with server.running():
         swarm = Swarm(workload, server.address, read_token(server.folder.join_token))
-
-        async def all_have_a_job() -> bool:
-            return len(swarm.jobs()) == workload.agents
-
         async with swarm.running():
-            await wait_until(all_have_a_job, "every agent to get a job")
             yield Trial(workload, source, server, swarm)
 
 
@@ -161,4 +156,6 @@ async def run(workload: Workload, folder: Path, tell: Callable[[str], None]) -> 
             await _until_all_mine(workload, coordinator)
             restart_s = time.monotonic() - began
             tell(f"restart: all mining after {restart_s:.1f} s; load average {os.getloadavg()[0]:.2f}")
+            for line in coordinator.complaints():
+                tell(line)
     return Figures(workload.agents, bare, steady, credit, churn, restart_s)

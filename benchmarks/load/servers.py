@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _REPOSITORY = Path(__file__).parents[2]
 _MB = 1e6
+_COMPLAINTS = 10
 _LOG_TAIL_CHARACTERS = 2000
 
 
@@ -73,6 +74,12 @@ class Server:
     @property
     def open_files(self) -> int:
         return psutil.Process(self._process.pid).num_fds()
+
+    def complaints(self) -> list[str]:
+        """The first log lines that are more than information."""
+        return [line for line in self._log_file.read_text().splitlines() if " info " not in line][
+            :_COMPLAINTS
+        ]
 
     def _start(self) -> None:
         with self._log_file.open("a") as log:

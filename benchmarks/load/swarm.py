@@ -12,7 +12,7 @@ from itertools import count
 from random import Random
 
 from benchmarks.load.agent import Observations, SimulatedAgent
-from benchmarks.load.pacing import ticks
+from benchmarks.load.pacing import ticks, wait_until
 from benchmarks.load.workload import Workload
 from hashfleet_agent.link.reconnecting import Link
 from hashfleet_kernels.quantus import QUANTUS
@@ -25,6 +25,8 @@ from hashfleet_proto.v1.agent_pb2 import Job
 # Within one hash interval, agents take their turn in this many groups.
 _TURNS = 20
 _NICENESS = 10
+# One process serves all the agents. On a busy machine, more than this would run into their deadlines.
+_JOINING_AT_ONCE = 30
 
 
 def _make_way() -> None:
@@ -71,12 +73,25 @@ class Swarm:
             await asyncio.wrap_future(hasher.submit(_pow_hashes, []))
             async with asyncio.TaskGroup() as self._tasks:
                 mining = self._tasks.create_task(self._keep_mining(hasher))
-                agents = self._workload.agents
-                async for _ in ticks(self._workload.joining_s / agents, agents):
-                    self._members.append(self._start(self.new_identity()))
+                await self._join()
                 yield
                 for task in (mining, *(member.running for member in self._members)):
                     task.cancel()
+
+    async def _join(self) -> None:
+        agents = self._workload.agents
+        async for number in ticks(self._workload.joining_s / agents, agents):
+            self._members.append(self._start(self.new_identity()))
+            if number >= _JOINING_AT_ONCE:
+                await self._until_served(self._members[number - _JOINING_AT_ONCE].agent)
+        for member in self._members:
+            await self._until_served(member.agent)
+
+    async def _until_served(self, agent: SimulatedAgent) -> None:
+        async def has_job() -> bool:
+            return agent.job is not None
+
+        await wait_until(has_job, "an agent's first job", interval_s=0.02)
 
     def new_identity(self) -> Identity:
         return Identity(f"rig-{next(self._numbers):05}", self._rng.randbytes(32).hex())

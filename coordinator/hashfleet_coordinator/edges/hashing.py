@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from hashfleet_coordinator.core.shares import Check, ShareDesk
 from hashfleet_kernels.algorithm import Algorithm
 
-_BATCH_INTERVAL_S = 1
+# A batch of Quantus proofs costs as much to begin as 500 more proofs would.
+_BATCH_INTERVAL_S = 2
 _BATCH_SIZE = 1000
 _MOST_WAITING_PROOFS = 100_000
 
