@@ -49,6 +49,16 @@ def test_a_pool_share_is_credited_once_at_the_report_target(bench):
     assert rig.device.totals[TOY.name].verified == pytest.approx(20)
 
 
+def test_the_verified_rate_is_withheld_while_shares_may_be_far_ahead_of_their_mining_time():
+    verified = VerifiedRate()
+    verified.mined_for(0.1)
+    verified.credit(RATE * 2)
+    assert verified.estimate() is None
+    verified.credit(RATE * 10)
+    verified.mined_for(11.9)
+    assert verified.estimate()[0] == pytest.approx(RATE, rel=0.01)
+
+
 def test_the_verified_rate_is_as_far_from_the_truth_as_its_error_says():
     rng, deviations = Random(0), []
     for _ in range(200):

@@ -12,6 +12,8 @@ _RATE_SLACK = 1.25
 _REMEMBERED_TARGETS = 32
 # A verified rate reflects about the last hour of mining.
 _MEMORY_S = 3600
+# Pool shares arrive at once and their mining time only with the next report, which swells an early estimate.
+_LEAST_MINING_S = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +77,6 @@ class VerifiedRate:
 
     def estimate(self) -> tuple[float, float] | None:
         """The rate and its standard error."""
-        if not self._work or not self._mining_s:
+        if not self._work or self._mining_s < _LEAST_MINING_S:
             return None
         return self._work / self._mining_s, sqrt(self._variance) / self._mining_s
