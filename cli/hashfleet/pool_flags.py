@@ -1,14 +1,13 @@
 """POOL FLAGS: --config, or pools given on the command line, which act as a small fleet file."""
 
-import functools
 import inspect
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from hashfleet.option_groups import option_group
 from hashfleet_coordinator.errors import BadInput
 from hashfleet_coordinator.fleetfile.configuration import Configuration
 from hashfleet_coordinator.fleetfile.document import Document
@@ -65,24 +64,6 @@ _PARAMETERS = [
 ]
 
 
-def with_pool_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a Typer command the pool flags, in place of its parameter `startup: StartupConfiguration`."""
-
-    @functools.wraps(command)
-    def with_flags(**options: Any) -> None:
-        flags = {parameter.name: options.pop(parameter.name) for parameter in _PARAMETERS}
-        command(startup=startup_configuration(**flags), **options)
-
-    own = inspect.signature(command, eval_str=True).parameters.values()
-    parameters = [
-        *_PARAMETERS,
-        *(each.replace(kind=each.KEYWORD_ONLY) for each in own if each.name != "startup"),
-    ]
-    with_flags.__dict__["__signature__"] = inspect.Signature(parameters)
-    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
-    return with_flags
-
-
 def startup_configuration(
     config: Path | None = None, algorithm: str | None = None, pool: list[str] | None = None, **keys: Any
 ) -> StartupConfiguration:
@@ -100,6 +81,9 @@ def startup_configuration(
         return StartupConfiguration(None, practice)
     configuration = Configuration(pools=_pools(chosen, pool or [], given))
     return StartupConfiguration(FleetFile(configuration, Document("pool flags"), b"", {}, None), practice)
+
+
+with_pool_flags = option_group("startup", startup_configuration, _PARAMETERS)
 
 
 def _pools(algorithm: str, typed_urls: list[str], given: dict[str, Any]) -> dict[str, Pool]:
