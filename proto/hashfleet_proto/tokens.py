@@ -56,6 +56,10 @@ def read_token(path: Path) -> Token:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             return Token.decode(file.read(_MAX_FILE_BYTES))
     except OSError as error:
-        raise TokenError(f"cannot read the token file {path}: {error.strerror}") from None
+        if re.search(r"hf\d+\.[0-9a-f]{16}\.", str(path)):
+            raise TokenError("a token was given in place of a file; save it in one, and name that") from None
+        raise TokenError(
+            f"cannot read the token file {path}: {error.strerror}; the coordinator's state folder has tokens"
+        ) from None
     except TokenError as error:
         raise TokenError(f"cannot use the token in {path}: {error}") from None

@@ -6,6 +6,7 @@ import socket
 import ssl
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
+from pathlib import Path
 
 import grpc
 import pytest
@@ -226,3 +227,10 @@ def test_a_token_file_is_read_as_people_save_it(tmp_path):
         with pytest.raises(TokenError, match=cause) as caught:
             read_token(path)
         assert token.secret not in str(caught.value)
+
+
+def test_a_token_given_in_place_of_its_file_is_not_repeated():
+    token = Token("1" * 16, new_key(), Authority.generate().certificate_der)
+    with pytest.raises(TokenError, match="in place of a file") as caught:
+        read_token(Path(token.encode()))
+    assert token.secret not in str(caught.value)
