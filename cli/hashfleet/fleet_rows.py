@@ -86,6 +86,7 @@ def device_row(view: DeviceView) -> Row:
         "restarts": view.restarts,
         "revision": view.revision,
         "coordinator": view.coordinator,
+        "note": view.reason or view.detail.backend_reason,
     }
 
 
@@ -108,7 +109,7 @@ DEVICE_COLUMNS = (
     Column("verified_rate", "verified", _verified),
     Column("power_w", "power", lambda row: f"{row['power_w']:.0f} W"),
     Column("temperature_c", "temp", lambda row: f"{row['temperature_c']:.0f} °C"),
-    Column("reason", "note", lambda row: row["reason"]),
+    Column("note"),
 )
 
 

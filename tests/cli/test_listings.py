@@ -10,7 +10,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from hashfleet.fleet_rows import DEVICE_COLUMNS, device_row
 from hashfleet.listing import Column, Format, print_rows
+from hashfleet_proto.v1.fleet_pb2 import DeviceView
 from tests.support.fleet import COORDINATORCTL, Fleet, run
 from tests.support.waiting import DEADLINE_S
 
@@ -57,6 +59,12 @@ def test_csv_holds_no_formula_and_keeps_numbers(listed, name, cell):
         ["name", "offset_mhz"],
         [cell, "-50"],
     ]
+
+
+def test_the_devices_table_says_why_a_card_is_not_on_its_best_backend(capsys):
+    view = DeviceView(backend="opencl", detail={"backend_reason": "install hashfleet[cuda]"})
+    print_rows([device_row(view)], DEVICE_COLUMNS, Format.TABLE)
+    assert "install hashfleet[cuda]" in capsys.readouterr().out
 
 
 def test_empty_listings(listed):
