@@ -68,26 +68,14 @@ tests:
               summary: rig/0 has vanished from its host.
               runbook_url: docs/alerts.md#hashfleetdevicemissing
 
-  - name: a host restarts with one card fewer, while another is down and a third is forgotten
+  - name: a card is taken out on purpose
     interval: 1m
     input_series:
-      - {series: 'hashfleet_agent_connected{agent="rig"}', values: 1x80}
+      - {series: 'hashfleet_agent_connected{agent="rig"}', values: 1x15}
       - {series: 'hashfleet_device_info{agent="rig", device="0"}', values: 1x4 stale}
-      - {series: 'hashfleet_device_info{agent="rig", device="1", driver="old"}', values: 1x4 stale}
-      - {series: 'hashfleet_device_info{agent="rig", device="1", driver="new"}', values: _x5 1x75}
-      - {series: 'hashfleet_agent_connected{agent="down"}', values: 1x4 0x75}
-      - {series: 'hashfleet_device_info{agent="down", device="0"}', values: 1x80}
-      - {series: 'hashfleet_agent_connected{agent="forgotten"}', values: 1x4 stale}
-      - {series: 'hashfleet_device_info{agent="forgotten", device="0"}', values: 1x4 stale}
+      - {series: 'hashfleet_device_state{agent="rig", device="0", state="missing"}', values: 1x4 stale}
     alert_rule_test:
-      - alertname: HashfleetDeviceMissing
-        eval_time: 8m
-        exp_alerts:
-          - exp_labels: {severity: critical, agent: rig, device: "0"}
-            exp_annotations:
-              summary: rig/0 has vanished from its host.
-              runbook_url: docs/alerts.md#hashfleetdevicemissing
-      - {alertname: HashfleetDeviceMissing, eval_time: 70m}
+      - {alertname: HashfleetDeviceMissing, eval_time: 8m}
 
   - name: one quarantined card is retried and recovers, and another is paused
     interval: 1m

@@ -24,13 +24,7 @@ groups:
           runbook_url: docs/alerts.md#hashfleetagentdown
 
       - alert: HashfleetDeviceMissing
-        # The second half is a card that its agent no longer reports at all, as after a reboot.
-        expr: |
-          group by (agent, device) (
-            hashfleet_device_state{state="missing"}
-            or (last_over_time(hashfleet_device_info[1h]) unless on (agent, device) hashfleet_device_info)
-            and on (agent) hashfleet_agent_connected == 1
-          )
+        expr: group by (agent, device) (hashfleet_device_state{state="missing"})
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from hashfleet_agent.discovery.devices import merge
+from hashfleet_agent.discovery.known_cards import KnownCards
 from hashfleet_agent.discovery.selection import select_devices
 from hashfleet_agent.errors import BadUsage
 from hashfleet_agent.options import AgentOptions, parse_labels
@@ -67,6 +68,17 @@ def test_the_cpu_stands_in_only_when_allowed():
     devices = merge({CUDA: "no driver", OPENCL: [CPU]}, MANAGED)
     assert select_devices(devices, "all", cpu_fallback=False) == []
     assert select_devices(devices, "all", cpu_fallback=True) == devices[-1:]
+
+
+def test_cards_are_remembered_for_the_same_selection_only(tmp_path, caplog):
+    _, radeon, rtx, cpu = DEVICES
+    KnownCards(tmp_path, "1,2,cpu").store([radeon, rtx, cpu])
+    unusable = replace(rtx, backends=())
+    assert KnownCards(tmp_path, "CPU 2 1").absent_from([radeon, unusable]) == [rtx]
+    assert KnownCards(tmp_path, "1").absent_from([radeon]) == []
+    (tmp_path / "known-cards.json").write_text("[")
+    assert KnownCards(tmp_path, "1,2,cpu").absent_from([]) == []
+    assert "known-cards.json" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Each card once, however many drivers see it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from hashfleet_agent.discovery.probe import CPU, Sighting, address_of
@@ -42,16 +42,19 @@ class Device:
 
 
 def merge(sightings: Mapping[Language, Sighting], cards: Sequence[DeviceInfo]) -> list[Device]:
-    """Join the backends' devices and the managed `cards`. GPUs come in address order, then the CPU."""
+    """Join the backends' devices and the managed `cards`."""
     seen: dict[str, dict[Language, base.DeviceInfo]] = {card.address: {} for card in cards}
     for language, sighting in sightings.items():
         for info in [] if isinstance(sighting, str) else sighting:
             seen.setdefault(address_of(info), {}).setdefault(language, info)
     managed = {card.address: card for card in cards}
-    return [
-        _device(address, managed.get(address), seen[address], sightings)
-        for address in sorted(seen, key=lambda address: (address == CPU, address))
-    ]
+    return in_order(_device(address, managed.get(address), seen[address], sightings) for address in seen)
+
+
+def in_order(devices: Iterable[Device]) -> list[Device]:
+    """GPUs in address order, then the CPU. Of two with one address, the later stays."""
+    by_address = {device.address: device for device in devices}
+    return sorted(by_address.values(), key=lambda device: (device.address == CPU, device.address))
 
 
 def _device(

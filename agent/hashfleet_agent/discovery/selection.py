@@ -12,12 +12,12 @@ ALL = "all"
 _PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?")
 
 
-def _words(selection: str | None) -> list[str]:
+def selection_words(selection: str | None) -> list[str]:
     return (selection or "").lower().replace(",", " ").split() or [ALL]
 
 
 def wants_all_gpus(selection: str | None) -> bool:
-    return ALL in _words(selection)
+    return ALL in selection_words(selection)
 
 
 def usable_gpus(devices: Sequence[Device]) -> list[Device]:
@@ -27,7 +27,7 @@ def usable_gpus(devices: Sequence[Device]) -> list[Device]:
 def select_devices(devices: Sequence[Device], selection: str | None, *, cpu_fallback: bool) -> list[Device]:
     """With `cpu_fallback`, "all" on a host with no usable GPU means the CPU. Raises BadUsage."""
     chosen: set[str] = set()
-    for word in _words(selection):
+    for word in selection_words(selection):
         if word != ALL:
             chosen.add(_named(devices, word).address)
         elif gpus := usable_gpus(devices):

@@ -73,14 +73,15 @@ class Roster:
     def is_revoked(self, name: str) -> bool:
         return name in self._enrolled and self._enrolled[name].revoked
 
-    async def admit(self, name: str, key: str, authorization: str) -> None:
-        """Return only if the key is that name's, enrolling it first if a join token allows that."""
+    async def admit(self, name: str, key: str, authorization: str) -> bool:
+        """Return only if the key is that name's: True if it first had to be enrolled."""
         if not NAME_PATTERN.fullmatch(name) or len(key) < _MIN_KEY_LENGTH:
             raise Unauthenticated(f"an agent needs its own key, and a name of {NAME_RULE}")
-        if not self._holds_key(name, key):
+        if is_new := not self._holds_key(name, key):
             await self._enrol(name, key, authorization)
         if self.is_revoked(name):
             raise _revoked(name)
+        return is_new
 
     def _holds_key(self, name: str, key: str) -> bool:
         return name in self._enrolled and hmac.compare_digest(self._enrolled[name].key_sha256, digest(key))

@@ -183,20 +183,24 @@ class Welcome(_message.Message):
     PROTOCOL_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     REPORT_INTERVAL_S_FIELD_NUMBER: _builtins.int
+    NEWLY_ENROLLED_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     """The newest version that both sides speak."""
     version: _builtins.str
     report_interval_s: _builtins.float
+    newly_enrolled: _builtins.bool
+    """The agent was not enrolled before this stream: it is new, or was forgotten. It drops its missing devices."""
     def __init__(
         self,
         *,
         protocol: _builtins.int = ...,
         version: _builtins.str = ...,
         report_interval_s: _builtins.float = ...,
+        newly_enrolled: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["protocol", b"protocol", "report_interval_s", b"report_interval_s", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["newly_enrolled", b"newly_enrolled", "protocol", b"protocol", "report_interval_s", b"report_interval_s", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
