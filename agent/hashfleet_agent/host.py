@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from hashfleet_agent.discovery.devices import Device, merge
+from hashfleet_agent.discovery.devices import Device, in_order, merge
+from hashfleet_agent.discovery.known_cards import KnownCards
 from hashfleet_agent.discovery.probe import CPU
-from hashfleet_agent.discovery.selection import select_devices, usable_gpus, wants_all_gpus
+from hashfleet_agent.discovery.selection import ALL, select_devices, usable_gpus, wants_all_gpus
 from hashfleet_agent.discovery.survey import survey
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.hardware.host import HostHardware
@@ -32,6 +33,7 @@ class Host:
         self.supervisors: dict[str, DeviceSupervisor] = {}
         self.hardware = HostHardware(options.tuning, options.state_dir, self._note_hardware_change)
         self._options = options
+        self._known_cards = KnownCards(options.state_dir, options.devices)
         self._dispatch = Dispatch()
         self._assigned_connections: set[int] = set()
         self._sent_hello = Hello()
@@ -39,12 +41,18 @@ class Host:
         self._tasks = Tasks(self.supervisors, lambda: self._hello().devices, self.outbox, options.state_dir)
 
     async def discover(self) -> None:
-        """Raises BadUsage when --devices names a device that is not there."""
+        """Raises BadUsage when --devices names a device that is not there, and was not at the last run."""
         options = self._options
         devices = merge(await survey(), self.hardware.cards)
-        self._adopt(select_devices(devices, options.devices, cpu_fallback=options.cpu_fallback))
+        absent = self._known_cards.absent_from(devices)
+        self._adopt(select_devices(in_order([*devices, *absent]), options.devices, cpu_fallback=False))
+        for device in absent:
+            if supervisor := self.supervisors.get(device.address):
+                supervisor.rediscover(None)
+        self._remember_cards()
         if not wants_all_gpus(options.devices):
             return
+        self._adopt(select_devices(devices, ALL, cpu_fallback=options.cpu_fallback))
         for device in devices:
             if not device.backends:
                 log.warning("%s (%s) cannot mine: %s", device.address, device.model, device.backend_reason)
@@ -65,14 +73,20 @@ class Host:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._worker_failed.wait(), self._options.patience.search_again_s)
             if not (self._worker_failed.is_set() or self._lacks_a_device()):
+                await self.hardware.look_for(self.supervisors)
                 continue
             self._worker_failed.clear()
-            devices = merge(await survey(), self.hardware.cards)
+            sightings = await survey()
+            await self.hardware.look_for(device.address for device in merge(sightings, []))
+            devices = merge(sightings, self.hardware.cards)
             by_address = {device.address: device for device in devices}
             for address, supervisor in self.supervisors.items():
                 supervisor.rediscover(by_address.get(address))
-            if wants_all_gpus(self._options.devices):
-                self._adopt(usable_gpus(devices))
+            if wants_all_gpus(self._options.devices) and (
+                new := [gpu for gpu in usable_gpus(devices) if gpu.address not in self.supervisors]
+            ):
+                self._adopt(new)
+                self._remember_cards()
 
     async def keep_watching(self) -> None:
         """Time is counted in turns, so that an agent that was itself held up does not blame its workers."""
@@ -95,6 +109,8 @@ class Host:
     def receive(self, response: ConnectResponse) -> None:
         now = time.monotonic()
         self._dispatch.link_trouble = ""
+        if response.welcome.newly_enrolled:
+            self._drop_missing()
         for job in response.jobs:
             self._dispatch.post(job, now)
         if response.HasField("desired"):
@@ -158,6 +174,15 @@ class Host:
                 device, hardware, self._options, self._dispatch, self.outbox, self._worker_failed.set
             )
             supervisor.reconcile()
+
+    def _drop_missing(self) -> None:
+        for address in [address for address, each in self.supervisors.items() if each.is_missing]:
+            log.info("%s: it is no longer listed, since the agent has enrolled anew", address)
+            del self.supervisors[address]
+            self._remember_cards()
+
+    def _remember_cards(self) -> None:
+        self._known_cards.store(each.slot.device for each in self.supervisors.values())
 
     def _lacks_a_device(self) -> bool:
         return not self.supervisors or any(each.is_missing for each in self.supervisors.values())

@@ -1,10 +1,11 @@
 import pytest
 
+from hashfleet_agent.hardware.card import CardError, CardProcess
 from hashfleet_agent.hardware.inventory import find_cards
 from hashfleet_agent.hardware.meter import CardMeter
 from hashfleet_proto.v1.agent_pb2 import DeviceEvent
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_COOLING, DEVICE_STATE_YIELDING, Telemetry
-from tests.support.stand_in_cards import GPU_LOST
+from tests.support.stand_in_cards import GPU_LOST, Files
 from tests.support.waiting import eventually
 
 FIRST, SECOND = "0000:0a:00.0", "0000:0b:00.0"
@@ -27,6 +28,36 @@ def test_each_vendor_is_read_and_a_missing_reading_is_absent(host):
     assert meters["intel"].take_energy_j() == 7
 
 
+@pytest.mark.parametrize(
+    ("driver", "sensors", "expected"),
+    [
+        ("i915", {"temp1_input": 61_000}, Telemetry(temperature_c=61)),
+        (
+            "xe",
+            {"temp2_label": "pkg", "temp2_input": 61_000, "temp3_label": "vram", "temp3_input": 72_000},
+            Telemetry(temperature_c=61, memory_temperature_c=72),
+        ),
+    ],
+)
+def test_intel_temperatures_go_by_their_labels(host, driver, sensors, expected):
+    host.add_sysfs(driver, FIRST, **sensors)
+    assert [card.telemetry() for card in find_cards()] == [expected]
+
+
+def test_an_amd_card_lists_only_the_processes_with_memory_on_it(host, tmp_path):
+    host.add_amd(FIRST)
+    host.add_amd(SECOND)
+    kfd = tmp_path / "sys/class/kfd/kfd"
+    Files(kfd / "topology/nodes/0", properties="location_id 0\ndomain 0\n", gpu_id=0)
+    Files(kfd / "topology/nodes/1", properties="location_id 2560\ndomain 0\n", gpu_id=111)
+    Files(kfd / "proc/7", vram_111=4096, vram_222=0)
+    Files(kfd / "proc/8", vram_111=0, vram_222=4096)
+    first, second = find_cards()
+    assert first.occupancy().processes == (CardProcess(7, 4096),)
+    with pytest.raises(CardError, match="does not list this card"):
+        second.occupancy()
+
+
 async def test_a_device_with_no_driver_obeys_its_duty_cycle(start, apply, monkeypatch):
     monkeypatch.delenv("STAND_IN_NVML")
     device = (await start()).attach("cpu")
@@ -34,6 +65,13 @@ async def test_a_device_with_no_driver_obeys_its_duty_cycle(start, apply, monkey
     assert statuses["power_limit_w"].refusal == "this device has no such setting"
     assert (device.permit.may_mine, device.permit.duty_cycle_percent) == (True, 40)
     assert device.take_energy_j() is None
+
+
+async def test_a_card_stays_metered_between_two_readings(host, start):
+    host.add_nvidia(FIRST)
+    device = (await start()).attach(FIRST)
+    await eventually(lambda: device.take_energy_j() is not None, "a reading of its energy")
+    assert device.take_energy_j() == 0
 
 
 @pytest.mark.parametrize("fault", [{"error": GPU_LOST}, {"hang": 1}])
@@ -72,6 +110,20 @@ async def test_heat_is_held_with_no_profile_and_no_privileges(host, start, apply
     assert [each.kind for each in device.take_events()] == [DeviceEvent.KIND_OVERHEATED]
     card.set(memory_temperature_c=90)
     await eventually(lambda: device.permit.may_mine, "mining to resume")
+
+
+async def test_a_card_with_no_sensors_says_so_and_finding_it_disturbs_no_other(host, start, apply):
+    early = host.add_nvidia(FIRST)
+    hardware = await start()
+    first, second = hardware.attach(FIRST), hardware.attach(SECOND)
+    for device in (first, second):
+        await apply(device, power_limit_w=200)
+    await eventually(lambda: "no heat limit acts" in second.permit.reason, "a warning")
+    late = host.add_nvidia(SECOND)
+    await hardware.look_for([FIRST, SECOND])
+    await eventually(lambda: late.changes() and not second.permit.reason, "its profile")
+    await hardware.stop()
+    assert early.writes() == late.writes() == ["power_limit_mw=200000", "power_limit_mw=450000"]
 
 
 async def test_cards_start_in_turn(start, apply):

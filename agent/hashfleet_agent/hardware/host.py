@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
+from hashfleet_agent.discovery.probe import CPU
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.hardware.baseline import lock_baselines
 from hashfleet_agent.hardware.card import Card, CardError, DriverlessCard
@@ -64,6 +65,15 @@ class HostHardware:
         self._follow_holds()
         self._resources.callback(asyncio.create_task(self._tick()).cancel)
 
+    async def look_for(self, addresses: Iterable[str]) -> None:
+        """Ask the drivers again if they have not shown one of these cards, as when a driver loads late."""
+        if not set(addresses) - self._monitors.keys() - {CPU}:
+            return
+        found = await asyncio.to_thread(self._survey)
+        self._monitors |= found
+        for address in found.keys() & self._devices.keys():
+            self._devices[address].poller.monitor = found[address]
+
     def attach(self, address: str) -> DeviceHardware:
         """Start looking after a device. Cards that are never attached are never touched."""
         if address not in self._devices:
@@ -85,7 +95,8 @@ class HostHardware:
 
     def _survey(self) -> dict[str, CardMonitor]:
         deadline_s = self._conditions.hung_after_s
-        cards = find_cards(deadline_s)
+        # Taking a card over a second time would undo its settings.
+        cards = [card for card in find_cards(deadline_s) if card.info.address not in self._monitors]
         monitors = {}
         results = side_by_side([partial(self._take_over, card) for card in cards], deadline_s)
         for card, result in zip(cards, results, strict=True):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from hashfleet_agent.discovery.probe import CPU
 from hashfleet_agent.hardware.card import Card, CardError, CardLost
 from hashfleet_agent.hardware.control.fan import FanLoop
 from hashfleet_agent.hardware.control.heat import HeatGuard, HeatLimit, resolve_limits
@@ -121,6 +122,8 @@ class CardMonitor:
         restarted = self._energy.note(self.card.energy_j(), optional(telemetry, "power_w"), now)
         readings = present(telemetry, SENSORS)
         self._sensors_seen.update(readings)
+        if not self._sensors_seen and self.card.info.address != CPU:
+            self._warnings.append("no temperature can be read, so no heat limit acts")
         self._tune(settings, telemetry, restarted or self._was_lost, now)
         self._hold_heat(settings, readings, now)
         duty_cycle_percent = self._duty_cycle_percent(settings)

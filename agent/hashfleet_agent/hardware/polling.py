@@ -13,14 +13,15 @@ log = logging.getLogger(__name__)
 
 
 class Poller:
-    """Other threads replace `settings` and `workers` whole, and never change them in place."""
+    """Other threads replace `monitor`, `settings` and `workers` whole, and never change them in place."""
 
     def __init__(self, monitor: CardMonitor, interval_s: float, deliver: Callable[[Report], None]) -> None:
+        self.monitor = monitor
         self.settings: Settings | None = None
         self.workers: Set[int] = frozenset()
         # None between rounds.
         self.busy_since: float | None = None
-        self._monitor, self._interval_s, self._deliver = monitor, interval_s, deliver
+        self._interval_s, self._deliver = interval_s, deliver
         self._wake = threading.Event()
         self._stopping = False
         self.thread = threading.Thread(
@@ -44,13 +45,13 @@ class Poller:
                 self._deliver(report)
             self._wake.wait(self._interval_s)
             self._wake.clear()
-        restore_and_log(self._monitor.card.info.address, self._monitor.tuner)
+        restore_and_log(self.monitor.card.info.address, self.monitor.tuner)
 
     def _round(self, now: float) -> Report:
         settings = self.settings
         try:
-            return self._monitor.step(settings, lambda: self.workers, now)
+            return self.monitor.step(settings, lambda: self.workers, now)
         except Exception as error:
             # A card that nobody watches must not mine, and this thread must live to put its settings back.
-            log.debug("looking after %s failed", self._monitor.card.info.address, exc_info=True)
+            log.debug("looking after %s failed", self.monitor.card.info.address, exc_info=True)
             return Report(settings, lost(f"the card cannot be watched: {error!r}"))
