@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from hashfleet_coordinator.profiles import leading
+from hashfleet_coordinator.profiles import leading, reports
 from hashfleet_coordinator.profiles.budgets import Member, next_grants, share
 from hashfleet_coordinator.profiles.policy import FleetPolicy
 from hashfleet_coordinator.profiles.startup import StartupConfiguration
@@ -107,3 +107,21 @@ async def test_only_the_leader_shares_and_devices_idle_until_it_does(sqlite, fle
         assert limits(fleet.devices.values()) == [0] * 4
     async with fleet.steered(sqlite):
         await eventually(lambda: limits(fleet.devices.values()) == [250] * 4, "the leader's parts")
+
+
+async def test_a_cut_is_not_reported_in_force_before_the_parts_have_moved(sqlite, fleet):
+    def pending(steering):
+        views = [device.view() for device in fleet.devices.values()]
+        return reports.progress(steering.live.policy_at(0), views).pending
+
+    async with fleet.steered(sqlite) as leader:
+        await apply(leader, "budgets: {site: {watts: 1000}}")
+        await eventually(lambda: not pending(leader), "the first parts")
+    async with fleet.steered(sqlite, is_leader=False) as follower:
+        await apply(follower, "budgets: {site: {watts: 800}}")
+        assert pending(follower) == sorted(fleet.devices)
+    async with fleet.steered(sqlite) as leader:
+        await eventually(lambda: not pending(leader), "the new parts")
+        assert limits(fleet.devices.values()) == [200] * 4
+        await apply(leader, "profiles: {all: {launch_ms: 4}}")
+        await eventually(lambda: not pending(leader), "a change that moves no part")

@@ -86,7 +86,7 @@ def _store_step(edit: Edit, rollout: Rollout, moved: Rollout) -> None:
 def _store_grants(edit: Edit, basis: State, grants: dict[str, Grant]) -> None:
     # Grants worked out from an older state could break a newer budget.
     if edit.state == basis:
-        edit.set(grants=grants)
+        edit.set(grants=grants, grants_revision=basis.revision)
 
 
 class BudgetKeeper:
@@ -114,7 +114,7 @@ class BudgetKeeper:
             await asyncio.to_thread(self._members, policy, await self._list_devices()) if budgets else {}
         )
         moved = await asyncio.to_thread(next_grants, budgets, members, grants)
-        if moved != grants:
+        if moved != grants or snapshot.state.grants_revision != snapshot.state.revision:
             await self._live.edit(lambda edit: _store_grants(edit, snapshot.state, moved))
         is_moving = any(members[name].is_reachable and not each.confirmed for name, each in moved.items())
         self._settled_version = None if is_moving else snapshot.version

@@ -55,7 +55,7 @@ class FleetPolicy:
         return (self._base if self._is_held_back(device) else self._live).for_device(device, algorithm)
 
     def budgets_of(self, device: DeviceFacts) -> list[str]:
-        if device.info.address == "cpu":
+        if device.info.address == "cpu" and not power_range(device):
             return []
         candidates = (self._budgets[position] for position in self._budget_index.candidates(device))
         return [name for name, match in candidates if match.fits_host(device.agent, device.labels)]

@@ -52,7 +52,8 @@ def progress(policy: FleetPolicy, views: Iterable[DeviceView]) -> GetProgressRes
     for view in sorted(views, key=name_of):
         device = facts_of(view)
         is_budgeted, grant = policy.budgets_of(device), state.grants.get(device.name)
-        awaits_its_part = is_budgeted and not (grant and grant.confirmed)
+        has_its_part = state.grants_revision == state.revision and grant and grant.confirmed
+        awaits_its_part = is_budgeted and not has_its_part
         if view.state in UNREACHABLE:
             report.unreachable.append(device.name)
         elif view.revision < state.revision or not view.settings_current or awaits_its_part:

@@ -89,6 +89,8 @@ class State(Stored):
     # These two are by device name.
     restarts: dict[str, int] = {}
     grants: dict[str, Grant] = {}
+    # The revision that `grants` were last worked out for.
+    grants_revision: int = 0
     # The latest one, running or not.
     rollout: Rollout | None = None
 
