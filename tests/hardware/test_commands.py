@@ -1,3 +1,5 @@
+import select
+import signal
 import subprocess
 import sys
 
@@ -48,6 +50,18 @@ async def test_settings_are_put_back_after_kill_9(host, start, tmp_path, by):
 @pytest.mark.parametrize(("command", "status"), [(["sh", "-c", "exit 7"], 7), (["no-such-program"], 127)])
 def test_hold_needs_no_agent_and_returns_the_status(host, command, status):
     assert run("hold", "--", *command).returncode == status
+
+
+def test_hold_passes_signals_on_except_what_nohup_ignores(host):
+    command = ["nohup", *HASHFLEET, "hold", "--", "sh", "-c", "echo started; exec cat"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, start_new_session=True, **pipes) as holder:
+        assert holder.stdout.readline() == b"started\n"
+        holder.send_signal(signal.SIGHUP)
+        holder.terminate()
+        # The command keeps the pipe open for as long as it lives.
+        assert select.select([holder.stdout], [], [], 60)[0]
+        assert holder.wait() == 128 + signal.SIGTERM
 
 
 async def test_a_hold_waits_for_the_workers_and_ends_when_it_is_killed(start, apply, tmp_path):

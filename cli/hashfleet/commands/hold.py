@@ -39,16 +39,30 @@ def hold(
 
 
 def _run(command: list[str]) -> int:
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
+
+    def pass_on(number: int, _: object) -> None:
+        if child and number in _FROM_TERMINAL and _is_in_foreground():
+            return
+        if child:
+            child.send_signal(number)
+        else:
+            early.append(number)
+
+    # Before the command starts, so that no signal can end the hold and leave the command running.
+    for each in (*_PASSED_ON, *_FROM_TERMINAL):
+        # The command must inherit what `nohup` ignores.
+        if signal.getsignal(each) is not signal.SIG_IGN:
+            signal.signal(each, pass_on)
     try:
         # The caller's own descriptors pass through, as for `<(...)`. Ours are not inheritable.
         child = subprocess.Popen(command, close_fds=False)
     except OSError as error:
         status = 127 if isinstance(error, FileNotFoundError) else 126
         raise CommandError(f"cannot run {command[0]}: {error.strerror}", status=status) from None
-    for each in _PASSED_ON:
-        signal.signal(each, lambda number, _: child.send_signal(number))
-    for each in _FROM_TERMINAL:
-        signal.signal(each, signal.SIG_IGN if _is_in_foreground() else signal.getsignal(signal.SIGTERM))
+    for number in early:
+        child.send_signal(number)
     return child.wait()
 
 
