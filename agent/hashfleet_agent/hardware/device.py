@@ -79,7 +79,8 @@ class DeviceHardware:
         return Telemetry() if self._is_hung() else self._report.telemetry
 
     def take_energy_j(self) -> float | None:
-        joules, self._energy_j = self._energy_j, None
+        """None means no meter. Between two readings it is 0, and the next one covers that time."""
+        joules, self._energy_j = self._energy_j, None if self._report.energy_j is None else 0.0
         return joules
 
     def take_events(self) -> list[DeviceEvent]:
