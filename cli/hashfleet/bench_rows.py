@@ -55,7 +55,9 @@ def figures_row(measurement: Measurement) -> dict[str, Any]:
     }
 
 
-def print_figures(rows: Sequence[Row], leading: Sequence[Column], output_format: Format) -> None:
+def print_figures(
+    rows: Sequence[Row], leading: Sequence[Column], output_format: Format, blank: Row | None = None
+) -> None:
     """The table leaves out the columns that no row fills."""
     filled = [each for each in (*leading, *_FIGURES) if any(row[each.key] not in (None, "") for row in rows)]
-    print_rows(rows, filled or leading, output_format)
+    print_rows(rows, filled or leading, output_format, blank)

@@ -7,3 +7,7 @@ class CommandError(Exception):
     def __init__(self, message: str, *, status: int = 1) -> None:
         super().__init__(message)
         self.status = status
+
+
+class NoAnswer(CommandError):
+    """The coordinator, or its database, is away. The same call may work later."""

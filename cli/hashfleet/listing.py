@@ -2,9 +2,10 @@
 
 import csv
 import json
+import logging
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,6 +18,9 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from hashfleet.display import local_time, plain
+from hashfleet.failures import NoAnswer
+
+log = logging.getLogger(__name__)
 
 Row = Mapping[str, Any]
 
@@ -98,20 +102,24 @@ def _csv_cell(value: object) -> str:
     return f"'{text}" if is_formula else text
 
 
-def _print_csv(rows: Iterable[Row]) -> None:
+def _print_csv(rows: Iterator[Row], keys: Iterable[str]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    for number, row in enumerate(rows):
-        if number == 0:
-            writer.writerow(row)
-        writer.writerow(map(_csv_cell, row.values()))
+    first = list(islice(rows, 1))
+    writer.writerow(first[0] if first else keys)
+    writer.writerows(map(_csv_cell, row.values()) for row in chain(first, rows))
 
 
-def print_rows(rows: Iterable[Row], columns: Sequence[Column], output_format: Format) -> None:
-    """Every row has the same keys, in the same order."""
+def print_rows(
+    rows: Iterable[Row], columns: Sequence[Column], output_format: Format, blank: Row | None = None
+) -> None:
+    """Every row has the same keys, in the same order.
+
+    Where they are not those of `columns`, `blank` is such a row, and gives an empty CSV listing its header.
+    """
     if output_format is Format.JSON:
         _print_json(rows)
     elif output_format is Format.CSV:
-        _print_csv(rows)
+        _print_csv(iter(rows), blank or [column.key for column in columns])
     else:
         for line in table_lines(rows, columns):
             print(line)
@@ -121,17 +129,28 @@ def repeat_while_watching(watch: bool, print_once: Callable[[], None]) -> None:
     if not watch:
         print_once()
         return
+    is_away = False
     # Ctrl-C is how a watch is meant to end, so it is no failure.
     with suppress(KeyboardInterrupt):
         while True:
-            if sys.stdout.isatty():
+            if replaces_last := sys.stdout.isatty():
                 Console().clear()
-            print_once()
+            try:
+                print_once()
+                is_away = False
+            except NoAnswer as error:
+                if replaces_last or not is_away:
+                    log.warning("%s; trying again every %d s", error, WATCH_INTERVAL_S)
+                is_away = True
             sys.stdout.flush()
             time.sleep(WATCH_INTERVAL_S)
 
 
 def show(
-    fetch: Callable[[], Iterable[Row]], columns: Sequence[Column], output_format: Format, watch: bool
+    fetch: Callable[[], Iterable[Row]],
+    columns: Sequence[Column],
+    output_format: Format,
+    watch: bool,
+    blank: Row | None = None,
 ) -> None:
-    repeat_while_watching(watch, lambda: print_rows(fetch(), columns, output_format))
+    repeat_while_watching(watch, lambda: print_rows(fetch(), columns, output_format, blank))

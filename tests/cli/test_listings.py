@@ -9,7 +9,9 @@ import subprocess
 from datetime import UTC, datetime
 
 import pytest
+from typer.testing import CliRunner
 
+from hashfleet.ctl.main import app
 from hashfleet.fleet_rows import DEVICE_COLUMNS, device_row
 from hashfleet.listing import Column, Format, print_rows
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
@@ -68,7 +70,7 @@ def test_the_devices_table_says_why_a_card_is_not_on_its_best_backend(capsys):
 
 
 def test_empty_listings(listed):
-    assert [listed([], each) for each in Format] == ["NAME  OFFSET\n", "[]\n", ""]
+    assert [listed([], each) for each in Format] == ["NAME  OFFSET\n", "[]\n", "name,offset_mhz\n"]
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +94,35 @@ def test_watch_lists_again_until_ctrl_c(coordinator):
         finally:
             watching.send_signal(signal.SIGINT)
         assert (watching.communicate(timeout=DEADLINE_S)[1], watching.returncode) == ("", 0)
+
+
+def test_watch_outlasts_its_coordinator_and_finds_it_on_another_port(fleet):
+    first = fleet.coordinator()
+    with start(first, "events", "--watch", stdout=subprocess.PIPE) as watching:
+        try:
+            assert watching.stdout.readline().startswith("TIME")
+            first.stop()
+            assert "trying again" in watching.stderr.readline()
+            port = fleet.coordinator().address.partition(":")[2]
+            assert any(f"listening on 127.0.0.1:{port}" in line for line in watching.stdout)
+        finally:
+            watching.send_signal(signal.SIGINT)
+        assert (watching.communicate(timeout=DEADLINE_S)[1], watching.returncode) == ("", 0)
+
+
+@pytest.mark.parametrize(
+    ("listing", "field"),
+    [
+        ("agents", "devices_mining"),
+        ("devices", "claimed_rate"),
+        ("leases", "last"),
+        ("benchmarks", "window_rates"),
+    ],
+)
+def test_an_empty_csv_listing_names_the_fields_that_its_table_leaves_out(coordinator, listing, field):
+    words = ["--state-dir", str(coordinator.state_dir), listing, "--format", "csv"]
+    (header,) = csv.reader(CliRunner().invoke(app, words, catch_exceptions=False).stdout.splitlines())
+    assert field in header
 
 
 @pytest.mark.parametrize("flags", [(), ("--watch",)])

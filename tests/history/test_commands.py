@@ -198,6 +198,16 @@ async def test_each_algorithm_gets_its_own_plot(ctl, database):
     assert "no cost to plot" in (await ctl.run("history --metric cost")).stderr
 
 
+async def test_an_empty_csv_listing_has_the_header_of_a_full_one(ctl, database):
+    await record(database, share(1), event(), work())
+    for line in ("history", "shares", "shares --by pool", "events", "events --by device"):
+        full, empty = [
+            (await ctl.run(f"{line} --since 2026-01-01 --agent {agent} --format csv")).stdout.splitlines()
+            for agent in ("rig", "nobody")
+        ]
+        assert (len(full), empty) == (2, full[:1]), line
+
+
 async def test_an_empty_history_is_an_empty_list_and_bad_flags_are_bad_usage(ctl):
     for line in ("history --since 100y", "history --by day", "shares --by day", "events"):
         assert await ctl.pick(line, "agent") == []

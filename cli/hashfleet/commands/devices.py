@@ -3,7 +3,7 @@
 import asyncio
 
 from hashfleet.application import examples
-from hashfleet.listing import Column, Format, FormatOption, Row, print_rows
+from hashfleet.listing import Column, Format, FormatOption, Row, WatchOption, show
 from hashfleet_agent.discovery.devices import Device, merge
 from hashfleet_agent.discovery.survey import survey
 from hashfleet_agent.hardware.card import Card
@@ -28,12 +28,15 @@ COLUMNS = (
 )
 
 
-def devices(output_format: FormatOption = Format.TABLE) -> None:
+def devices(output_format: FormatOption = Format.TABLE, watch: WatchOption = False) -> None:
     """List this host's devices: each card once, its backend, and what can be tuned."""
+    show(_rows, COLUMNS, output_format, watch, _row(0, Device("", "", "", "", "", 0, (), ""), None))
+
+
+def _rows() -> list[Row]:
     cards = {card.info.address: card for card in find_cards()}
     found = merge(asyncio.run(survey()), [card.info for card in cards.values()])
-    rows = [_row(number, device, cards.get(device.address)) for number, device in enumerate(found)]
-    print_rows(rows, COLUMNS, output_format)
+    return [_row(number, device, cards.get(device.address)) for number, device in enumerate(found)]
 
 
 def _row(number: int, device: Device, card: Card | None) -> Row:

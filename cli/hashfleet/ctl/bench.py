@@ -9,10 +9,10 @@ import typer
 from hashfleet.application import examples
 from hashfleet.bench_options import bench_order
 from hashfleet.bench_rows import figures_row, print_figures
-from hashfleet.ctl.connection import connection_of, moment
+from hashfleet.ctl.connection import Connection, connection_of, moment
 from hashfleet.ctl.steering import SelectorArgument
 from hashfleet.failures import CommandError
-from hashfleet.listing import Column, Format, FormatOption
+from hashfleet.listing import Column, Format, FormatOption, WatchOption, repeat_while_watching
 from hashfleet.option_groups import option_group
 from hashfleet_proto.protocol import MOST_BENCHMARKS_LISTED
 from hashfleet_proto.v1.tasks_pb2 import (
@@ -72,7 +72,7 @@ def bench(
     reports = last_reports(connection.stream(TaskServiceStub(connection.channel).Bench, request))
     rows = [_row(report.benchmark) for report in reports if report.HasField("benchmark")]
     if rows or output_format is not Format.TABLE:
-        print_figures(rows, _COLUMNS, output_format)
+        print_figures(rows, _COLUMNS, output_format, _row(Benchmark()))
     fail_on_faults(reports)
 
 
@@ -94,15 +94,27 @@ def benchmarks(
     ] = None,
     limit: Annotated[int, typer.Option(min=1, max=MOST_BENCHMARKS_LISTED, help="The most results.")] = 100,
     output_format: FormatOption = Format.TABLE,
+    watch: WatchOption = False,
 ) -> None:
     """List and compare the stored results of `bench`, newest first."""
     connection = connection_of(context)
+    wanted = ListBenchmarksRequest(selector=",".join(selector or ()), algorithm=algorithm, limit=limit)
+    repeat_while_watching(
+        watch,
+        lambda: print_figures(
+            _compared(connection, wanted, compare), _COLUMNS, output_format, _row(Benchmark())
+        ),
+    )
 
+
+def _compared(
+    connection: Connection, wanted: ListBenchmarksRequest, compare: int | None
+) -> list[dict[str, Any]]:
     def fetch(request: ListBenchmarksRequest) -> list[dict[str, Any]]:
         answer = connection.call(TaskServiceStub(connection.channel).ListBenchmarks, request)
         return list(map(_row, answer.benchmarks))
 
-    rows = fetch(ListBenchmarksRequest(selector=",".join(selector or ()), algorithm=algorithm, limit=limit))
+    rows = fetch(wanted)
     if compare is None:
         _compare_with_earlier(rows)
     elif bases := fetch(ListBenchmarksRequest(ids=[compare])):
@@ -110,7 +122,7 @@ def benchmarks(
             _compare(row, bases[0])
     else:
         raise CommandError(f"there is no stored result {compare}; `coordinatorctl benchmarks` lists them")
-    print_figures(rows, _COLUMNS, output_format)
+    return rows
 
 
 def _row(result: Benchmark) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import typer
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from hashfleet.failures import CommandError
+from hashfleet.failures import CommandError, NoAnswer
 from hashfleet_coordinator.state_folder import StateFolder
 from hashfleet_proto.channels import (
     DEFAULT_PORT,
@@ -27,6 +27,7 @@ Request = TypeVar("Request")
 Response = TypeVar("Response")
 
 CALL_TIMEOUT_S = 60
+_UNANSWERED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
 
 
 @dataclass
@@ -77,8 +78,14 @@ class Connection:
             raise self._failure(error) from None
 
     def _failure(self, error: grpc.RpcError) -> CommandError:
-        status = 2 if error.code() is grpc.StatusCode.INVALID_ARGUMENT else 1
-        return CommandError(explain_failure(self.address, error.code(), error.details()), status=status)
+        message = explain_failure(self.address, error.code(), error.details())
+        if error.code() is grpc.StatusCode.UNAVAILABLE:
+            # The coordinator may come back on another port, and a new channel has no back-off to wait out.
+            for cached in ("address", "channel"):
+                vars(self).pop(cached, None)
+        if error.code() in _UNANSWERED:
+            return NoAnswer(message)
+        return CommandError(message, status=2 if error.code() is grpc.StatusCode.INVALID_ARGUMENT else 1)
 
 
 def connection_of(context: typer.Context) -> Connection:

@@ -40,6 +40,12 @@ def list_pools(connection: Connection) -> list[pb.PoolView]:
     return list(connection.call(FleetServiceStub(connection.channel).ListPools, pb.ListPoolsRequest()).pools)
 
 
+def _list_leases(connection: Connection) -> list[pb.LeaseView]:
+    return list(
+        connection.call(FleetServiceStub(connection.channel).ListLeases, pb.ListLeasesRequest()).leases
+    )
+
+
 @agents_app.callback(invoke_without_command=True)
 def agents(
     context: typer.Context, output_format: FormatOption = Format.TABLE, watch: WatchOption = False
@@ -47,7 +53,14 @@ def agents(
     """List the enrolled agents, or forget one."""
     if context.invoked_subcommand is None:
         connection = connection_of(context)
-        show(lambda: map(rows.agent_row, list_agents(connection)), rows.AGENT_COLUMNS, output_format, watch)
+        blank = rows.agent_row(pb.AgentView())
+        show(
+            lambda: map(rows.agent_row, list_agents(connection)),
+            rows.AGENT_COLUMNS,
+            output_format,
+            watch,
+            blank,
+        )
 
 
 @agents_app.command(epilog=examples("coordinatorctl agents forget rig-7"))
@@ -66,7 +79,14 @@ def devices(
 ) -> None:
     """List every device, with its claimed and its verified rate."""
     connection = connection_of(context)
-    show(lambda: map(rows.device_row, list_devices(connection)), rows.DEVICE_COLUMNS, output_format, watch)
+    blank = rows.device_row(pb.DeviceView())
+    show(
+        lambda: map(rows.device_row, list_devices(connection)),
+        rows.DEVICE_COLUMNS,
+        output_format,
+        watch,
+        blank,
+    )
 
 
 def pools(
@@ -74,7 +94,8 @@ def pools(
 ) -> None:
     """List each coordinator's pools, with their states and verdicts."""
     connection = connection_of(context)
-    show(lambda: map(rows.pool_row, list_pools(connection)), rows.POOL_COLUMNS, output_format, watch)
+    blank = rows.pool_row(pb.PoolView())
+    show(lambda: map(rows.pool_row, list_pools(connection)), rows.POOL_COLUMNS, output_format, watch, blank)
 
 
 def leases(
@@ -82,10 +103,7 @@ def leases(
 ) -> None:
     """List the extranonce ranges that workers hold."""
     connection = connection_of(context)
-    method = FleetServiceStub(connection.channel).ListLeases
+    blank = rows.lease_row(pb.LeaseView())
     show(
-        lambda: map(rows.lease_row, connection.call(method, pb.ListLeasesRequest()).leases),
-        rows.LEASE_COLUMNS,
-        output_format,
-        watch,
+        lambda: map(rows.lease_row, _list_leases(connection)), rows.LEASE_COLUMNS, output_format, watch, blank
     )

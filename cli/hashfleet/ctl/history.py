@@ -2,15 +2,15 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
 from typing import Annotated
 
 import typer
 
 from hashfleet.application import examples
-from hashfleet.ctl import history_options as options
 from hashfleet.ctl.connection import Connection, connection_of, optional
-from hashfleet.ctl.history_options import Query, parse_groups
+from hashfleet.ctl.history_options import Query, with_query
 from hashfleet.ctl.history_plot import Metric, plot_periods, print_plots
 from hashfleet.display import rate, scaled
 from hashfleet.failures import CommandError
@@ -66,18 +66,20 @@ def _totals(connection: Connection, request: SumWorkRequest) -> Iterator[WorkTot
         )
 
 
+def _row(query: Query, totals: WorkTotals) -> Row:
+    return {
+        **query.group_row(totals.group),
+        **{
+            field.name: optional(totals, field.name) if field.has_presence else getattr(totals, field.name)
+            for field in _FIELDS
+        },
+    }
+
+
 def _rows(connection: Connection, query: Query) -> Iterator[Row]:
     wanted = query.filter(_DEFAULT_SPAN)
     for totals in _totals(connection, SumWorkRequest(filter=wanted, grouping=query.grouping(wanted))):
-        yield {
-            **query.group_row(totals.group),
-            **{
-                field.name: optional(totals, field.name)
-                if field.has_presence
-                else getattr(totals, field.name)
-                for field in _FIELDS
-            },
-        }
+        yield _row(query, totals)
 
 
 def _plot(connection: Connection, query: Query, metric: Metric) -> None:
@@ -88,15 +90,10 @@ def _plot(connection: Connection, query: Query, metric: Metric) -> None:
     print_plots(list(_totals(connection, SumWorkRequest(filter=wanted, grouping=grouping))), metric)
 
 
+@with_query
 def history(
     context: typer.Context,
-    since: options.SinceOption = None,
-    until: options.UntilOption = None,
-    agent: options.AgentOption = "",
-    device: options.DeviceOption = "",
-    pool: options.PoolOption = "",
-    group_by: options.GroupByOption = None,
-    limit: options.LimitOption = None,
+    query: Query,
     plot: Annotated[bool, typer.Option("--plot", help="Draw a chart over time for each algorithm.")] = False,
     metric: Annotated[
         Metric | None,
@@ -108,10 +105,10 @@ def history(
     """Report work, uptime, energy, efficiency and cost. The default is each device's last 24 hours."""
     connection = connection_of(context)
     is_plot = plot or metric is not None
-    groups = parse_groups(group_by) or frozenset({"fleet" if is_plot else "device"})
-    query = Query(since, until, agent, device, pool, groups, limit)
+    query = replace(query, groups=query.groups or frozenset({"fleet" if is_plot else "device"}))
     if not is_plot:
-        show(lambda: _rows(connection, query), [*query.group_columns(), *_COLUMNS], output_format, watch)
+        columns = [*query.group_columns(), *_COLUMNS]
+        show(lambda: _rows(connection, query), columns, output_format, watch, _row(query, WorkTotals()))
     elif output_format is Format.TABLE:
         repeat_while_watching(watch, lambda: _plot(connection, query, metric or Metric.RATE))
     else:

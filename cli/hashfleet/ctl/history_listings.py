@@ -3,14 +3,14 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from hashfleet.application import examples
-from hashfleet.ctl import history_options as options
 from hashfleet.ctl.connection import Connection, connection_of, moment, optional
-from hashfleet.ctl.history_options import Query, parse_groups
+from hashfleet.ctl.history_options import Query, with_query
 from hashfleet.display import duration, scaled
 from hashfleet.listing import (
     Column,
@@ -48,6 +48,17 @@ _VERDICTS = (
     "unknown",
     "pending",
 )
+_PLAIN_SHARE_FIELDS = (
+    "agent",
+    "device",
+    "pool",
+    "algorithm",
+    "verdict",
+    "reason",
+    "difficulty",
+    "is_block",
+    "pool_job_id",
+)
 _SHARE_COLUMNS = (
     *map(Column, ("time", "agent", "device", "pool", "verdict")),
     Column("difficulty", render=lambda row: scaled(row["difficulty"])),
@@ -65,75 +76,77 @@ _EVENT_COLUMNS = tuple(map(Column, ("time", "kind", "agent", "device", "pool", "
 _EVENT_TOTAL_COLUMNS = tuple(map(Column, ("kind", "count", "latest")))
 
 
-def _share_rows(connection: Connection, request: pb.ListSharesRequest) -> Iterator[Row]:
-    names = (
-        "agent",
-        "device",
-        "pool",
-        "algorithm",
-        "verdict",
-        "reason",
-        "difficulty",
-        "is_block",
-        "pool_job_id",
-    )
-    for page in connection.stream(HistoryServiceStub(connection.channel).ListShares, request):
-        for share in page.shares:
-            yield {
-                "time": moment(share.time),
-                **{name: getattr(share, name) for name in names},
-                "latency_s": optional(share, "latency_s"),
-                "hash": share.hash.hex(),
-                "target": share.target.hex(),
-            }
+def _share_row(share: pb.ShareView) -> Row:
+    return {
+        "time": moment(share.time),
+        **{name: getattr(share, name) for name in _PLAIN_SHARE_FIELDS},
+        "latency_s": optional(share, "latency_s"),
+        "hash": share.hash.hex(),
+        "target": share.target.hex(),
+    }
 
 
-def _share_total_rows(connection: Connection, query: Query, wanted: pb.ListSharesRequest) -> Iterator[Row]:
-    request = pb.SumSharesRequest(shares=wanted, grouping=query.grouping(wanted.filter))
-    for page in connection.stream(HistoryServiceStub(connection.channel).SumShares, request):
-        for totals in page.totals:
-            yield {
-                **query.group_row(totals.group),
-                "algorithm": totals.algorithm,
-                "shares": sum(totals.shares.values()),
-                **{verdict: totals.shares[verdict] for verdict in _VERDICTS},
-                "blocks": totals.blocks,
-                "accepted_work": totals.accepted_work,
-                "mean_latency_s": optional(totals, "mean_latency_s"),
-            }
+def _share_total_row(query: Query, totals: pb.ShareTotals) -> Row:
+    return {
+        **query.group_row(totals.group),
+        "algorithm": totals.algorithm,
+        "shares": sum(totals.shares.values()),
+        **{verdict: totals.shares[verdict] for verdict in _VERDICTS},
+        "blocks": totals.blocks,
+        "accepted_work": totals.accepted_work,
+        "mean_latency_s": optional(totals, "mean_latency_s"),
+    }
 
 
-def _event_rows(connection: Connection, request: pb.ListEventsRequest) -> Iterator[Row]:
-    for page in connection.stream(HistoryServiceStub(connection.channel).ListEvents, request):
-        for event in page.events:
-            yield {
-                "time": moment(event.time),
-                **{each.key: getattr(event, each.key) for each in _EVENT_COLUMNS[1:]},
-            }
+def _event_row(event: pb.EventView) -> Row:
+    return {"time": moment(event.time), **{each.key: getattr(event, each.key) for each in _EVENT_COLUMNS[1:]}}
 
 
-def _event_total_rows(connection: Connection, query: Query, wanted: pb.ListEventsRequest) -> Iterator[Row]:
-    request = pb.SumEventsRequest(events=wanted, grouping=query.grouping(wanted.filter))
-    for page in connection.stream(HistoryServiceStub(connection.channel).SumEvents, request):
-        for totals in page.totals:
-            yield {
-                **query.group_row(totals.group),
-                "kind": totals.kind,
-                "count": totals.count,
-                "latest": moment(totals.latest),
-            }
+def _event_total_row(query: Query, totals: pb.EventTotals) -> Row:
+    return {
+        **query.group_row(totals.group),
+        "kind": totals.kind,
+        "count": totals.count,
+        "latest": moment(totals.latest),
+    }
 
 
-def _show_newest(
+def _share_rows(connection: Connection, query: Query, verdict: str, only_blocks: bool) -> Iterator[Row]:
+    service = HistoryServiceStub(connection.channel)
+    wanted = pb.ListSharesRequest(filter=query.filter(), verdict=verdict, only_blocks=only_blocks)
+    if query.groups:
+        request = pb.SumSharesRequest(shares=wanted, grouping=query.grouping(wanted.filter))
+        for sums in connection.stream(service.SumShares, request):
+            yield from (_share_total_row(query, totals) for totals in sums.totals)
+    else:
+        for page in connection.stream(service.ListShares, wanted):
+            yield from map(_share_row, page.shares)
+
+
+def _event_rows(connection: Connection, query: Query, kind: str) -> Iterator[Row]:
+    service = HistoryServiceStub(connection.channel)
+    wanted = pb.ListEventsRequest(filter=query.filter(), kind=kind)
+    if query.groups:
+        request = pb.SumEventsRequest(events=wanted, grouping=query.grouping(wanted.filter))
+        for sums in connection.stream(service.SumEvents, request):
+            yield from (_event_total_row(query, totals) for totals in sums.totals)
+    else:
+        for page in connection.stream(service.ListEvents, wanted):
+            yield from map(_event_row, page.events)
+
+
+def _show(
     fetch: Callable[[Query], Iterator[Row]],
     query: Query,
     columns: Sequence[Column],
     output_format: Format,
     watch: bool,
+    blank: Row,
 ) -> None:
-    """A table with no stated bounds is a glance at the newest rows."""
-    if output_format is not Format.TABLE or query.limit is not None or (query.since and not watch):
-        show(lambda: fetch(query), columns, output_format, watch)
+    """An ungrouped table with no stated bounds is a glance at the newest rows."""
+    is_bounded = query.groups or query.limit is not None or (query.since and not watch)
+    if is_bounded or output_format is not Format.TABLE:
+        show(lambda: fetch(query), [*query.group_columns(), *columns], output_format, watch, blank)
         return
 
     def glance() -> None:
@@ -141,65 +154,54 @@ def _show_newest(
         print_rows(rows[:_GLANCE_ROWS], columns, output_format)
         if rows[_GLANCE_ROWS:]:
             sys.stdout.flush()
-            print(f"These are the newest {_GLANCE_ROWS}; pass --limit or --since for more.", file=sys.stderr)
+            flags = "--limit" if watch else "--limit or --since"
+            print(f"These are the newest {_GLANCE_ROWS}; pass {flags} for more.", file=sys.stderr)
 
     repeat_while_watching(watch, glance)
 
 
+@with_query
 def shares(
     context: typer.Context,
-    since: options.SinceOption = None,
-    until: options.UntilOption = None,
-    agent: options.AgentOption = "",
-    device: options.DeviceOption = "",
-    pool: options.PoolOption = "",
+    query: Query,
     verdict: Annotated[str, typer.Option(metavar="WORD", help="Only this verdict, such as rejected.")] = "",
     blocks: Annotated[bool, typer.Option("--blocks", help="Only shares that are blocks.")] = False,
-    group_by: options.GroupByOption = None,
-    limit: options.LimitOption = None,
     output_format: FormatOption = Format.TABLE,
     watch: WatchOption = False,
 ) -> None:
     """List pool shares with their verdicts, or count them by group."""
-    connection = connection_of(context)
-    query = Query(since, until, agent, device, pool, parse_groups(group_by), limit)
-
-    def fetch(query: Query) -> Iterator[Row]:
-        wanted = pb.ListSharesRequest(filter=query.filter(), verdict=verdict, only_blocks=blocks)
-        return (
-            _share_total_rows(connection, query, wanted) if query.groups else _share_rows(connection, wanted)
-        )
-
+    fetch = partial(_share_rows, connection_of(context), verdict=verdict, only_blocks=blocks)
     if query.groups:
-        show(lambda: fetch(query), [*query.group_columns(), *_SHARE_TOTAL_COLUMNS], output_format, watch)
+        _show(
+            fetch,
+            query,
+            _SHARE_TOTAL_COLUMNS,
+            output_format,
+            watch,
+            _share_total_row(query, pb.ShareTotals()),
+        )
     else:
-        _show_newest(fetch, query, _SHARE_COLUMNS, output_format, watch)
+        _show(fetch, query, _SHARE_COLUMNS, output_format, watch, _share_row(pb.ShareView()))
 
 
+@with_query
 def events(
     context: typer.Context,
-    since: options.SinceOption = None,
-    until: options.UntilOption = None,
-    agent: options.AgentOption = "",
-    device: options.DeviceOption = "",
-    pool: options.PoolOption = "",
+    query: Query,
     kind: Annotated[str, typer.Option(metavar="WORD", help="Only this kind, such as failover.")] = "",
-    group_by: options.GroupByOption = None,
-    limit: options.LimitOption = None,
     output_format: FormatOption = Format.TABLE,
     watch: WatchOption = False,
 ) -> None:
     """List joins, crashes, failovers, profile changes and other events, or count them by group."""
-    connection = connection_of(context)
-    query = Query(since, until, agent, device, pool, parse_groups(group_by), limit)
-
-    def fetch(query: Query) -> Iterator[Row]:
-        wanted = pb.ListEventsRequest(filter=query.filter(), kind=kind)
-        return (
-            _event_total_rows(connection, query, wanted) if query.groups else _event_rows(connection, wanted)
-        )
-
+    fetch = partial(_event_rows, connection_of(context), kind=kind)
     if query.groups:
-        show(lambda: fetch(query), [*query.group_columns(), *_EVENT_TOTAL_COLUMNS], output_format, watch)
+        _show(
+            fetch,
+            query,
+            _EVENT_TOTAL_COLUMNS,
+            output_format,
+            watch,
+            _event_total_row(query, pb.EventTotals()),
+        )
     else:
-        _show_newest(fetch, query, _EVENT_COLUMNS, output_format, watch)
+        _show(fetch, query, _EVENT_COLUMNS, output_format, watch, _event_row(pb.EventView()))

@@ -12,45 +12,12 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from hashfleet.ctl.connection import moment
 from hashfleet.failures import CommandError
 from hashfleet.listing import Column, Row
+from hashfleet.option_groups import option_group
 from hashfleet_coordinator.durations import parse_duration
 from hashfleet_proto.v1.history_pb2 import Group, Grouping, HistoryFilter
 
 _GROUPS = ("day", "agent", "device", "pool", "fleet")
 _EPOCH = datetime.fromtimestamp(0, UTC)
-
-SinceOption = Annotated[
-    str | None,
-    typer.Option(
-        "--since",
-        metavar="WHEN",
-        help="From this long ago (7d), or from a date or time (2026-01-31, today, 14:30).",
-    ),
-]
-UntilOption = Annotated[
-    str | None,
-    typer.Option("--until", metavar="WHEN", help="Up to this moment. A date means the start of that day."),
-]
-AgentOption = Annotated[
-    str, typer.Option("--agent", metavar="NAME", help="Only this agent; * and ? are wildcards.")
-]
-DeviceOption = Annotated[str, typer.Option("--device", metavar="[AGENT/]ADDRESS", help="Only this device.")]
-# HASHFLEET_POOL holds a coordinator's pool URLs, which as a filter would hide everything.
-PoolOption = Annotated[
-    str, typer.Option("--pool", metavar="NAME", envvar="HASHFLEET_POOL_NAME", help="Only this pool.")
-]
-GroupByOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--group-by",
-        "--by",
-        metavar="|".join(_GROUPS),
-        help="Sum by these, with commas. By day, --since defaults to 30d.",
-    ),
-]
-LimitOption = Annotated[
-    int | None,
-    typer.Option("--limit", min=0, max=2**63, metavar="N", help="At most N rows, newest first; 0 for all."),
-]
 
 
 def _midnight(day: date) -> datetime:
@@ -80,7 +47,7 @@ def parse_moment(flag: str, text: str, now: datetime) -> datetime:
     )
 
 
-def parse_groups(typed: list[str] | None) -> frozenset[str]:
+def _parse_groups(typed: list[str] | None) -> frozenset[str]:
     words = {word for each in typed or () for word in each.lower().replace(",", " ").split()}
     for word in words:
         if word.removesuffix("s") not in _GROUPS:
@@ -147,6 +114,47 @@ class Query:
             else getattr(group, key)
             for key in self.group_keys
         }
+
+
+def _query(
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHEN", help="From this long ago (7d), or from a date or time (2026-01-31, today, 14:30)."
+        ),
+    ] = None,
+    until: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="Up to this moment. A date means the start of that day."),
+    ] = None,
+    agent: Annotated[
+        str, typer.Option("--agent", metavar="NAME", help="Only this agent; * and ? are wildcards.")
+    ] = "",
+    device: Annotated[
+        str, typer.Option("--device", metavar="[AGENT/]ADDRESS", help="Only this device.")
+    ] = "",
+    # HASHFLEET_POOL holds a coordinator's pool URLs, which as a filter would hide everything.
+    pool: Annotated[
+        str, typer.Option(metavar="NAME", envvar="HASHFLEET_POOL_NAME", help="Only this pool.")
+    ] = "",
+    group_by: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--group-by",
+            "--by",
+            metavar="|".join(_GROUPS),
+            help="Sum by these, with commas. By day, --since defaults to 30d.",
+        ),
+    ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=0, max=2**63, metavar="N", help="At most N rows, newest first; 0 for all."),
+    ] = None,
+) -> Query:
+    return Query(since, until, agent, device, pool, _parse_groups(group_by), limit)
+
+
+with_query = option_group("query", _query)
 
 
 def time_range(wanted: HistoryFilter) -> tuple[datetime, datetime]:

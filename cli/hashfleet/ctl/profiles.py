@@ -123,9 +123,9 @@ def revisions(
 ) -> None:
     """List who changed what, and when."""
     connection = connection_of(context)
-    method = ProfileServiceStub(connection.channel).ListRevisions
 
     def fetch() -> Iterable[Row]:
+        method = ProfileServiceStub(connection.channel).ListRevisions
         for view in connection.call(method, pb.ListRevisionsRequest(limit=limit)).revisions:
             yield {
                 "revision": view.revision,
@@ -136,7 +136,7 @@ def revisions(
                 "changed": list(view.changed),
             }
 
-    show(lambda: list(fetch()), _REVISION_COLUMNS, output_format, watch)
+    show(fetch, _REVISION_COLUMNS, output_format, watch)
 
 
 def _canary_plan(size: str | None, watch_s: float | None) -> pb.CanaryPlan | None:

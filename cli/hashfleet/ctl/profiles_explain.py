@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from hashfleet.application import examples
-from hashfleet.ctl.connection import connection_of, optional
+from hashfleet.ctl.connection import Connection, connection_of, optional
 from hashfleet.ctl.history_options import parse_moment
 from hashfleet.display import local_time, plain
-from hashfleet.listing import Column, Format, FormatOption, print_rows
+from hashfleet.listing import Column, Format, FormatOption, WatchOption, print_rows, repeat_while_watching
 from hashfleet_coordinator.durations import parse_duration
 from hashfleet_proto.v1.device_pb2 import DeviceState
 from hashfleet_proto.v1.profiles_pb2 import DeviceExplanation, ExplainRequest
@@ -34,13 +34,17 @@ def explain(
         typer.Option(metavar="TIME", help='Preview a local time, such as 17:30, "2027-01-04 17:00" or +3h.'),
     ] = None,
     output_format: FormatOption = Format.TABLE,
+    watch: WatchOption = False,
 ) -> None:
     """Show each setting of a device, where it comes from and what became of it, and the device's errors."""
+    repeat_while_watching(watch, lambda: _explain(connection_of(context), device, at, output_format))
+
+
+def _explain(connection: Connection, device: str, at: str | None, output_format: Format) -> None:
     request = ExplainRequest(selector=device)
     moment = None if at is None else _preview_time(at)
     if moment:
         request.at.FromDatetime(moment)
-    connection = connection_of(context)
     rows = list(map(_row, connection.call(ProfileServiceStub(connection.channel).Explain, request).devices))
     if output_format is Format.TABLE:
         for number, row in enumerate(rows):
@@ -49,7 +53,7 @@ def explain(
         return
     if output_format is Format.CSV:
         rows = [{"device": row["device"], **setting} for row in rows for setting in row["settings"]]
-    print_rows(rows, _COLUMNS, output_format)
+    print_rows(rows, [Column("device"), *_COLUMNS], output_format)
 
 
 def _preview_time(text: str) -> datetime:

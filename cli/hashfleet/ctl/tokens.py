@@ -72,13 +72,12 @@ def list_tokens(
 ) -> None:
     """List the tokens, without their secrets."""
     connection = connection_of(context)
-    method = TokenServiceStub(connection.channel).ListTokens
-    show(
-        lambda: map(_row, connection.call(method, pb.ListTokensRequest()).tokens),
-        _COLUMNS,
-        output_format,
-        watch,
-    )
+
+    def fetch() -> list[Row]:
+        answer = connection.call(TokenServiceStub(connection.channel).ListTokens, pb.ListTokensRequest())
+        return list(map(_row, answer.tokens))
+
+    show(fetch, _COLUMNS, output_format, watch)
 
 
 @tokens_app.command(

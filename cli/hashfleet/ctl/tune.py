@@ -84,7 +84,7 @@ def tune(
     reports = last_reports(connection.stream(TaskServiceStub(connection.channel).Tune, request))
     rows = [_row(report) for report in reports if report.HasField("tuned")]
     if rows or output_format is not Format.TABLE:
-        print_rows(rows, _COLUMNS, output_format)
+        print_rows(rows, _COLUMNS, output_format, _row(TaskReport()))
     fail_on_faults(reports)
 
 
