@@ -1,7 +1,7 @@
 """Each fault lasts for as long as its `with` block."""
 
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 
 import psutil
 from sqlalchemy import func, select
@@ -106,7 +106,8 @@ def cut_off_database(site):
 
 
 def fill_disk(site):
-    return site.disk.full(site.coordinators[0].process.pid)
+    process = site.coordinators[0].process
+    return site.disk.full(process.pid) if process.poll() is None else nullcontext()
 
 
 @contextmanager

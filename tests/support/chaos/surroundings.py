@@ -71,5 +71,4 @@ def _writing_nothing(pid):
     # Room for the log, and none for the database's far larger files.
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (64 << 10, limits[1]))
     yield
-    with suppress(ProcessLookupError):
-        resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
