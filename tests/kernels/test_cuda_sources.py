@@ -1,20 +1,24 @@
-"""Every CUDA source compiles for every supported generation of card. Nothing here needs a card."""
+"""The script with which CI compiles every CUDA source for every generation of card. It needs no card."""
+
+from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.cuda_resources import CompileError, compile_for
+from benchmarks import cuda_resources
+from benchmarks.cuda_resources import compile_for
 from hashfleet_kernels.backends.base import Source
-from hashfleet_kernels.registry import ALGORITHMS
-from hashfleet_kernels.search.plan import load_plan
 
 
-@pytest.mark.parametrize("capability", [75, 86, 89, 90, 120])
-@pytest.mark.parametrize("name", ALGORITHMS)
-def test_source_compiles(name, capability):
-    sources = load_plan(ALGORITHMS[name]).cuda_sources(capability)
-    assert sources
-    for source in sources:
-        assert compile_for(source, capability), f"{source.name} has no kernel"
+def plan_every_algorithm_with(monkeypatch, *texts):
+    plan = SimpleNamespace(cuda_sources=lambda _: [Source("stand-in", text) for text in texts])
+    monkeypatch.setattr(cuda_resources, "load_plan", lambda _: plan)
+
+
+def test_every_generation_is_reported_once(monkeypatch, capsys):
+    plan_every_algorithm_with(monkeypatch, 'extern "C" __global__ void clear(int *data) { *data = 0; }')
+    cuda_resources.main(["--algorithm", "decred"])
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:]]
+    assert [row[:3] for row in rows] == [["decred", f"sm_{sm}", "clear"] for sm in (75, 86, 89, 90, 120)]
 
 
 def test_spills_are_reported():
@@ -29,6 +33,15 @@ def test_spills_are_reported():
     assert used.spill_bytes > 0
 
 
-def test_a_broken_source_fails_with_the_compilers_words():
-    with pytest.raises(CompileError, match="no_such_name"):
-        compile_for(Source("broken", "__global__ void k() { no_such_name(); }"), 86)
+@pytest.mark.parametrize(
+    ("texts", "words"),
+    [
+        (["__global__ void k() { no_such_name(); }"], "(?s)does not compile for sm_75.*no_such_name"),
+        (["__device__ void unused() {}"], "has no kernel for sm_75"),
+        ([], "has no source for sm_75"),
+    ],
+)
+def test_a_broken_source_fails_the_script_and_says_why(monkeypatch, texts, words):
+    plan_every_algorithm_with(monkeypatch, *texts)
+    with pytest.raises(SystemExit, match=words):
+        cuda_resources.main([])
