@@ -67,6 +67,20 @@ def test_shares_in_flight_keep_the_extranonce_that_they_were_found_with(fleet):
     assert not overlaps(fleet.launch_log)
 
 
+def test_a_fleet_too_fast_for_one_dcrpool_connection_is_spread_over_two(fleet):
+    with running(Dcrpool(DECRED_WORK)) as pool:
+        # A limit that any CPU exceeds.
+        config = fleet.fleet_file(pools={"pool": pool.keys | {"max_submit_rate": 0.1}})
+        coordinator = fleet.coordinator("--config", config)
+        for name in ("first", "second"):
+            fleet.agent(name, coordinator)
+        wait_until(lambda: len({share.header[144:148] for share in pool.accepted}) >= 2, "two extranonces")
+        assert len(pool.clients) == 2
+
+    assert not pool.faults
+    assert not overlaps(fleet.launch_log)
+
+
 def test_a_used_up_space_idles_the_device_until_a_new_header_comes(fleet):
     pool = EquihashPool(share_work=64)
     pool.extranonce_bytes = 31

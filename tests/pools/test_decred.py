@@ -1,9 +1,10 @@
 import asyncio
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 
 from hashfleet_coordinator.core.pool_terms import PoolState, Verdict
+from hashfleet_coordinator.pools.connection import Timing
 from hashfleet_kernels.decred import BLAKE256
 from tests.support.mocks.decred import Dcrd, Dcrpool
 from tests.support.mocks.miner import mining
@@ -109,3 +110,69 @@ async def test_pushed_work_outranks_a_late_getwork_and_padding_names_the_algorit
         async with mining(node.keys, algorithm="decred") as miner:
             assert (await miner.submit(await miner.job())).verdict is Verdict.ACCEPTED
     assert [(job.algorithm, job.work.header) for job in miner.jobs] == [(BLAKE256, node.job.data)]
+
+
+async def test_the_default_deadlines_bear_the_slow_first_getwork_after_a_new_tip():
+    async def subscribing():
+        node = Dcrd()
+        node.first_getwork_s = 5.5
+        async with node, mining(node.keys, asdict(Timing())) as miner:
+            return await miner.submit(await miner.job()), miner.states
+
+    async def polling():
+        async with Dcrd(scheme="https") as node, mining(node.keys, asdict(Timing())) as miner:
+            job = await miner.job()
+            node.first_getwork_s = 5.5
+            node.push_job()
+            await eventually(node.work_lock.locked, "a getwork that blocks")
+            answer = await miner.submit(job)
+            assert (await miner.job(2)).clean
+            return answer, miner.states
+
+    for answer, states in await asyncio.gather(subscribing(), polling()):
+        assert (answer.verdict, states) == (Verdict.ACCEPTED, [(PoolState.CONNECTING, "")])
+
+
+async def test_work_pushed_ahead_of_the_subscriptions_reply_ends_the_handshake():
+    node = Dcrd()
+    node.pushes_before_subscribed = True
+    async with node, mining(node.keys, max_job_age_s=0.3) as miner:
+        await miner.reason_for(PoolState.DOWN, "no new job for 0.3 s")
+
+
+async def test_a_new_template_on_the_same_parent_leaves_the_last_one_good():
+    async with Dcrd() as node, mining(node.keys) as miner:
+        first = await miner.job()
+        node.push_job(clean=False)
+        assert not (await miner.job(2)).clean
+        assert (await miner.submit(first)).verdict is Verdict.ACCEPTED
+
+
+@pytest.mark.parametrize("scheme", ["wss", "https"])
+async def test_a_limited_user_is_refused_in_the_nodes_words(scheme):
+    user, password = Dcrd.limited_login
+    async with Dcrd(scheme=scheme) as node, mining(node.keys, user=user, password=password) as miner:
+        await miner.reason_for(PoolState.REFUSED, "limited user not authorized")
+
+
+async def test_a_block_is_accepted_although_its_successors_job_comes_first():
+    pool = Dcrpool()
+    pool.block_work = 1
+    async with pool:
+        pool.push_job()
+        async with mining(pool.keys) as miner:
+            assert (await miner.submit(await miner.job())).verdict is Verdict.ACCEPTED
+            assert [job.clean for job in miner.jobs] == [True, True]
+
+
+async def test_an_ignored_reconnect_is_logged_however_much_the_pool_has_said(caplog):
+    caplog.set_level("INFO")
+    async with Dcrpool() as pool, mining(pool.keys) as miner:
+        await miner.job()
+        for number in range(100):
+            pool.notify_all("client.show_message", f"block {number}")
+        pool.notify_all("client.reconnect", "localhost", pool.port, 0)
+        pool.push_job()
+        await miner.job(2)
+    assert caplog.text.count("it says") == 20
+    assert "localhost is not in reconnect_hosts" in caplog.text

@@ -85,3 +85,9 @@ async def test_aion_gets_only_the_lowest_hash_of_a_nonce(solo):
     assert (job.solo, job.target) == (solo, pool.job.target - 1)
     assert [answer.verdict for answer in answers] == [Verdict.DUPLICATE] * len(proofs) + [Verdict.ACCEPTED]
     assert [each.solution for each in pool.shares] == [shares[-1].proof.solution]
+
+
+async def test_a_zip301_pool_is_not_taken_for_aions():
+    async with EquihashPool() as pool, mining(pool.keys, algorithm="equihash-210-9") as miner:
+        await miner.reason_for(PoolState.DOWN, "check the URL and the algorithm")
+    assert not miner.jobs

@@ -83,6 +83,16 @@ async def test_a_socks_proxy_resolves_the_name_and_no_secret_is_logged(name, cap
     assert "Basic" not in ours
 
 
+@pytest.mark.parametrize(
+    ("tls", "scheme", "advice"),
+    [(True, "tcp", "wants stratum+ssl://"), (False, "ssl", "the pool's TLS port")],
+)
+async def test_a_scheme_that_does_not_suit_the_port_is_named(tls, scheme, advice):
+    pool = Dcrpool(tls=tls)
+    async with pool, mining(pool.keys, url=f"{scheme}://127.0.0.1:{pool.port}", cert_sha256="") as miner:
+        await miner.reason_for(PoolState.DOWN, advice)
+
+
 async def test_a_proxy_that_refuses_is_named():
     async with Dcrpool() as pool, SocksProxy(pool) as socks:
         proxy = Proxy("127.0.0.1", socks.port, socks.user, "mistaken")
@@ -139,10 +149,14 @@ async def test_a_repeated_job_voids_nothing(name):
 async def test_a_stall_is_noticed_with_no_share_in_flight(name):
     timing = {"ping_after_s": 0.25, "pong_s": 0.25}
     async with MOCKS[name]() as pool, FaultProxy(pool) as proxy, mining(proxy.keys, timing) as miner:
-        # The reply to a share follows that to the first ping.
-        while (await miner.submit(await miner.job(len(miner.jobs) or 1))).verdict is not Verdict.ACCEPTED:
-            await miner.job(len(miner.jobs) + 1)
-        miner.states[1:], jobs = [], len(miner.jobs)
+        # The reply to a share follows that to the first ping. A busy machine can end the connection first.
+        jobs = 0
+        while True:
+            await miner.job(jobs + 1)
+            miner.states[1:], jobs = [], len(miner.jobs)
+            answer = await miner.submit(miner.jobs[-1])
+            if answer.verdict is Verdict.ACCEPTED and not miner.states[1:]:
+                break
         proxy.stall()
         await miner.reason_for(PoolState.DOWN)
         proxy.resume()

@@ -6,22 +6,20 @@ import pytest
 
 from hashfleet_coordinator.core.pool_terms import PoolState, Submission, Verdict
 from hashfleet_coordinator.pools.connection import Refusal, Throttled
+from hashfleet_coordinator.pools.dialects.dcrd import read_job
 from hashfleet_coordinator.pools.dialects.decred_pool import DecredStratum
 from hashfleet_coordinator.pools.dialects.quantus_pool import QuantusPool
 from hashfleet_coordinator.pools.dialects.zip301 import Zip301
 from hashfleet_coordinator.pools.wire.messages import parse_message
+from hashfleet_kernels.decred import BLAKE256
 from hashfleet_kernels.quantus import target_for_difficulty
+from tests.support.decred_vectors import by_case, decred
 from tests.support.mocks.decred import Dcrd
 from tests.support.mocks.miner import mining
 from tests.support.mocks.script import Script
 from tests.support.requirements import load_vectors
 
 AUTHORIZED = {"id": 2, "result": True}
-
-
-def decred(name):
-    (group,) = [group for group in load_vectors("decred")["groups"] if group["name"] == name]
-    return group.get("cases") or group["messages"]
 
 
 def judge(script, reply):
@@ -73,7 +71,7 @@ def test_dcrpool_shares():
 
 
 def test_dcrpool_refusals():
-    replies = {each["case"]: each["reply"] for each in decred("stratum_replies_recorded")}
+    replies = by_case("stratum_replies_recorded", "reply")
     script = Script(DecredStratum, "decred")
     assert judge(script, replies["block sent twice"]) is Verdict.REJECTED
     assert judge(script, replies["unknown job"]) is Verdict.STALE
@@ -96,8 +94,7 @@ def test_the_older_decred_job():
 def replaying_node(work, reply):
     node, submitted = Dcrd(), []
 
-    def answer(_, body):
-        request = json.loads(body)
+    def answer(_client, _login, request):
         if request["params"]:
             submitted.extend(request["params"])
         recorded = (
@@ -105,7 +102,7 @@ def replaying_node(work, reply):
         )
         return recorded | {"id": request["id"]}
 
-    node._answer = answer
+    node.answer = answer
     return node, submitted
 
 
@@ -117,11 +114,23 @@ async def test_dcrd_work():
             proof = found(job.work, bytes.fromhex(case["header"]))
             assert job.algorithm.pow_hash(proof) == int(case["pow_hash"], 16) <= job.target
             assert (await miner.link.submit(Submission(job, proof, 0))).verdict is Verdict.ACCEPTED
-        assert [data[:360] for data in submitted] == [case["submitted_data"][:360]]
+        assert submitted == [case["submitted_data"]]
+
+
+def test_dcrd_work_of_the_blake256_era():
+    (notified,) = decred("blake256_testnet_work_notification")
+    (solved,) = decred("blake256_mainnet_getwork_submission")
+    data, target, _ = notified["message"]["params"]
+    for case, job in (
+        (notified, read_job(data, target, None, 60)),
+        (solved, read_job(solved["submitted_data"], target, None, 60)),
+    ):
+        assert (job.algorithm, job.work.header.hex()) == (BLAKE256, case["header"])
+        assert job.target == 0x06843B << 200
 
 
 async def test_dcrd_refusals():
-    bodies = {each["case"]: each["body"] for each in decred("getwork_refusals_recorded")}
+    bodies = by_case("getwork_refusals_recorded", "body")
     states = {"limited user": "refused", "no mining address": "refused", "no peers": "no-peers"}
     for case, state in states.items():
         node, _ = replaying_node(bodies[case], None)

@@ -74,8 +74,8 @@ class Session(Protocol):
     def fail(self, failure: PoolFailure) -> None:
         """End the connection, from where raising would not do so."""
 
-    def note(self, text: str) -> None:
-        """Log something that the pool said or did."""
+    def note(self, topic: str, text: str) -> None:
+        """Log something that the pool said or did. The limit is by topic, so chatter hides nothing else."""
 
     def fleet_rate(self) -> float: ...
 

@@ -81,7 +81,7 @@ class PoolSession:
         self._free_slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
         self._in_flight: dict[int, Ticket] = {}
         self._rejects = self._unanswered = 0
-        self._notes: set[str] = set()
+        self._notes: dict[str, set[str]] = {}
         self._live_since: float | None = None
         self.newest_job: PoolJob | None = None
 
@@ -116,6 +116,9 @@ class PoolSession:
             answer.set_result(Answer(Verdict.STALE, CONNECTION_GONE))
 
     def awaiting(self, step: str) -> None:
+        if self.newest_job:
+            # The job overtook a reply, and its age is the deadline now.
+            return
         limit_s = self.timing.handshake_s
         self._fail_in(limit_s, PoolFailure(f"gave up after {limit_s:g} s of waiting for {step}"))
 
@@ -145,11 +148,11 @@ class PoolSession:
         if not self._ended.done():
             self._ended.set_result(failure)
 
-    def note(self, text: str) -> None:
-        text = redact(text, self.config)
-        if text not in self._notes and len(self._notes) < _MOST_NOTES:
-            self._notes.add(text)
-            log.info("pool %s: %s", self.config.name, text)
+    def note(self, topic: str, text: str) -> None:
+        text, noted = redact(text, self.config), self._notes.setdefault(topic, set())
+        if text not in noted and len(noted) < _MOST_NOTES:
+            noted.add(text)
+            log.info("pool %s: %s: %s", self.config.name, topic, text)
 
     def fleet_rate(self) -> float:
         return self._listener.fleet_rate()

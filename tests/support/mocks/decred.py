@@ -1,9 +1,10 @@
 """dcrpool, a pool of the BLAKE-256 era, and dcrd."""
 
+import asyncio
 import json
 import re
 import time
-from base64 import b64encode
+from base64 import b64decode
 
 from websockets.frames import Opcode
 from websockets.server import ServerProtocol
@@ -21,6 +22,10 @@ SIMNET_LIMIT = NETWORK_LIMITS["simnet"]
 def template(rng, target):
     bits, now = bits_from_target(target).to_bytes(4, "little"), int(time.time()).to_bytes(4, "little")
     return rng.randbytes(116) + bits + rng.randbytes(16) + now + bytes(36) + rng.randbytes(4)
+
+
+def network_target(job):
+    return target_from_bits(int.from_bytes(job.data[116:120], "little"))
 
 
 class Dcrpool(StratumMock):
@@ -53,6 +58,14 @@ class Dcrpool(StratumMock):
 
     def checked_target(self, job):
         return SIMNET_LIMIT // self.difficulty(job)
+
+    def takes(self, job, proof, outcome):
+        """A block goes to the node, which refuses a repeat. The next job comes before the reply."""
+        if self.algorithm.pow_hash(proof) > network_target(job):
+            return True
+        if outcome == "accepted":
+            self.push_job()
+        return outcome == "accepted"
 
     def dispatch(self, client, request):
         limit, now = self.requests_a_second, self.loop.time()
@@ -130,8 +143,8 @@ class OlderDecredPool(Dcrpool):
 
 
 class _Subscriber:
-    def __init__(self, writer):
-        self.writer, self.protocol = writer, ServerProtocol(origins=[None])
+    def __init__(self, writer, login):
+        self.writer, self.login, self.protocol = writer, login, ServerProtocol(origins=[None])
 
     def send(self, message=None):
         if message:
@@ -139,31 +152,44 @@ class _Subscriber:
         self.writer.write(b"".join(self.protocol.data_to_send()))
 
 
+class _RpcError(Exception):
+    def __init__(self, code, message, result=None):
+        self.error, self.result = {"code": code, "message": message}, result
+
+
 class Dcrd(Mock):
     """Serves WebSocket and HTTPS on one port. `trouble` is a (code, words) for getwork to fail with."""
 
     user, password = "rpc-user", "rpc-secret"
+    limited_login = "limited-user", "limited-secret"
     trouble = None
     jobs_kept = 3
+    # How long the first getwork after a new tip holds the lock that submits need too. Up to 5.5 s on dcrd.
+    first_getwork_s = 0
     # As after a new tip: work is pushed while getwork, answered late, still has the old.
     pushes_before_getwork = False
+    # Work is pushed as soon as a client has subscribed, ahead of the reply.
+    pushes_before_subscribed = False
 
     def __init__(self, share_work=2, algorithm=BLAKE3, *, scheme="wss", advances=False, seed=0):
         super().__init__(algorithm, share_work, tls=scheme in ("wss", "https"), seed=seed)
-        self.scheme, self.advances = scheme, advances
+        self.scheme, self.advances, self.work_lock = scheme, advances, asyncio.Lock()
 
     def credentials(self):
         return {"user": self.user, "password": self.password}
 
+    def _make_job(self, clean):
+        if clean:
+            self._parent, self._tip_is_new = self.rng.randbytes(32), True
+        super()._make_job(clean)
+
     def job_data(self):
-        return template(self.rng, self.algorithm.target_for(self.share_work))
+        data = template(self.rng, self.algorithm.target_for(self.share_work))
+        return data[:4] + self._parent + data[36:]
 
     def work(self, job):
         padding = "8000000100000000000005a0" if self.algorithm is BLAKE256 else "00" * 12
-        return job.data.hex() + padding, self.network_target(job).to_bytes(32, "little").hex()
-
-    def network_target(self, job):
-        return target_from_bits(int.from_bytes(job.data[116:120], "little"))
+        return job.data.hex() + padding, network_target(job).to_bytes(32, "little").hex()
 
     def send_job(self, client, job):
         params = [*self.work(job), "newparent" if job.clean else "newtxns"]
@@ -175,70 +201,116 @@ class Dcrd(Mock):
             client.protocol.send_text(data)
             client.send()
 
+    def _admits(self, login):
+        return not self.login_refusal and login in ((self.user, self.password), self.limited_login)
+
     async def serve(self, reader, writer):
         head = await reader.readuntil(b"\r\n\r\n")
         self.logins.append(head)
-        if self.login_refusal or b"Basic " + b64encode(f"{self.user}:{self.password}".encode()) not in head:
+        basic, is_socket = re.search(rb"Basic (\S+)", head), head.startswith(b"GET /ws ")
+        login = basic and tuple(b64decode(basic[1]).decode().split(":", 1))
+        if not (self._admits(login) or (is_socket and not login)):
             writer.write(b"HTTP/1.1 401 Unauthorized\r\nContent-Length: 18\r\n\r\n401 Unauthorized.\n")
         elif not self.answers_logins:
             await reader.read()
-        elif head.startswith(b"GET /ws "):
-            await self._serve_socket(head, reader, _Subscriber(writer))
+        elif is_socket:
+            await self._serve_socket(head, reader, _Subscriber(writer, login))
         else:
             size = int(re.search(rb"(?i)content-length: (\d+)", head)[1])
-            reply = self._answer(None, await reader.readexactly(size))
+            reply = await self._answer_in_turn(None, login, json.loads(await reader.readexactly(size)))
             writer.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n" + json.dumps(reply).encode())
 
     async def _serve_socket(self, head, reader, client):
-        protocol = client.protocol
+        async def reply_to(request):
+            client.send(await self._answer_in_turn(client, client.login, request))
+
+        protocol, calls = client.protocol, []
         protocol.receive_data(head)
         protocol.send_response(protocol.accept(protocol.events_received()[0]))
         client.send()
         try:
             while data := await reader.read(65536):
                 protocol.receive_data(data)
+                client.send()
                 for frame in protocol.events_received():
-                    client.send(self._answer(client, frame.data) if frame.opcode is Opcode.TEXT else None)
+                    if frame.opcode is Opcode.CLOSE:
+                        return
+                    if frame.opcode is Opcode.TEXT:
+                        self._check_login(client, request := json.loads(frame.data))
+                        calls.append(asyncio.create_task(reply_to(request)))
+        except HangUp as error:
+            self.violations.append(repr(error))
         finally:
+            for call in calls:
+                call.cancel()
             if client in self.clients:
                 self.clients.remove(client)
 
-    def _answer(self, client, body):
-        self.received.append(request := json.loads(body))
+    def _check_login(self, client, request):
+        """A socket that came with no login must give one in its first request."""
+        if client.login:
+            return
+        if request["method"] != "authenticate" or not self._admits(tuple(request["params"])):
+            raise HangUp("no login")
+        client.login = tuple(request["params"])
+
+    async def _answer_in_turn(self, client, login, request):
+        self.received.append(request)
+        if request["method"] != "getwork":
+            return self.answer(client, login, request)
+        async with self.work_lock:
+            if self._tip_is_new and not request["params"]:
+                self._tip_is_new = False
+                await asyncio.sleep(self.first_getwork_s)
+            return self.answer(client, login, request)
+
+    def answer(self, client, login, request):
         try:
-            result, error = self._call(client, request["method"], request["params"]), None
-        except HangUp as refusal:
-            result, error = None, dict(zip(("code", "message"), refusal.args, strict=True))
+            result, error = self._call(client, login, request["method"], request["params"]), None
+        except _RpcError as refusal:
+            result, error = refusal.result, refusal.error
         return {"jsonrpc": "1.0", "result": result, "error": error, "id": request["id"]}
 
-    def _call(self, client, method, params):
-        if method == "notifywork" and client:
-            return self.clients.append(client)
-        if method == "getcurrentnet":
-            return 0x12141C16
-        if method != "getwork":
-            raise HangUp(-32601, "Method not found")
-        if self.trouble:
-            raise HangUp(*self.trouble)
-        if params:
-            return self._submit(bytes.fromhex(params[0]))
+    def _call(self, client, login, method, params):
+        if method in ("getwork", "notifywork") and login == self.limited_login:
+            raise _RpcError(-8, "limited user not authorized for this method")
+        match method:
+            case "authenticate" if client:
+                return None
+            case "notifywork" if client:
+                self.clients.append(client)
+                return self.offer_job(client) if self.pushes_before_subscribed else None
+            case "getcurrentnet":
+                return 0x12141C16
+            case "getwork" if self.trouble:
+                raise _RpcError(*self.trouble)
+            case "getwork":
+                return self._submit(self._read_work(params[0])) if params else self._getwork()
+        raise _RpcError(-32601, "Method not found")
+
+    def _getwork(self):
         data, target = self.work(self.job)
         if self.pushes_before_getwork:
             self.push_job()
-        return {
-            "data": data[:272] + int(time.time()).to_bytes(4, "little").hex() + data[280:],
-            "target": target,
-        }
+        now = int(time.time()).to_bytes(4, "little").hex()
+        return {"data": data[:272] + now + data[280:], "target": target}
+
+    def _read_work(self, text):
+        if len(text) != 384:
+            self.violations.append("work without its padding")
+            raise _RpcError(-8, f"Argument must be a hexadecimal string with length 384 (not {len(text)})")
+        try:
+            return bytes.fromhex(text)
+        except ValueError:
+            self.violations.append("work that is not hex")
+            raise _RpcError(-22, f'Argument must be hexadecimal string (not "{text}")', False) from None
 
     def _submit(self, data):
-        if len(data) != 192:
-            self.violations.append("work without its padding")
-            raise HangUp(-8, f"Argument must be a hexadecimal string with length 384 (not {2 * len(data)})")
         job = next((job for job in self.jobs.values() if job.data[36:100] == data[36:100]), None)
         in_time = int.from_bytes(data[136:140], "little") <= time.time() + 7200
         kept = job and data[:136] + data[176:180] == job.data[:136] + job.data[176:]
         proof = Proof(data[:180]) if kept and in_time else None
-        accepted = self.judge(job.id if job else "", proof, job and self.network_target(job)) == "accepted"
+        accepted = self.judge(job.id if job else "", proof, job and network_target(job)) == "accepted"
         if accepted and self.advances:
             self.push_job()
         return accepted

@@ -14,7 +14,7 @@ class Script:
         )
         self.url, self.sent, self.jobs = self.config.url, [], []
         self.announce = self.jobs.append
-        self.awaiting = self.note = lambda text: None
+        self.awaiting = self.note = lambda *_: None
         self.conversation = dialect(self, lambda line: self.sent.append(json.loads(line)))
         self.conversation.start()
 

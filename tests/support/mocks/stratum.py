@@ -33,9 +33,13 @@ class StratumMock(LineMock):
         if self.share_refusal:
             self.reply(client, request, False, [23, self.share_refusal, None])
         elif outcome not in self.errors:
-            self.reply(client, request, True)
+            self.reply(client, request, self.takes(job, proof, outcome))
         else:
             self.reply(client, request, False, self.errors[outcome])
+
+    def takes(self, job, proof, outcome):
+        """The result for a share that gave no error."""
+        return True
 
     def checked_target(self, job):
         return job.target

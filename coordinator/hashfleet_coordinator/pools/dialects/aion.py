@@ -28,6 +28,9 @@ class AionStratum(Zip301):
 
     def read_job(self, params: list[Any]) -> PoolJob:
         job_id, clean, target, mining_hash = as_list(params, "mining.notify", 4)[:4]
+        if not isinstance(clean, bool):
+            # A ZIP 301 job has its version here, and would otherwise pass for one of Aion's.
+            raise ValueError("a job's clean flag is neither true nor false")
         prefix = as_bytes(mining_hash, "the mining hash", 32)
         block_target = as_target(target, HASH_BITS) - 1
         return PoolJob(
@@ -36,7 +39,7 @@ class AionStratum(Zip301):
             work=equihash.pool_work(prefix, self.extranonce, self.config.job_personalization),
             target=self.target or block_target,
             block_target=block_target,
-            clean=clean is True,
+            clean=clean,
             max_age_s=self.config.job_age_limit_s,
             solo=self.target is None,
         )

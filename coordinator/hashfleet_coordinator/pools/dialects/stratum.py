@@ -74,7 +74,7 @@ class Stratum(Conversation):
             case "client.get_version" if notice.id is not None:
                 self.send({"id": notice.id, "result": self.user_agent, "error": None})
             case "client.show_message" if params and isinstance(params[0], str):
-                self.session.note(f"it says: {params[0]}")
+                self.session.note("it says", params[0])
 
     def set_extranonce(self, params: list[Any]) -> None:
         self.extranonce = as_bytes(params[0], "the extranonce")
@@ -135,9 +135,7 @@ class Stratum(Conversation):
         if port:
             url = replace(url, port=as_whole(port, "client.reconnect's port", range(1, 1 << 16)))
         if url.host not in (self.config.url.host, *self.config.reconnect_hosts):
-            self.session.note(
-                f"ignored a request to reconnect to {url.host}, which is not in reconnect_hosts"
-            )
+            self.session.note("ignored a request to reconnect", f"{url.host} is not in reconnect_hosts")
             return
         wait_s = wait_s if isinstance(wait_s, int | float) and wait_s > 0 else 0
         raise Redirect(url, min(wait_s, _LONGEST_RECONNECT_WAIT_S))

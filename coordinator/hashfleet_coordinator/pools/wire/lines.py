@@ -13,6 +13,8 @@ from hashfleet_coordinator.pools.wire.sockets import LONGEST_MESSAGE_BYTES, open
 
 Request = tuple[str, object]
 
+_UNANSWERED_ADVICE = " without a word; check the algorithm, and whether this port wants stratum+ssl://"
+
 
 class Conversation(ABC):
     """What a dialect says and understands. It does no I/O, so that any bytes can be tried on it."""
@@ -61,7 +63,7 @@ class Conversation(ABC):
         elif on_reply := self._waiting.pop(message.id, None):
             on_reply(message)
         elif message.id is None and message.error:
-            self.session.note(f"it says: {message.error}")
+            self.session.note("it reports an error", message.error)
 
 
 class LineConnection(Connection):
@@ -82,11 +84,13 @@ class LineConnection(Connection):
         async with open_stream(self.session) as (reader, self._writer):
             try:
                 self._conversation.start()
+                line = await _read_line(reader, _UNANSWERED_ADVICE)
                 while True:
-                    self._conversation.receive(await _read_line(reader))
+                    self._conversation.receive(line)
                     self._heard()
                     # A flood of buffered lines must not hold the event loop.
                     await asyncio.sleep(0)
+                    line = await _read_line(reader)
             finally:
                 self._stop_timers()
 
@@ -151,10 +155,10 @@ class LineConnection(Connection):
         self._silence = self._next_ping = None
 
 
-async def _read_line(reader: asyncio.StreamReader) -> bytes:
+async def _read_line(reader: asyncio.StreamReader, advice: str = "") -> bytes:
     try:
         return await reader.readuntil()
-    except asyncio.IncompleteReadError:
-        raise PoolFailure("the pool closed the connection") from None
+    except (asyncio.IncompleteReadError, ConnectionResetError):
+        raise PoolFailure(f"the pool closed the connection{advice}") from None
     except asyncio.LimitOverrunError:
         raise ValueError(f"a line is over the limit of {LONGEST_MESSAGE_BYTES // 1024} KiB") from None

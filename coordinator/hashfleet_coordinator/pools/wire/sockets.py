@@ -18,6 +18,7 @@ from hashfleet_coordinator.pools.connection import PoolFailure, Refusal, Session
 from hashfleet_coordinator.pools.urls import Proxy
 
 LONGEST_MESSAGE_BYTES = 64 * 1024
+_TLS_PORT_ADVICE = "check that this port is the pool's TLS port"
 
 
 class WrongPin(ssl.SSLError):
@@ -84,7 +85,12 @@ async def open_stream(
     session: Session, default_port: int = 0
 ) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
     arguments = await route(session, default_port)
-    reader, writer = await asyncio.open_connection(limit=LONGEST_MESSAGE_BYTES, **arguments)
+    try:
+        reader, writer = await asyncio.open_connection(limit=LONGEST_MESSAGE_BYTES, **arguments)
+    except ConnectionResetError:
+        if "ssl" not in arguments:
+            raise
+        raise PoolFailure(f"the other end hung up during the TLS handshake; {_TLS_PORT_ADVICE}") from None
     try:
         if writer.is_closing():
             raise ConnectionResetError
@@ -103,7 +109,7 @@ def explain(error: OSError) -> PoolFailure:
             advice = "for a private certificate, give cert_sha256 or ca_file"
             return Refusal(f"the certificate is not trusted ({error.verify_message}); {advice}")
         case ssl.SSLError():
-            return PoolFailure(f"TLS failed ({error.reason}); check that this port is the pool's TLS port")
+            return PoolFailure(f"TLS failed ({error.reason}); {_TLS_PORT_ADVICE}")
         case socket.gaierror():
             return PoolFailure(f"the host name cannot be resolved ({error.strerror}); check the URL")
         case ConnectionRefusedError():
