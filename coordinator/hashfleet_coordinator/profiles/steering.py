@@ -136,7 +136,8 @@ class Steering:
 
 
 def _note(edit: Edit, kind: EventKind, what: str, actor: str, names: list[str]) -> None:
-    edit.note(kind, f"{kind} {what}: {listed(names)}", actor, names)
+    chosen = "" if names == [what] else f": {listed(names)}"
+    edit.note(kind, f"{kind} {what}{chosen}", actor, names)
 
 
 async def _repeat(step: Callable[[], Awaitable[None]], interval_s: float) -> None:
