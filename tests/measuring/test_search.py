@@ -96,11 +96,11 @@ async def test_a_card_that_may_not_be_tuned_gets_only_knobs():
 
 
 @pytest.mark.parametrize("goal", Goal)
-async def test_a_budgets_power_limit_is_never_raised(goal):
-    for is_budgeted in (True, False):
-        card = ModelledCard(settings=Settings(power_limit_w=250, power_limit_required=is_budgeted))
+async def test_a_power_limit_that_was_set_is_never_raised(goal):
+    for is_set in (True, False):
+        card = ModelledCard(settings=Settings(power_limit_w=250 if is_set else None))
         _, tried = await tune(card, goal)
-        assert (max(changes.get("power_limit_w", 0) for changes in tried) <= 250) == is_budgeted
+        assert (max(changes.get("power_limit_w", 0) for changes in tried) <= 250) == is_set
 
 
 async def test_nothing_is_kept_when_every_trial_fails():

@@ -44,7 +44,8 @@ def space_for(
     power_w = None
     if Key.POWER_LIMIT in searched:
         limits = tunable[Key.POWER_LIMIT]
-        highest = present[Key.POWER_LIMIT] if settings.power_limit_required else limits.max
+        # A limit from a profile or a budget may be all that the supply can carry.
+        highest = present[Key.POWER_LIMIT] if settings.HasField("power_limit_w") else limits.max
         power_w = (limits.min, highest)
     return Space(
         present,
