@@ -22,7 +22,9 @@ COORDINATORCTL = (sys.executable, "-m", "hashfleet.ctl")
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+    """A connection left in TIME_WAIT keeps the kernel from picking it again, yet a server can bind it."""
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return probe.getsockname()[1]
 
 
