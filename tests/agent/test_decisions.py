@@ -171,3 +171,14 @@ def test_the_outbox_counts_its_overflow_and_resends_only_pool_shares():
     outbox.end_stream()
     outbox.add_hit("cpu", Found(0, Aim(JOB, 1, 1000), b"", b"late proof", b"", b"", pow_hash=101))
     assert outbox.take_shares() == [shares[0], shares[2]]
+
+
+def test_only_a_share_that_has_gone_out_before_is_marked_as_a_resend():
+    outbox, found = Outbox(), Found(0, Aim(JOB, 1, 1000), b"", b"", b"", b"", pow_hash=100)
+    outbox.add_hit("cpu", found)
+    assert [share.is_resend for share in outbox.take_shares()] == [False]
+    outbox.add_hit("cpu", found)
+    outbox.end_stream()
+    # A coordinator that could not be reached.
+    outbox.end_stream()
+    assert [share.is_resend for share in outbox.take_shares()] == [True, False]

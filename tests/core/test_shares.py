@@ -136,6 +136,17 @@ def test_an_earlier_runs_shares_are_unknown_and_do_not_count_against_their_sende
     assert len(returned.receive().acknowledged_shares) == 50
 
 
+def test_a_share_that_another_run_may_have_counted_gets_a_row_and_no_second_count(rig):
+    resent, never_sent = rig.find(), rig.find()
+    resent.is_resend = True
+    other = Bench("main", seed=1)
+    (moved := Rig(other)).send(resent)
+    assert (other.commit(), counts(other)) == ([Verdict.UNKNOWN], {})
+    moved.send(never_sent)
+    assert (other.commit(), counts(other)) == ([Verdict.UNKNOWN], {Verdict.UNKNOWN: 1})
+    assert dict(moved.device.shares) == counts(other)
+
+
 def test_a_block_is_marked_and_told(bench, rig):
     bench.job("main", 2, block_target=TOY.target_for(4))
     rig.receive()

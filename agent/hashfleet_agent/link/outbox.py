@@ -111,6 +111,8 @@ class Outbox:
         self.stream += 1
         self._proof_shares.clear()
         self._task_updates.clear()
+        for share_id in self._unacknowledged.keys() - self._unsent:
+            self._unacknowledged[share_id].is_resend = True
         self._unsent = deque(self._unacknowledged, maxlen=self._capacity)
 
     def _lose(self, algorithm: str, share: Share) -> None:

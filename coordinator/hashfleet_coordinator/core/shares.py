@@ -170,7 +170,9 @@ class ShareDesk:
             verdict=answer.verdict,
             reason=answer.reason,
         )
-        _count(self._pools.get(claim.pool), agent.devices.get(share.address), answer.verdict)
+        # The run that had it first may have counted it, whether or not that run could write its row.
+        if not (share.is_resend and answer.verdict is Verdict.UNKNOWN):
+            _count(self._pools.get(claim.pool), agent.devices.get(share.address), answer.verdict)
         self._effects.history.share(record, partial(self._acknowledge, agent, share.id))
 
     def _refuse(self, check: Check, pow_hash: int | None, answer: Answer, now: float) -> None:

@@ -478,6 +478,7 @@ class Share(_message.Message):
     TIME_FIELD_NUMBER: _builtins.int
     SOLUTION_FIELD_NUMBER: _builtins.int
     CLAIM_FIELD_NUMBER: _builtins.int
+    IS_RESEND_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Random, and the same when the share is resent."""
     address: _builtins.str
@@ -486,6 +487,8 @@ class Share(_message.Message):
     nonce: _builtins.bytes
     time: _builtins.bytes
     solution: _builtins.bytes
+    is_resend: _builtins.bool
+    """It has been sent on an earlier stream, whose coordinator may have counted it."""
     @_builtins.property
     def job(self) -> Global___JobKey: ...
     @_builtins.property
@@ -504,10 +507,11 @@ class Share(_message.Message):
         time: _builtins.bytes = ...,
         solution: _builtins.bytes = ...,
         claim: Global___PoolClaim | None = ...,
+        is_resend: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "claim", b"claim", "extranonce", b"extranonce", "id", b"id", "job", b"job", "nonce", b"nonce", "report_target_number", b"report_target_number", "solution", b"solution", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "claim", b"claim", "extranonce", b"extranonce", "id", b"id", "is_resend", b"is_resend", "job", b"job", "nonce", b"nonce", "report_target_number", b"report_target_number", "solution", b"solution", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
