@@ -41,6 +41,10 @@ def _trouble(device: pb.DeviceView) -> str:
     return f"{device.agent}/{device.info.address} is {state_name(device.state)}{reason}"
 
 
+def _problem(coordinator: pb.CoordinatorView) -> str:
+    return f"coordinator {coordinator.name}: {coordinator.problem}"
+
+
 def _first_few(lines: list[str]) -> list[str]:
     more = len(lines) - _MOST_NAMED
     return lines[:_MOST_NAMED] + [f"and {more} more; see `coordinatorctl devices`"] * (more > 0)
@@ -71,9 +75,7 @@ class _Status:
 
     @property
     def problems(self) -> list[str]:
-        of_coordinators = [
-            f"coordinator {each.name}: {each.problem}" for each in self.coordinators if each.problem
-        ]
+        of_coordinators = [_problem(each) for each in self.coordinators if each.problem]
         return of_coordinators + _first_few(list(filter(None, map(_trouble, self.devices))))
 
     def row(self) -> Row:
@@ -127,6 +129,8 @@ class _Status:
         ]
         is_short = len(mining) < (1 if devices is None else devices)
         if devices is None or is_short:
+            # The devices of a coordinator that did not answer are not listed, whatever their state.
+            found += (_problem(each) for each in self.coordinators if not each.HasField("started"))
             found += filter(None, map(_trouble, self.devices))
         count = f"devices mining: {len(mining)}; expected: {devices or 'at least 1'}"
         return [count] * is_short + _first_few(found)
