@@ -79,6 +79,16 @@ async def test_a_silent_coordinator_is_passed_over(coordinator, monkeypatch):
     assert host.losses[0] == f"the coordinator at {silent_address} did not answer in time"
 
 
+async def test_an_agent_with_nothing_to_tell_still_reports(coordinator):
+    """A coordinator drops a silent stream."""
+    link = Link([coordinator.address], coordinator.token, {}, HostWithNoDevices())
+    running = asyncio.create_task(link.run())
+    await eventually(lambda: coordinator.messages >= 4, "the hello and three empty reports")
+    link.leave()
+    await running
+    assert coordinator.attempts == 1
+
+
 def test_the_key_is_private_kept_and_checked(tmp_path):
     key, path = load_key(tmp_path), tmp_path / "agent-key"
     assert stat.S_IMODE(path.stat().st_mode) == 0o600

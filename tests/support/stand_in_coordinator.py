@@ -42,7 +42,7 @@ class StandInCoordinator(agent_pb2_grpc.AgentServiceServicer):
         self.token, self._credentials = self_signed()
         # A status code and its details, with which every new stream is refused.
         self.refusal = None
-        self.attempts = 0
+        self.attempts = self.messages = 0
         self.metadata = {}
         self.hellos, self.statuses, self.shares, self.events = [], [], [], []
         self.latest, self.details, self.assignments = {}, {}, {}
@@ -73,6 +73,7 @@ class StandInCoordinator(agent_pb2_grpc.AgentServiceServicer):
         await context.write(agent_pb2.ConnectResponse(welcome={"protocol": 1, "report_interval_s": 0.1}))
         self._stream = context
         async for request in requests:
+            self.messages += 1
             self.hellos += [request.hello] if request.HasField("hello") else []
             self.statuses += request.statuses
             self.shares += request.shares
