@@ -11,7 +11,7 @@
 {{- end }}
 {{- $owner := ternary "0" (include "hashfleet.userId" .) $agent.tuning.enabled }}
 {{- $claimsCards := false }}
-{{- range $resource, $_ := $agent.resources.limits }}
+{{- range $resource, $_ := ($agent.resources).limits }}
 {{- $claimsCards = or $claimsCards (hasPrefix (printf "%s.com/" $agent.vendor) $resource) }}
 {{- end }}
 apiVersion: apps/v1

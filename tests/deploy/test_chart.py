@@ -8,6 +8,7 @@ import stat
 import pytest
 from ruamel.yaml import YAML
 
+from hashfleet_agent.hardware.options import CEILING_KEYS
 from hashfleet_proto.protocol import VERSION
 from tests.support.fleet import run
 from tests.support.kubernetes import CHART, helm, render
@@ -32,6 +33,7 @@ def variables(pod):
         ({"agent": {"labels": {"site": "a,b"}}}, "site"),
         ({"agent": {"state": {"hostPath": "state"}}}, "hostPath"),
         ({"agent": {"tolerations": [{"efect": "NoSchedule"}]}}, "efect"),
+        ({"agent": {"tuning": {"ceilings": {"power_limit": 400}}}}, "power_limit"),
         ({"coordinator": {"replicas": "two"}}, "replicas"),
         ({"fleet": {"pools": {"main": {"password": 7}}}}, "password"),
         ({"coordinator": {"replicas": 2}}, "cannot share SQLite"),
@@ -44,6 +46,13 @@ def test_a_bad_value_is_refused_by_name(values, cause):
     result = helm("template", CHART, values=values)
     assert result.returncode == 1
     assert cause in result.stderr
+
+
+def test_every_ceiling_can_be_set_and_the_resources_removed():
+    pod = agent_pod(tuning={"ceilings": dict.fromkeys(CEILING_KEYS, 1)}, resources=None)
+    (container,) = pod["containers"]
+    assert {f"--ceiling={key}=1" for key in CEILING_KEYS} <= set(container["args"])
+    assert not container["resources"]
 
 
 def test_the_chart_matches_the_package_and_the_image():
