@@ -1,6 +1,8 @@
 """The short form of `python -m tests.support.chaos`. A fleet is slow to start, so each test is a story."""
 
-from sqlalchemy import delete
+import time
+
+from sqlalchemy import delete, select
 
 from hashfleet_coordinator.database.tables.history import shares
 from tests.support.chaos import faults
@@ -100,6 +102,13 @@ def enrolled_agents_move_and_mine_without_the_database(site, one, other):
     site.wait_until_recovered()
 
 
+def resent_shares_are_counted_once(site):
+    """With the database down nothing was acknowledged, so both coordinators have had the same shares."""
+    counted = summed(site, "shares_total")
+    rows = select(shares.c.hash).where(shares.c.time <= time.time())
+    wait_until(lambda: len(site.read(rows)) >= counted, "a row for each share that was counted")
+
+
 def a_revocation_through_one_reaches_the_other(site, one, other):
     move_to(site, "rig-1", other)
     one.ctl("tokens", "revoke", "--agent", "rig-1")
@@ -117,6 +126,7 @@ def test_two_coordinators_on_postgresql_serve_one_fleet(fleet):
         summed_metrics_count_nothing_twice(site)
         a_profile_applied_through_one_reaches_the_other(site, one, other)
         enrolled_agents_move_and_mine_without_the_database(site, one, other)
+        resent_shares_are_counted_once(site)
         faults.move_agents(site, faults.killed)
         site.wait_until_recovered()
         a_revocation_through_one_reaches_the_other(site, one, other)

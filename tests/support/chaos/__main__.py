@@ -14,7 +14,8 @@ from tests.support.promises import broken_promises
 # The longest outlasts the keepalive, after which an agent gives a coordinator up.
 _DURATIONS_S = (2, 8, 20)
 _PAIRS = 4
-_MOVES = (faults.killed, faults.killed, faults.killed, faults.frozen)
+# How a coordinator is lost, and the seconds within which its agents must hash for the other.
+_MOVES = [(faults.killed, 10)] * 3 + [(faults.frozen, 25)]
 
 
 def schedule(site):
@@ -38,12 +39,15 @@ def main(database, seed="0"):
             recovery_s = faults.suffer(site, together, seconds)
             names = " + ".join(fault.__name__ for fault in together)
             print(f"{names} for {seconds} s: recovered in {recovery_s:.1f} s", flush=True)
-        for how in _MOVES if site.is_shared else ():
-            print(f"coordinator {how.__name__}: hashing elsewhere in {faults.move_agents(site, how):.1f} s")
+        slow_moves = []
+        for how, most_s in _MOVES if site.is_shared else ():
+            moved_s = faults.move_agents(site, how)
+            print(f"coordinator {how.__name__}: hashing elsewhere in {moved_s:.1f} s")
+            slow_moves += [f"coordinator {how.__name__}: the move took over {most_s} s"] * (moved_s > most_s)
             site.wait_until_recovered()
         site.finish()
         record = site.record()
-    broken = broken_promises(record)
+    broken = broken_promises(record) + slow_moves
     broken += [f"a traceback in {name}.log" for name, log in fleet.close().items() if "Traceback" in log]
     print(f"{len(record.searches)} launches, {len(record.receipts)} shares at the pool", end="; ")
     print(f"history: {dict(Counter(record.rows.values()))}")
