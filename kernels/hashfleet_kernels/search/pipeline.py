@@ -11,7 +11,8 @@ from hashfleet_kernels.algorithm import Algorithm
 from hashfleet_kernels.search.plan import LAUNCHES_IN_FLIGHT, Launch, LaunchResult, Searcher
 from hashfleet_kernels.work import Work
 
-DEFAULT_LAUNCH_MS = 8
+# Long enough that a card costs its host under a tenth of a core, short enough to switch jobs within 25 ms.
+DEFAULT_LAUNCH_MS = 12
 # A launch is expected to fill at most this much of the result buffer, so chance does not overflow it.
 _EXPECTED_FILL = 1 / 4
 # A device's timer may give a tiny launch no time at all. This bounds the growth that follows.
