@@ -33,9 +33,9 @@ def _folded(name: str) -> str:
 
 
 _CHOICES = {
-    name: Choice(algorithm, personalization)
-    for algorithm in ALGORITHMS.values()
-    for name, personalization in {algorithm.name: algorithm.default_personalization, **algorithm.coins}.items()
+    name: Choice(each, personalization)
+    for each in ALGORITHMS.values()
+    for name, personalization in {each.name: each.default_personalization, **each.coins}.items()
 }
 _NAMES = {_folded(name): name for name in _CHOICES}
 
