@@ -1,0 +1,61 @@
+"""Today's code against the record of each release."""
+
+import json
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from tests.support.releases import BUF, RELEASES, STATE_FILES, public_names, stored_listings
+from tests.support.requirements import REPOSITORY
+
+KEEP_EVERYTHING = [
+    word for what in ("minutes", "hours", "shares", "events") for word in (f"--keep-{what}", "99y")
+]
+
+
+@pytest.fixture(params=sorted(RELEASES.glob("*.*.*/")), ids=lambda folder: folder.name)
+def release(request):
+    return request.param
+
+
+def test_no_command_flag_key_metric_or_knob_is_gone(release):
+    assert set((release / "names.txt").read_text().splitlines()) - public_names() == set()
+
+
+def test_the_grpc_contract_is_not_broken(release):
+    command = [BUF, "breaking", "--against", release / "grpc.binpb"]
+    result = subprocess.run(command, cwd=REPOSITORY / "proto", capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_its_state_folder_opens_whole_and_its_credentials_work(fleet, release):
+    (state := fleet.folder / "state").mkdir()
+    with closing(sqlite3.connect(state / "history.db")) as database:
+        database.executescript((release / "history.sql").read_text())
+    for name in STATE_FILES:
+        shutil.copyfile(release / name, state / name)
+    coordinator = fleet.coordinator(*KEEP_EVERYTHING, name="state")
+
+    today = stored_listings(coordinator)
+    for command, rows in json.loads((release / "listings.json").read_text()).items():
+        assert rows
+        assert [{key: new[key] for key in old} for old, new in zip(rows, today[command], strict=True)] == rows
+
+    coordinator.ctl("--token-file", release / "admin-token", "tokens", "revoke", "join")
+    (agent_state := fleet.folder / "agent").mkdir()
+    shutil.copyfile(release / "agent-key", agent_state / "agent-key")
+    fleet.agent("host", coordinator, token=release / "join-token", folder="agent").wait_for_log(
+        "connected to"
+    )
+
+
+def test_the_committed_stubs_are_those_of_the_proto_files(tmp_path, monkeypatch):
+    monkeypatch.setenv("STUBS_OUTPUT", str(tmp_path))
+    subprocess.run([REPOSITORY / "scripts" / "generate-stubs"], check=True)
+    fresh = list(tmp_path.rglob("*.py*"))
+    assert fresh
+    for stub in fresh:
+        assert stub.read_text() == (REPOSITORY / "proto" / stub.relative_to(tmp_path)).read_text(), stub.name
