@@ -20,6 +20,10 @@ def test_seeded_schedules_keep_every_promise():
     assert verdicts == {"accepted", "stale", "unanswered", "unknown", "invalid"}
 
 
+def test_no_device_starves_when_each_reservation_serves_only_a_few():
+    assert not broken_promises(World(9631).run())
+
+
 def test_a_seed_always_gives_the_same_record():
     assert all(World(seed).run() == World(seed).run() for seed in range(5))
 

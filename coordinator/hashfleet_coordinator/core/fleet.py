@@ -206,12 +206,14 @@ class Fleet:
         self.effects.event(now, EventKind.OVERLAP_POSSIBLE, message)
 
     def _resupply(self, space: NarrowSpace, now: float) -> None:
-        for pool in self.pools.values():
-            for link in pool.links:
-                if link.job and link.job.space is space:
-                    self._withdraw_if_searched(link, link.job, now)
-                    for device in link.devices:
-                        self._dispatcher.supply(device, now)
+        devices: list[Device] = []
+        for link in (link for pool in self.pools.values() for link in pool.links):
+            if link.job and link.job.space is space:
+                self._withdraw_if_searched(link, link.job, now)
+                devices += link.devices
+        # A reservation may not be enough for all, so those that have waited longest go first.
+        for device in sorted(devices, key=lambda device: device.leases.newest_id):
+            self._dispatcher.supply(device, now)
         self._dispatcher.keep_reserved(space)
 
     def _withdraw_if_searched(self, link: Link, job: Job, now: float) -> None:

@@ -54,6 +54,10 @@ class LeaseBook:
                 break
             self._leases.popleft()
 
+    @property
+    def newest_id(self) -> int:
+        return self._leases[-1].id if self._leases else 0
+
     def unfinished(self) -> list[Lease]:
         return [lease for lease in self._leases if lease.finished_at is None]
 
