@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import isfinite
 from statistics import mean
 from typing import NamedTuple
 
@@ -81,6 +82,7 @@ class Figures:
         yield Check(not lost, f"{lost} streams were lost or cut off")
         sent, credited = self.credit.shares_sent, self.credit.shares_credited
         yield Check(0 < sent == credited, f"{credited} of {sent} proof shares were credited")
+        yield Check(isfinite(self.restart_s), "every device must mine again after the restart")
 
     def targets(self) -> Iterator[Check]:
         """They are set for TARGET_AGENTS."""

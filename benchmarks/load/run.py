@@ -6,14 +6,14 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
-from math import ceil
+from math import ceil, inf
 from pathlib import Path
 from random import Random
 
 import numpy as np
 
 from benchmarks.load.figures import Credit, Figures, Stretch
-from benchmarks.load.pacing import ticks, wait_until
+from benchmarks.load.pacing import RunFailed, ticks, wait_until
 from benchmarks.load.servers import Coordinator, Server, bare_server
 from benchmarks.load.source import Source, sent_at_ns
 from benchmarks.load.swarm import Swarm
@@ -124,6 +124,17 @@ async def _churn(workload: Workload, coordinator: Coordinator, swarm: Swarm) -> 
                 tasks.create_task(turn_over(place, politely=number % 4 < 2, returns=number % 2 == 0))
 
 
+async def _time_restart(workload: Workload, coordinator: Coordinator) -> float:
+    """Infinite when the fleet does not come back, so that the run's other figures are kept."""
+    began = time.monotonic()
+    await coordinator.restart()
+    try:
+        await _until_all_mine(workload, coordinator)
+    except RunFailed:
+        return inf
+    return time.monotonic() - began
+
+
 async def run(workload: Workload, folder: Path, tell: Callable[[str], None]) -> Figures:
     """Raises RunFailed, alone or in an ExceptionGroup."""
     source = Source()
@@ -151,10 +162,7 @@ async def run(workload: Workload, folder: Path, tell: Callable[[str], None]) -> 
                 tell(f"under churn: {churn}")
                 tell(f"MB in each tenth of it: {', '.join(f'{each:.0f}' for each in churn.mean_rss_mb(10))}")
 
-            began = time.monotonic()
-            await coordinator.restart()
-            await _until_all_mine(workload, coordinator)
-            restart_s = time.monotonic() - began
+            restart_s = await _time_restart(workload, coordinator)
             tell(f"restart: all mining after {restart_s:.1f} s; load average {os.getloadavg()[0]:.2f}")
             for line in coordinator.complaints():
                 tell(line)

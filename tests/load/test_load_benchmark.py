@@ -1,5 +1,6 @@
 import resource
 from dataclasses import replace
+from math import inf
 
 import psutil
 
@@ -45,7 +46,7 @@ def test_every_check_can_be_missed():
     )
     bad = replace(good, deliveries=9, median_s=0.08, p99_s=0.21, cores=0.6, rss_mb=[480, 500], streams_lost=1)
     met = Figures(10, good, good, Credit(5, 5, 10, 10), good, restart_s=30)
-    missed = Figures(10, replace(good, deliveries=9), bad, Credit(5, 4, 10, 8), bad, restart_s=31)
+    missed = Figures(10, replace(good, deliveries=9), bad, Credit(5, 4, 10, 8), bad, restart_s=inf)
 
     assert all(check.is_met for check in (*met.soundness(), *met.targets()))
     assert not any(check.is_met for check in (*missed.soundness(), *missed.targets()))
