@@ -5,6 +5,7 @@ import stat
 
 import pytest
 
+from hashfleet_agent.worker.__main__ import CPU_NICENESS
 from tests.support.fleet import COORDINATORCTL, HASHFLEET, free_port, run
 from tests.support.mocks.base import running
 from tests.support.mocks.quantus import QuantusNode
@@ -25,6 +26,7 @@ def test_up_mines_practice_work_and_keeps_its_history(fleet):
     (device,) = host.listing("devices")
     assert (device["name"], device["algorithm"], device["power_w"]) == ("host/cpu", "quantus", None)
     assert [lease["agent"] for lease in host.listing("leases")] == ["host", "host"]
+    assert host.workers()[0].nice() >= CPU_NICENESS
     assert host.stop() == 0
     assert "earns nothing" in host.log
     assert "hashfleet agent --coordinator" in host.log

@@ -1,10 +1,14 @@
 """A worker's life: load, self-test, time itself, mine. What it prints is the worker log."""
 
 import faulthandler
+import os
 import socket
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 from hashfleet_agent.children import bind_to_parent
+from hashfleet_agent.discovery.probe import CPU
 from hashfleet_agent.worker.launch_log import LaunchLog
 from hashfleet_agent.worker.loading import load_searcher, time_searcher
 from hashfleet_agent.worker.mailbox import Mailbox
@@ -14,6 +18,16 @@ from hashfleet_kernels.backends.base import DeviceError, OutOfDeviceMemory
 from hashfleet_kernels.knobs import KnobError
 from hashfleet_kernels.registry import ALGORITHMS
 
+CPU_NICENESS = 10
+
+
+def _give_way() -> None:
+    """Mining on the CPU must not slow the agent, or the GPUs' workers. Each thread has a priority."""
+    niceness = max(os.nice(0), CPU_NICENESS)
+    for thread in Path("/proc/self/task").iterdir():
+        with suppress(ProcessLookupError):
+            os.setpriority(os.PRIO_PROCESS, int(thread.name), niceness)
+
 
 def _work(start: Start, mailbox: Mailbox) -> None:
     algorithm = ALGORITHMS[start.loadout.algorithm]
@@ -22,6 +36,8 @@ def _work(start: Start, mailbox: Mailbox) -> None:
     ready = time_searcher(algorithm, searcher)
     print(f"{algorithm.name} on {start.loadout.backend} passed its self-test, with knobs {ready.knobs}")
     mailbox.send(ready)
+    if start.address == CPU:
+        _give_way()
     Miner(algorithm, searcher, mailbox, launch_log).run()
 
 
