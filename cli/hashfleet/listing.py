@@ -13,9 +13,9 @@ from enum import StrEnum
 from itertools import chain, islice
 from typing import Annotated, Any
 
+import rich
 import typer
 from rich.cells import cell_len
-from rich.console import Console
 
 from hashfleet.display import local_time, plain
 from hashfleet.failures import NoAnswer
@@ -134,7 +134,7 @@ def repeat_while_watching(watch: bool, print_once: Callable[[], None]) -> None:
     with suppress(KeyboardInterrupt):
         while True:
             if replaces_last := sys.stdout.isatty():
-                Console().clear()
+                rich.get_console().clear()
             try:
                 print_once()
                 is_away = False
