@@ -7,8 +7,8 @@ from collections import defaultdict
 from datetime import datetime
 from enum import StrEnum
 
+import rich
 from google.protobuf.timestamp_pb2 import Timestamp
-from rich.console import Console
 
 from hashfleet.ctl.history_options import time_range
 from hashfleet.display import plain, rate, scaled
@@ -89,7 +89,7 @@ def _chart(title: str, unit: str, lines: dict[str, Line], metric: Metric) -> str
     plotext.yticks(levels, [_axis_label(metric, level, unit) for level in levels])
     moments = _spread(min(times), max(times), max(2, width // 20))
     plotext.xticks(moments, [f"{datetime.fromtimestamp(each):%m-%d %H:%M}" for each in moments])
-    console = Console()
+    console = rich.get_console()
     chart = plotext.build()
     return str(chart if console.is_terminal and not console.no_color else plotext.uncolorize(chart))
 
