@@ -28,6 +28,8 @@ RELEASES = REPOSITORY / "tests" / "released"
 BUF = Path(sys.executable).with_name("buf")
 STATE_FILES = ("join-token", "admin-token", "agent-key")
 STORED_LISTINGS = (("shares",), ("revisions",), ("tokens", "list"), ("history", "--since", "2026-01-01"))
+# These are spread over the time until now.
+CHANGING_WITH_TIME = ("claimed_rate", "verified_rate", "uptime")
 
 
 def _flags(command, path):
@@ -60,7 +62,13 @@ def public_names():
 
 
 def stored_listings(coordinator):
-    return {" ".join(command): coordinator.listing(*command) for command in STORED_LISTINGS}
+    return {
+        " ".join(command): [
+            {key: value for key, value in row.items() if key not in CHANGING_WITH_TIME}
+            for row in coordinator.listing(*command)
+        ]
+        for command in STORED_LISTINGS
+    }
 
 
 def _record_state(fleet, folder):

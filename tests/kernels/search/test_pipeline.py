@@ -55,14 +55,16 @@ def lengths_ms(finished):
 
 @pytest.mark.parametrize(("speed", "granularity"), [(5e4, 16), (3e7, 8192), (4e10, 2_162_688), (4e10, 1)])
 def test_any_device_settles_quickly_and_never_overshoots(speed, granularity):
-    lengths = lengths_ms(drive(Pipeline(BLAKE3, SimulatedSearcher(speed, granularity)), ENDLESS, 14))
+    lengths = lengths_ms(
+        drive(Pipeline(BLAKE3, SimulatedSearcher(speed, granularity)), ENDLESS, 14), launch_ms=8
+    )
     assert max(lengths) < 8.5
     assert min(lengths[10:]) > 7.5
 
 
 def test_launches_follow_a_new_setting_and_a_slower_device():
     searcher = SimulatedSearcher(1e7)
-    pipeline = Pipeline(BLAKE3, searcher)
+    pipeline = Pipeline(BLAKE3, searcher, launch_ms=8)
     drive(pipeline, ENDLESS, 10)
     pipeline.launch_ms = 20
     assert lengths_ms(drive(pipeline, ENDLESS, 1))[0] == pytest.approx(20, rel=0.02)
@@ -72,7 +74,7 @@ def test_launches_follow_a_new_setting_and_a_slower_device():
 
 def test_one_stall_does_not_shrink_launches():
     searcher = SimulatedSearcher(1e7)
-    pipeline = Pipeline(BLAKE3, searcher)
+    pipeline = Pipeline(BLAKE3, searcher, launch_ms=8)
     drive(pipeline, ENDLESS, 10)
     searcher.speed = 1e4
     pipeline.submit(ENDLESS)
@@ -81,7 +83,7 @@ def test_one_stall_does_not_shrink_launches():
 
 
 def test_a_range_is_covered_once_with_no_sliver_at_any_end():
-    pipeline = Pipeline(BLAKE3, SimulatedSearcher(NONCES / 0.10401, 1024))
+    pipeline = Pipeline(BLAKE3, SimulatedSearcher(NONCES / 0.10401, 1024), launch_ms=8)
     drive(pipeline, ENDLESS, 10)
     offered = Range(WORK, 77, 3 * NONCES + NONCES // 13 + 999, 0, "job")
     finished = drive(pipeline, offered, 1000)
@@ -94,7 +96,9 @@ def test_a_range_is_covered_once_with_no_sliver_at_any_end():
 
 
 def test_a_searcher_may_take_less_than_it_is_offered():
-    finished = drive(Pipeline(BLAKE3, SimulatedSearcher(1e9, 64, most=10)), ENDLESS.up_to(35), 100)
+    finished = drive(
+        Pipeline(BLAKE3, SimulatedSearcher(1e9, 64, most=10)), ENDLESS.up_to(35), 100, launch_ms=8
+    )
     assert [launch.range.first for launch in finished] == [0, 10, 20, 30]
 
 
@@ -107,12 +111,12 @@ def test_an_easy_target_shortens_launches_to_fit_the_result_buffer():
 
 @pytest.mark.parametrize(("position_s", "count"), [(0.001, 8), (0.01, 1), (5.0, 1)])
 def test_slow_positions_are_launched_whole(position_s, count):
-    pipeline = Pipeline(ALGORITHMS["equihash-200-9"], SimulatedSearcher(1 / position_s))
+    pipeline = Pipeline(ALGORITHMS["equihash-200-9"], SimulatedSearcher(1 / position_s), launch_ms=8)
     assert drive(pipeline, ENDLESS, 6)[-1].range.count == count
 
 
 def test_only_unwanted_launches_are_abandoned_and_they_set_no_speed():
-    pipeline = Pipeline(BLAKE3, SimulatedSearcher(1000, 100))
+    pipeline = Pipeline(BLAKE3, SimulatedSearcher(1000, 100), launch_ms=8)
     for tag in ("old", "new"):
         pipeline.submit(Range(WORK, 0, 100, 0, tag))
     assert not pipeline.has_room
@@ -128,7 +132,7 @@ def test_totals_leave_out_idle_time(monkeypatch):
     now = [0.0]
     monkeypatch.setattr("time.perf_counter", lambda: now[0])
     monkeypatch.setattr("time.thread_time", lambda: now[0] / 4)
-    pipeline = Pipeline(BLAKE3, SimulatedSearcher(1000, 100))
+    pipeline = Pipeline(BLAKE3, SimulatedSearcher(1000, 100), launch_ms=8)
     readings = []
     for _ in range(2):
         now[0] += 60
