@@ -55,9 +55,8 @@ def lengths_ms(finished):
 
 @pytest.mark.parametrize(("speed", "granularity"), [(5e4, 16), (3e7, 8192), (4e10, 2_162_688), (4e10, 1)])
 def test_any_device_settles_quickly_and_never_overshoots(speed, granularity):
-    lengths = lengths_ms(
-        drive(Pipeline(BLAKE3, SimulatedSearcher(speed, granularity)), ENDLESS, 14), launch_ms=8
-    )
+    pipeline = Pipeline(BLAKE3, SimulatedSearcher(speed, granularity), launch_ms=8)
+    lengths = lengths_ms(drive(pipeline, ENDLESS, 14))
     assert max(lengths) < 8.5
     assert min(lengths[10:]) > 7.5
 
@@ -96,9 +95,7 @@ def test_a_range_is_covered_once_with_no_sliver_at_any_end():
 
 
 def test_a_searcher_may_take_less_than_it_is_offered():
-    finished = drive(
-        Pipeline(BLAKE3, SimulatedSearcher(1e9, 64, most=10)), ENDLESS.up_to(35), 100, launch_ms=8
-    )
+    finished = drive(Pipeline(BLAKE3, SimulatedSearcher(1e9, 64, most=10)), ENDLESS.up_to(35), 100)
     assert [launch.range.first for launch in finished] == [0, 10, 20, 30]
 
 
