@@ -1,15 +1,12 @@
 """Versions, metadata keys and limits that both ends of a connection must agree on."""
 
 import re
-from importlib.metadata import PackageNotFoundError, version
 
 OLDEST_PROTOCOL = 1
 NEWEST_PROTOCOL = 1
 
-try:
-    VERSION = version("hashfleet")
-except PackageNotFoundError:
-    VERSION = "unknown"
+# As in pyproject.toml. Asking importlib.metadata would slow the start of every command.
+VERSION = "0.1.0"
 
 AUTHORIZATION_KEY = "authorization"
 AGENT_NAME_KEY = "hashfleet-agent"

@@ -4,10 +4,12 @@ import json
 import shutil
 import sqlite3
 import subprocess
+import tomllib
 from contextlib import closing
 
 import pytest
 
+from hashfleet_proto.protocol import VERSION
 from tests.support.releases import BUF, RELEASES, STATE_FILES, public_names, stored_listings
 from tests.support.requirements import REPOSITORY
 
@@ -59,3 +61,7 @@ def test_the_committed_stubs_are_those_of_the_proto_files(tmp_path, monkeypatch)
     assert fresh
     for stub in fresh:
         assert stub.read_text() == (REPOSITORY / "proto" / stub.relative_to(tmp_path)).read_text(), stub.name
+
+
+def test_the_version_that_is_reported_is_the_packages():
+    assert tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["version"] == VERSION
