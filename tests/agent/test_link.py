@@ -1,10 +1,12 @@
 """Joining a coordinator, and being turned away."""
 
 import asyncio
+import gc
 import socket
 import stat
 
 import grpc
+import psutil
 import pytest
 
 from hashfleet_agent.errors import AgentError
@@ -87,6 +89,33 @@ async def test_an_agent_with_nothing_to_tell_still_reports(coordinator):
     link.leave()
     await running
     assert coordinator.attempts == 1
+
+
+@pytest.fixture
+def without_garbage_collection():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.usefixtures("without_garbage_collection")
+@pytest.mark.parametrize("ending", ["leaves", "is cancelled", "is refused"])
+async def test_a_stream_takes_its_connection_with_it(coordinator, ending):
+    def connections():
+        ends = (each.raddr for each in psutil.Process().net_connections() if each.status == "ESTABLISHED")
+        return sum(end.port == coordinator.address.port for end in ends)
+
+    if ending == "is refused":
+        coordinator.refusal = (grpc.StatusCode.RESOURCE_EXHAUSTED, "not now")
+    link = Link([coordinator.address], coordinator.token, {}, HostWithNoDevices())
+    running = asyncio.create_task(link.run())
+    await eventually(lambda: coordinator.attempts >= 2 or link.is_connected, "two refusals, or a welcome")
+    coordinator.refusal = None
+    await eventually(lambda: link.is_connected and connections() == 1, "one connection")
+
+    running.cancel() if ending == "is cancelled" else link.leave()
+    await asyncio.wait([running])
+    await eventually(lambda: connections() == 0, "its connection to close")
 
 
 def test_the_key_is_private_kept_and_checked(tmp_path):

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import grpc
+import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -22,6 +23,7 @@ from hashfleet_proto import protocol
 from hashfleet_proto.channels import SERVER_NAME, Address, call_metadata, open_channel
 from hashfleet_proto.tokens import Token, TokenError, read_token
 from hashfleet_proto.v1 import agent_pb2, agent_pb2_grpc, device_pb2
+from tests.support.mocks.proxies import FaultProxy
 from tests.support.waiting import eventually
 
 Code = grpc.StatusCode
@@ -170,6 +172,28 @@ async def test_an_agent_past_a_limit_is_cut_off_alone(coordinator, connect):
         return [row["agent"] for row in coordinator.agents() if row["state"] == "connected"]
 
     await eventually(lambda: connected() == ["good"], "only the good agent to be left")
+
+
+async def test_the_connection_of_a_host_that_has_vanished_is_closed(coordinator):
+    def connections():
+        port = Address.parse(coordinator.address).port
+        opened = psutil.Process(coordinator.process.pid).net_connections()
+        return sum(each.laddr.port == port and each.status == "ESTABLISHED" for each in opened)
+
+    token = read_token(coordinator.join_token)
+    async with (
+        FaultProxy(Address.parse(coordinator.address)) as proxy,
+        open_channel(Address("127.0.0.1", proxy.port), token) as channel,
+    ):
+        identity = {protocol.AGENT_NAME_KEY: "rig", protocol.AGENT_SECRET_KEY: new_key()}
+        stream = agent_pb2_grpc.AgentServiceStub(channel).Connect(metadata=call_metadata(token, identity))
+        await stream.write(agent_pb2.ConnectRequest(hello={"oldest_protocol": 1, "newest_protocol": 1}))
+        await stream.read()
+        proxy.stall()
+        # This ends its stream as 45 s of silence would.
+        coordinator.ctl("agents", "forget", "rig")
+        await eventually(lambda: connections() == 1, "the vanished host's connection alone")
+        await eventually(lambda: connections() == 0, "the coordinator to close it")
 
 
 async def test_health_checks_need_no_token_but_do_need_tls(coordinator):

@@ -53,6 +53,17 @@ class StreamEnded(Exception):
         self.is_refusal = is_refusal
 
 
+def _dismantle(ended_call: object) -> None:
+    """Free the call's connection now, and not at some later garbage collection.
+
+    grpc.aio keeps each call in a reference cycle, and a call keeps even a closed channel connected, or
+    reconnecting. A coordinator that came back would be met by every attempt made while it was away.
+    """
+    parts = vars(ended_call)
+    its_tasks = [part for part in parts.values() if isinstance(part, asyncio.Task)]
+    asyncio.gather(*its_tasks, return_exceptions=True).add_done_callback(lambda _: parts.clear())
+
+
 class Stream:
     """Open it with `async with`, then `greet` and `exchange`. Both raise StreamEnded."""
 
@@ -67,6 +78,7 @@ class Stream:
 
     async def __aexit__(self, *_: object) -> None:
         await self._channel.close()
+        _dismantle(self._call)
 
     async def greet(self) -> ConnectResponse:
         try:

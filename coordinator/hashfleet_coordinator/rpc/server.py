@@ -10,6 +10,7 @@ from hashfleet_proto.channels import Address
 from hashfleet_proto.protocol import MAX_REQUEST_BYTES
 
 _PENDING_CALLS = 20_000
+_IDLE_CONNECTION_MS = 10_000
 SERVER_OPTIONS = (
     # Otherwise a second coordinator would silently share the port.
     ("grpc.so_reuseport", 0),
@@ -17,6 +18,8 @@ SERVER_OPTIONS = (
     # With the defaults, part of a fleet that reconnects all at once is turned away.
     ("grpc.server.max_pending_requests", _PENDING_CALLS),
     ("grpc.server.max_pending_requests_hard_limit", _PENDING_CALLS),
+    # Dropping a stream leaves its connection open, and a host that has lost power never closes it.
+    ("grpc.max_connection_idle_ms", _IDLE_CONNECTION_MS),
     # Agents ping, and stalled streams are dropped by their silence.
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
     ("grpc.http2.max_ping_strikes", 0),
