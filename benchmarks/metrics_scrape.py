@@ -85,7 +85,7 @@ async def turns_s(url: str) -> list[float]:
 
 
 async def measure(agents: int) -> None:
-    exporter = Exporter(made_up_fleet(agents), Mock(lag_s=0, queued=0, dropped=0), lambda: 1)
+    exporter = Exporter(made_up_fleet(agents), Mock(lag_s=0, queued=0, dropped=0), lambda: 1, lambda: 0)
     lines = [line for line in "".join(exporter.scrape()).splitlines() if not line.startswith("#")]
     print(f"{agents * 8} devices, {len(lines)} series, {sum(map(len, lines)) / 1e6:.0f} MB before gzip")
     del lines

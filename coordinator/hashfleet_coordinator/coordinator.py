@@ -100,7 +100,10 @@ class Coordinator:
         )
         self._metrics_listener = metrics_listener
         self._exporter = Exporter(
-            self._fleet, self._journal, lambda: self._steering.live.snapshot.state.revision
+            self._fleet,
+            self._journal,
+            lambda: self._steering.live.snapshot.state.revision,
+            lambda: self._hasher.dropped,
         )
         self._add_services()
 

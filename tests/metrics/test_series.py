@@ -30,7 +30,9 @@ class Rig:
     def __init__(self):
         self.fleet = Fleet(Effects(Mock(), Mock(), Mock(), Mock()), Random(1))
         self.configure()
-        self.exporter = Exporter(self.fleet, SimpleNamespace(lag_s=0, queued=0, dropped=0), lambda: 1)
+        self.exporter = Exporter(
+            self.fleet, SimpleNamespace(lag_s=0, queued=0, dropped=0), lambda: 1, lambda: 0
+        )
 
     def configure(self, pool="main", **settings):
         directive = Directive(Settings(**settings), 1)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -29,8 +29,8 @@ def _hash_all(checks: Sequence[Check]) -> list[tuple[Check, int | None]]:
 class Hasher:
     def __init__(self, desk: ShareDesk) -> None:
         self._desk = desk
-        self._pool_shares: deque[Check] = deque()
-        self._proofs: deque[Check] = deque()
+        self._pool_shares: list[Check] = []
+        self._proofs: list[Check] = []
         self._pool_share_waiting = asyncio.Event()
         self._threads = ThreadPoolExecutor(2, "hashing")
         # Proof shares that were never checked because too many were waiting.
@@ -66,8 +66,11 @@ class Hasher:
             await asyncio.sleep(_BATCH_INTERVAL_S)
             await self._drain(self._proofs)
 
-    async def _drain(self, waiting: deque[Check]) -> None:
-        while waiting:
-            batch = [waiting.popleft() for _ in range(min(len(waiting), _BATCH_SIZE))]
+    async def _drain(self, waiting: list[Check]) -> None:
+        """Only those that wait now. Chasing later ones would keep a thread busy with ever smaller batches."""
+        checks = waiting.copy()
+        waiting.clear()
+        for start in range(0, len(checks), _BATCH_SIZE):
+            batch = checks[start : start + _BATCH_SIZE]
             for check, pow_hash in await asyncio.wrap_future(self._threads.submit(_hash_all, batch)):
                 self._desk.judge(check, pow_hash, time.monotonic())

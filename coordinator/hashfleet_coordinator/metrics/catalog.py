@@ -71,6 +71,7 @@ class Metric(Enum):
     PROFILE_REVISION = "gauge", "", "The live revision of pools and profiles."
     JOB_FAN_OUT_SECONDS = "histogram", "", "From a job's arrival until it is written to each agent's stream."
     JOB_SWITCH_SECONDS = "histogram", "algorithm", "From a job reaching an agent until a device hashes it."
+    DROPPED_PROOF_SHARES_TOTAL = "counter", "", "Proof shares left uncredited because checking fell behind."
     HISTORY_LAG_SECONDS = "gauge", "", "How long the oldest record has waited for the database."
     HISTORY_QUEUED_RECORDS = "gauge", "", "Records that wait for the database."
     HISTORY_DROPPED_RECORDS_TOTAL = "counter", "", "Records lost to a full queue or refused by the database."

@@ -87,6 +87,7 @@ class Exporter:
     fleet: Fleet
     history: HistoryBacklog
     revision: Callable[[], int]
+    dropped_proof_shares: Callable[[], int]
 
     def scrape(self) -> Iterator[str]:
         """Prometheus's text format, in pieces that each take a moment to make."""
@@ -113,6 +114,7 @@ class Exporter:
         switches = {pool.algorithm.name: Durations() for pool in pools} | timings.job_switch
         yield _histogram(Metric.JOB_SWITCH_SECONDS, {(name,): each for name, each in switches.items()})
         yield _histogram(Metric.JOB_FAN_OUT_SECONDS, {(): timings.job_fan_out})
+        yield _family(Metric.DROPPED_PROOF_SHARES_TOTAL, {(): self.dropped_proof_shares()})
 
         yield _family(Metric.HISTORY_LAG_SECONDS, {(): self.history.lag_s})
         yield _family(Metric.HISTORY_QUEUED_RECORDS, {(): self.history.queued})
