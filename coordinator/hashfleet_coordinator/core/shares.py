@@ -10,6 +10,7 @@ from hashfleet_coordinator.core.limits import BURST
 from hashfleet_coordinator.core.members import Agent, Device
 from hashfleet_coordinator.core.pool_terms import Answer, Submission, Verdict
 from hashfleet_coordinator.core.proofs import ReportTarget
+from hashfleet_coordinator.core.recent_hashes import MAX_HASH_BYTES, RecentHashes
 from hashfleet_coordinator.core.records import EventKind, ShareRecord
 from hashfleet_coordinator.core.sources import Job, Pool
 from hashfleet_kernels.work import Proof
@@ -18,7 +19,6 @@ from hashfleet_proto.v1.agent_pb2 import Share
 
 # An agent's clock may run a little fast, and it rounds the seconds that it rolls.
 _ROLLED_TIME_SLACK_S = 30
-_MAX_HASH_BYTES = 64
 _MAX_SOLUTION_BYTES = 4096
 
 
@@ -32,25 +32,6 @@ class Check:
     report_target: ReportTarget | None
     # Set when the agent takes it for a pool share, and resends it until it is acknowledged.
     share_id: int | None
-
-
-class RecentHashes:
-    """Remembers between `capacity` and twice as many."""
-
-    def __init__(self, capacity: int = 100_000) -> None:
-        self._capacity = capacity
-        self._newer: set[int] = set()
-        self._older: set[int] = set()
-
-    def add(self, pow_hash: int) -> bool:
-        """False when it was there already."""
-        fingerprint = pow_hash % 2**120
-        if fingerprint in self._newer or fingerprint in self._older:
-            return False
-        if len(self._newer) >= self._capacity:
-            self._older, self._newer = self._newer, set()
-        self._newer.add(fingerprint)
-        return True
 
 
 def _fault(device: Device, job: Job, share: Share, now: float) -> str:
@@ -161,7 +142,7 @@ class ShareDesk:
             return
         claim = share.claim
         record = ShareRecord(
-            hash=claim.hash[:_MAX_HASH_BYTES],
+            hash=claim.hash[:MAX_HASH_BYTES],
             time=now + self._effects.unix_offset,
             agent=agent.name,
             device=share.address[:MAX_TEXT_LENGTH],
