@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from operator import attrgetter
 
-from sqlalchemy import Connection, Executable, delete, select, update
+from sqlalchemy import Connection, Executable, bindparam, delete, select, update
 
 from hashfleet_coordinator.access.tokens import Role, TokenStore, digest
 from hashfleet_coordinator.core.fleet import Fleet
@@ -38,6 +39,9 @@ class Enrolment:
 
 
 _ENROLMENTS = select(agents.c.name, agents.c.key_sha256, agents.c.revoked, agents.c.coordinator)
+_SAVE_CONNECTED = update(agents).where(agents.c.name == bindparam("agent"))
+# By the time that a departure is noticed, the agent may be with another coordinator.
+_SAVE_DEPARTED = _SAVE_CONNECTED.where(agents.c.coordinator == bindparam("departed_from"))
 
 
 def _revoked(name: str) -> Forbidden:
@@ -154,23 +158,34 @@ class Roster:
 
     async def save(self) -> None:
         batch, self._unsaved = self._unsaved, set()
-        statements = [self._saving(agent) for agent in batch if self._fleet.agents.get(agent.name) is agent]
+        # In order of name, so that coordinators that save at once seldom deadlock.
+        current = sorted(
+            (agent for agent in batch if self._fleet.agents.get(agent.name) is agent), key=attrgetter("name")
+        )
+        connected = [self._row(agent) for agent in current if agent.stream]
+        departed = [
+            self._row(agent) | {"departed_from": self._coordinator} for agent in current if not agent.stream
+        ]
+
+        def store(connection: Connection) -> None:
+            for statement, rows in ((_SAVE_CONNECTED, connected), (_SAVE_DEPARTED, departed)):
+                if rows:
+                    connection.execute(statement, rows)
+
         try:
-            if statements:
-                await self._database.run(lambda connection: [connection.execute(each) for each in statements])
+            if current:
+                await self._database.run(store)
         except DatabaseUnavailable:
             self._unsaved |= batch
             raise
 
-    def _saving(self, agent: Agent) -> Executable:
-        statement = update(agents).where(agents.c.name == agent.name)
-        statement = statement.values(
-            coordinator=self._coordinator,
-            last_heard=agent.since + self._fleet.effects.unix_offset,
-            hello=agent.hello.SerializeToString(),
-        )
-        # By the time that a departure is noticed, the agent may be with another coordinator.
-        return statement if agent.stream else statement.where(agents.c.coordinator == self._coordinator)
+    def _row(self, agent: Agent) -> dict[str, object]:
+        return {
+            "agent": agent.name,
+            "coordinator": self._coordinator,
+            "last_heard": agent.since + self._fleet.effects.unix_offset,
+            "hello": agent.hello.SerializeToString(),
+        }
 
     async def refresh(self) -> None:
         """Take in what other coordinators, or earlier runs, have stored."""

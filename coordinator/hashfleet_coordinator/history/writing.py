@@ -1,24 +1,18 @@
-"""The SQL that stores a batch of records."""
+"""Storing a batch of records."""
 
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Table, case, null, select
+from sqlalchemy import Connection, select
 
 from hashfleet_coordinator.core.pool_terms import Verdict
 from hashfleet_coordinator.core.records import EventRecord, ShareRecord
 from hashfleet_coordinator.database.database import Database
-from hashfleet_coordinator.database.tables.history import (
-    agent_labels,
-    events,
-    recorder_runs,
-    shares,
-    work_hours,
-    work_minutes,
-    work_series,
-)
+from hashfleet_coordinator.database.tables.history import events, work_hours, work_minutes, work_series
+from hashfleet_coordinator.history import upserts
+from hashfleet_coordinator.history.series_ids import SeriesIds
 from hashfleet_coordinator.history.storable import (
     NAME_BYTES,
     TEXT_BYTES,
@@ -26,7 +20,7 @@ from hashfleet_coordinator.history.storable import (
     storable_text,
     storable_time,
 )
-from hashfleet_coordinator.history.work_sums import ADDITIVE, COLUMNS, HOUR_S, MinuteOfWork, Series, WorkSums
+from hashfleet_coordinator.history.work_sums import COLUMNS, HOUR_S, MINUTE_S, MinuteOfWork, Series, WorkSums
 
 
 class AgentLabels(NamedTuple):
@@ -41,18 +35,20 @@ def _names(record: object, *fields: str) -> dict[str, str]:
     return {field: storable_text(getattr(record, field)) for field in fields}
 
 
-def _larger(stored: ColumnElement[Any], new: ColumnElement[Any]) -> ColumnElement[Any]:
-    return case((stored.is_(None) | (new > stored), new), else_=stored)
-
-
 class BatchWriter:
     """Rows are written in key order, so that coordinators that write at once seldom deadlock."""
 
     def __init__(self, database: Database, run_id: int) -> None:
-        self._insert = database.insert
         self._run_id = run_id
-        self._series_ids: dict[Series, int] = {}
-        self._series_hour = 0
+        self._series_ids = SeriesIds()
+        self._batch_claim = upserts.batch_claim(database)
+        self._share_upsert = upserts.share_upsert(database, run_id)
+        self._labels_upsert = upserts.labels_upsert(database)
+        self._series_upsert = upserts.series_upsert(database)
+        self._sums_upserts = {
+            size_s: upserts.sums_upsert(database, table)
+            for table, size_s in ((work_minutes, MINUTE_S), (work_hours, HOUR_S))
+        }
 
     def write(self, connection: Connection, number: int, records: Sequence[Record]) -> dict[Series, int]:
         """Returns what to pass to `remember` once the transaction has committed."""
@@ -64,51 +60,16 @@ class BatchWriter:
         return self._write_work(connection, [each for each in records if isinstance(each, MinuteOfWork)])
 
     def remember(self, series_ids: Mapping[Series, int]) -> None:
-        # Forgetting them every hour bounds the cache, and has each series' `last_seen` written anew.
-        hour = int(time.monotonic() // HOUR_S)
-        kept = self._series_ids if hour == self._series_hour else {}
-        self._series_ids, self._series_hour = ({**kept, **series_ids} if series_ids else kept), hour
+        self._series_ids.note_used(series_ids, time.monotonic())
 
     def _claim(self, connection: Connection, number: int) -> bool:
         """False for a batch that did commit, though its reply was lost. Adding it again would count twice."""
-        statement = self._insert(recorder_runs).values(id=self._run_id, batch=number, time=time.time())
-        statement = statement.on_conflict_do_update(
-            index_elements=["id"],
-            set_={"batch": number, "time": statement.excluded.time},
-            where=recorder_runs.c.batch < number,
-        )
-        return connection.execute(statement.execution_options(preserve_rowcount=True)).rowcount == 1
+        claim = {"id": self._run_id, "batch": number, "time": time.time()}
+        return connection.execute(self._batch_claim, claim).rowcount == 1
 
     def _write_shares(self, connection: Connection, records: list[ShareRecord]) -> None:
-        if not records:
-            return
-        statement = self._insert(shares)
-        new = statement.excluded
-        # The run that submitted a share has the last word, even if another has given it up for dead.
-        is_mine = shares.c.awaited_by == self._run_id
-        # An agent that moves resends to a coordinator that lacks the job, and that one may write first.
-        brings_job = (
-            (shares.c.verdict == Verdict.UNKNOWN.value) & (shares.c.target == b"") & (new.target != b"")
-        )
-        job_columns = ("pool_job_id", "target", "difficulty", "is_block")
-        statement = statement.on_conflict_do_update(
-            index_elements=["hash"],
-            set_={
-                **{name: case((brings_job, new[name]), else_=shares.c[name]) for name in job_columns},
-                "verdict": new.verdict,
-                "reason": new.reason,
-                "latency_s": new.latency_s,
-                "awaited_by": case(
-                    (brings_job, new.awaited_by), (is_mine, null()), else_=shares.c.awaited_by
-                ),
-            },
-            where=brings_job
-            | (new.verdict != Verdict.PENDING.value)
-            & (is_mine | (shares.c.verdict == Verdict.PENDING.value)),
-        )
-        connection.execute(
-            statement, [self._share_row(each) for each in sorted(records, key=lambda each: each.hash)]
-        )
+        if rows := [self._share_row(each) for each in sorted(records, key=lambda each: each.hash)]:
+            connection.execute(self._share_upsert, rows)
 
     def _share_row(self, record: ShareRecord) -> dict[str, object]:
         return {
@@ -138,72 +99,42 @@ class BatchWriter:
             connection.execute(events.insert(), rows)
 
     def _write_labels(self, connection: Connection, records: list[AgentLabels]) -> None:
-        if not records:
-            return
-        statement = self._insert(agent_labels)
-        connection.execute(
-            statement.on_conflict_do_update(
-                index_elements=["agent"], set_={"labels": statement.excluded.labels}
-            ),
-            [
-                {"agent": storable_text(each.agent), "labels": dict(each.labels)}
-                for each in sorted(records, key=lambda each: each.agent)
-            ],
-        )
+        rows = [
+            {"agent": storable_text(each.agent), "labels": dict(each.labels)}
+            for each in sorted(records, key=lambda each: each.agent)
+        ]
+        if rows:
+            connection.execute(self._labels_upsert, rows)
 
     def _write_work(self, connection: Connection, minutes: list[MinuteOfWork]) -> dict[Series, int]:
         """Each minute goes into its hour in the same transaction, so late records leave no hour short."""
         if not minutes:
             return {}
-        known = self._series_ids
-        added = self._add_series(connection, [each for each in minutes if each.series not in known])
-        for table, size_s in ((work_minutes, 1), (work_hours, HOUR_S)):
+        ids = {each.series: known for each in minutes if (known := self._series_ids.get(each.series))}
+        ids |= self._add_series(connection, [each for each in minutes if each.series not in ids])
+        for size_s, upsert in self._sums_upserts.items():
             sums: defaultdict[tuple[int, int], WorkSums] = defaultdict(WorkSums)
             for each in minutes:
-                series_id = known.get(each.series) or added[each.series]
-                sums[each.start - each.start % size_s, series_id].add(each.sums)
-            self._add_sums(connection, table, sums)
-        return added
-
-    def _add_sums(
-        self, connection: Connection, table: Table, sums: Mapping[tuple[int, int], WorkSums]
-    ) -> None:
-        statement = self._insert(table)
-        new = statement.excluded
-        statement = statement.on_conflict_do_update(
-            index_elements=["start", "series"],
-            set_={
-                **{name: table.c[name] + new[name] for name in ADDITIVE},
-                "temperature_max_c": _larger(table.c.temperature_max_c, new.temperature_max_c),
-            },
-        )
-        rows = [
-            {"start": start, "series": series, **{name: getattr(each, name) for name in COLUMNS}}
-            for (start, series), each in sorted(sums.items())
-        ]
-        connection.execute(statement, rows)
+                sums[each.start - each.start % size_s, ids[each.series]].add(each.sums)
+            rows = [
+                {"start": start, "series": series, **{name: getattr(each, name) for name in COLUMNS}}
+                for (start, series), each in sorted(sums.items())
+            ]
+            connection.execute(upsert, rows)
+        return ids
 
     def _add_series(self, connection: Connection, minutes: list[MinuteOfWork]) -> dict[Series, int]:
         if not minutes:
             return {}
         stored = {each.series: Series(*map(storable_text, each.series)) for each in minutes}
-        statement = self._insert(work_series)
-        new, old = statement.excluded, work_series.c
-        statement = statement.on_conflict_do_update(
-            index_elements=Series._fields,
-            set_={
-                "first_seen": case((new.first_seen < old.first_seen, new.first_seen), else_=old.first_seen),
-                "last_seen": _larger(old.last_seen, new.last_seen),
-            },
-        )
         rows = [
             {**stored[each.series]._asdict(), "first_seen": each.first_seen, "last_seen": each.start}
             for each in sorted(minutes, key=lambda each: each.series)
         ]
-        connection.execute(statement, rows)
+        connection.execute(self._series_upsert, rows)
         found = connection.execute(
-            select(old.id, *old[Series._fields]).where(
-                old.agent.in_({each.agent for each in stored.values()})
+            select(work_series.c.id, *work_series.c[Series._fields]).where(
+                work_series.c.agent.in_({each.agent for each in stored.values()})
             )
         )
         ids = {Series(*names): series_id for series_id, *names in found}
