@@ -1,32 +1,39 @@
-"""The agent's lock and key. A coordinator may keep its own files in the same folder."""
+"""The agent's locks and key. A coordinator may keep its own files in the same folder."""
 
-import fcntl
-import os
 import re
 import secrets
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import IO
 
 from hashfleet_agent.errors import AgentError
+from hashfleet_proto.state_files import take_lock, write_durably
 
 _KEY_BYTES = 32
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> IO[str]:
     """Make the folder if need be, and keep other agents out of it."""
-    with ExitStack() as stack:
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            fcntl.flock(stack.enter_context((folder / "agent.lock").open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise AgentError(
-                f"another agent is using the state folder {folder}; stop it, or pass another --state-dir"
-            ) from None
-        except OSError as error:
-            raise _unusable(folder, error) from None
-        yield
+    return _lock(
+        folder / "agent.lock",
+        f"another agent is using the state folder {folder}; stop it, or pass another --state-dir",
+    )
+
+
+def lock_baselines(folder: Path) -> IO[str]:
+    """Whoever writes to cards keeps this open."""
+    return _lock(
+        folder / "baseline.lock",
+        f"an agent is tuning cards from {folder}; stop it, and it puts them back itself",
+    )
+
+
+def _lock(path: Path, when_taken: str) -> IO[str]:
+    try:
+        return take_lock(path)
+    except BlockingIOError:
+        raise AgentError(when_taken) from None
+    except OSError as error:
+        raise _unusable(path.parent, error) from None
 
 
 def load_key(folder: Path) -> str:
@@ -44,20 +51,6 @@ def load_key(folder: Path) -> str:
             "`coordinatorctl agents forget` on this agent's name"
         )
     return key
-
-
-def write_durably(path: Path, line: str) -> None:
-    draft = path.with_name(f".{path.name}.new")
-    draft.touch(mode=0o600)
-    with draft.open("w") as file:
-        print(line, file=file, flush=True)
-        os.fsync(file)
-    draft.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
 
 
 def _unusable(folder: Path, error: OSError) -> AgentError:

@@ -1,14 +1,12 @@
 """The files that a coordinator keeps in its state folder."""
 
-import fcntl
-import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from hashfleet_coordinator.errors import CoordinatorError
 from hashfleet_proto.channels import Address
+from hashfleet_proto.state_files import take_lock, write_durably
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,36 +44,26 @@ class StateFolder:
         self.write(self._address_file, str(address))
 
     def write(self, file: Path, line: str) -> None:
-        """Replace a one-line file whole, with mode 0600. An unchanged one needs no free space."""
-        draft = file.with_name(f".{file.name}.new")
+        """An unchanged file needs no free space."""
         try:
-            if file.exists() and file.read_bytes() == f"{line}\n".encode():
-                return
-            with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as output:
-                print(line, file=output, flush=True)
-                os.fsync(output)
-            draft.replace(file)
+            if not file.exists() or file.read_bytes() != f"{line}\n".encode():
+                write_durably(file, line)
         except OSError as error:
             raise CoordinatorError(
                 f"cannot write {file}: {error.strerror}; mend that or pass --state-dir"
             ) from None
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> IO[str]:
         """Make the folder if need be, and keep other coordinators out of it."""
-        with ExitStack() as stack:
-            try:
-                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-                lock = stack.enter_context((self.path / "coordinator.lock").open("a"))
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise CoordinatorError(
-                    f"another coordinator is using the state folder {self.path};"
-                    " stop it, or pass another --state-dir"
-                ) from None
-            except OSError as error:
-                raise CoordinatorError(
-                    f"cannot use the state folder {self.path}: {error.strerror};"
-                    " mend that or pass another --state-dir"
-                ) from None
-            yield
+        try:
+            return take_lock(self.path / "coordinator.lock")
+        except BlockingIOError:
+            raise CoordinatorError(
+                f"another coordinator is using the state folder {self.path};"
+                " stop it, or pass another --state-dir"
+            ) from None
+        except OSError as error:
+            raise CoordinatorError(
+                f"cannot use the state folder {self.path}: {error.strerror};"
+                " mend that or pass another --state-dir"
+            ) from None

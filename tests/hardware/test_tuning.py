@@ -40,7 +40,7 @@ async def test_nothing_is_written_without_allow_tuning_not_even_a_restore(host, 
     assert card.writes() == []
 
 
-@pytest.mark.parametrize("obstacle", ["baseline-GPU-0.new", "baseline-GPU-0.json"])
+@pytest.mark.parametrize("obstacle", [".baseline-GPU-0.json.new", "baseline-GPU-0.json"])
 async def test_nothing_is_written_unless_the_old_value_is_on_disk(host, start, apply, tmp_path, obstacle):
     card = host.add_nvidia()
     (tmp_path / obstacle).mkdir()

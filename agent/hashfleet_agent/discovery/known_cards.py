@@ -9,8 +9,8 @@ from pathlib import Path
 from hashfleet_agent.discovery.devices import Device
 from hashfleet_agent.discovery.probe import CPU
 from hashfleet_agent.discovery.selection import selection_words, usable_gpus
-from hashfleet_agent.state_folder import write_durably
 from hashfleet_kernels.backends.base import Language
+from hashfleet_proto.state_files import write_durably
 
 log = logging.getLogger(__name__)
 

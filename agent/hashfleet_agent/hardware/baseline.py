@@ -1,14 +1,11 @@
 """A card's settings as they were found, kept on disk for as long as any of them is changed."""
 
-import fcntl
 import json
-import os
 import re
 from pathlib import Path
-from typing import IO
 
-from hashfleet_agent.errors import AgentError
 from hashfleet_agent.hardware.card import CardError
+from hashfleet_proto.state_files import write_durably
 from hashfleet_proto.v1.device_pb2 import DeviceInfo
 
 
@@ -17,25 +14,6 @@ def baseline_files(state_dir: Path) -> list[Path]:
     if not state_dir.exists():
         return []
     return sorted(file for file in state_dir.iterdir() if file.match("baseline-*.json"))
-
-
-def lock_baselines(state_dir: Path) -> IO[str]:
-    """Whoever writes to cards keeps this open."""
-    try:
-        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (state_dir / "baseline.lock").open("a")
-    except OSError as error:
-        raise AgentError(
-            f"cannot use the state folder {state_dir}: {error.strerror}; pass another --state-dir"
-        ) from None
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        lock.close()
-        raise AgentError(
-            f"an agent is tuning cards from {state_dir}; stop it, and it puts them back itself"
-        ) from None
-    return lock
 
 
 class Baseline:
@@ -71,21 +49,9 @@ class Baseline:
             raise CardError(self.damage)
         try:
             if values:
-                self._replace(json.dumps(values))
+                write_durably(self.path, json.dumps(values))
             else:
                 self.path.unlink(missing_ok=True)
         except OSError as error:
             raise CardError(f"cannot keep the old value in {self.path}: {error.strerror}") from None
         self.values = values
-
-    def _replace(self, text: str) -> None:
-        draft = self.path.with_suffix(".new")
-        with draft.open("w") as output:
-            print(text, file=output, flush=True)
-            os.fsync(output)
-        draft.replace(self.path)
-        folder = os.open(self.path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)

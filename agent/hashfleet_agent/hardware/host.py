@@ -9,7 +9,6 @@ from pathlib import Path
 
 from hashfleet_agent.discovery.probe import CPU
 from hashfleet_agent.errors import AgentError
-from hashfleet_agent.hardware.baseline import lock_baselines
 from hashfleet_agent.hardware.card import Card, CardError, DriverlessCard
 from hashfleet_agent.hardware.device import DeviceHardware, HostConditions
 from hashfleet_agent.hardware.inventory import DRIVER_DEADLINE_S, find_cards, side_by_side
@@ -19,6 +18,7 @@ from hashfleet_agent.hardware.options import TuningOptions
 from hashfleet_agent.hardware.ranges import allowed_ranges
 from hashfleet_agent.hardware.restoring import restore_and_log
 from hashfleet_agent.hardware.tuner import Tuner
+from hashfleet_agent.state_folder import lock_baselines
 from hashfleet_proto.v1.device_pb2 import DeviceInfo
 
 log = logging.getLogger(__name__)

@@ -6,11 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from hashfleet_agent.errors import AgentError
-from hashfleet_agent.hardware.baseline import Baseline, baseline_files, lock_baselines
+from hashfleet_agent.hardware.baseline import Baseline, baseline_files
 from hashfleet_agent.hardware.card import Card, CardError
 from hashfleet_agent.hardware.inventory import DRIVER_DEADLINE_S, find_cards, side_by_side
 from hashfleet_agent.hardware.options import TuningOptions
 from hashfleet_agent.hardware.tuner import Tuner, describe
+from hashfleet_agent.state_folder import lock_baselines
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from hashfleet_agent.errors import AgentError
 from hashfleet_agent.hardware.keys import Key
 from hashfleet_agent.measuring.process import Crashed
 from hashfleet_agent.measuring.search import Changes
-from hashfleet_agent.state_folder import write_durably
+from hashfleet_proto.state_files import write_durably
 from hashfleet_proto.v1.device_pb2 import DeviceInfo
 
 # For these, what is higher than a failure would fail as well.
