@@ -32,11 +32,19 @@ def parse_labels(texts: Iterable[str]) -> dict[str, str]:
 
 
 @dataclass(frozen=True, slots=True)
+class FleetAccess:
+    coordinators: Sequence[Address]
+    token: Token
+
+    def __post_init__(self) -> None:
+        if not self.coordinators:
+            raise BadUsage("--coordinator is empty; give HOST:PORT")
+
+
+@dataclass(frozen=True, slots=True)
 class AgentOptions:
     """Raises BadUsage for a name or a label that no coordinator would take."""
 
-    coordinators: Sequence[Address]
-    token: Token
     state_dir: Path
     name: str = field(default_factory=host_name)
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -49,8 +57,6 @@ class AgentOptions:
     patience: Patience = field(default_factory=Patience)
 
     def __post_init__(self) -> None:
-        if not self.coordinators:
-            raise BadUsage("--coordinator is empty; give HOST:PORT")
         if not NAME_PATTERN.fullmatch(self.name):
             raise BadUsage(f'--name "{self.name}" cannot be used; a name is {NAME_RULE}')
         if len(self.labels) > MAX_LABELS:

@@ -2,14 +2,16 @@
 
 import asyncio
 import tempfile
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.host import Host
 from hashfleet_agent.link.reconnecting import Link
-from hashfleet_agent.options import AgentOptions
+from hashfleet_agent.options import AgentOptions, FleetAccess
 from hashfleet_agent.state_folder import load_key, locked
 from hashfleet_proto.protocol import AGENT_NAME_KEY, AGENT_SECRET_KEY
 
@@ -17,23 +19,31 @@ from hashfleet_proto.protocol import AGENT_NAME_KEY, AGENT_SECRET_KEY
 _FAREWELL_S = 1.5
 
 
-async def run_agent(options: AgentOptions, stop: asyncio.Event) -> None:
-    """Returns once `stop` is set. Raises AgentError for what an operator must mend."""
-    with locked(options.state_dir):
+async def run_agent(
+    options: AgentOptions, fleet: AbstractAsyncContextManager[FleetAccess], stop: asyncio.Event
+) -> None:
+    """Returns once `stop` is set. Raises AgentError for what an operator must mend.
+
+    `fleet` is entered only when the options have proved usable, and is left after the farewell.
+    """
+    async with AsyncExitStack() as held:
+        held.enter_context(locked(options.state_dir))
         identity = {AGENT_NAME_KEY: options.name, AGENT_SECRET_KEY: load_key(options.state_dir)}
         if options.launch_log:
             _prepare_launch_log(options.launch_log)
         host = Host(options)
-        link = Link(options.coordinators, options.token, identity, host)
-        linking: asyncio.Task[None] | None = None
+        farewells: list[Callable[[], Awaitable[None]]] = [host.hardware.stop]
         try:
             await _until(stop, _start(host))
             if not stop.is_set():
+                access = await held.enter_async_context(fleet)
+                link = Link(access.coordinators, access.token, identity, host)
                 linking = asyncio.create_task(link.run())
+                farewells.append(partial(_say_farewell, link, linking))
                 await _until(stop, _outcome(linking), host.keep_watching(), host.keep_discovering())
         finally:
             await host.stop_workers()
-            await asyncio.gather(host.hardware.stop(), _say_farewell(link, linking))
+            await asyncio.gather(*(farewell() for farewell in farewells))
 
 
 async def _start(host: Host) -> None:
@@ -60,9 +70,7 @@ async def _until(stop: asyncio.Event, *work: Coroutine[Any, Any, None]) -> None:
         task.result()
 
 
-async def _say_farewell(link: Link, linking: "asyncio.Task[None] | None") -> None:
-    if linking is None:
-        return
+async def _say_farewell(link: Link, linking: "asyncio.Task[None]") -> None:
     link.leave()
     if link.is_connected:
         await asyncio.wait([linking], timeout=_FAREWELL_S)

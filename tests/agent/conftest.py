@@ -1,12 +1,12 @@
 import asyncio
 import json
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 import psutil
 import pytest
 
-from hashfleet_agent.options import AgentOptions
+from hashfleet_agent.options import AgentOptions, FleetAccess
 from hashfleet_agent.run import run_agent
 from hashfleet_agent.supervision.backoff import Patience
 from tests.support.requirements import REPOSITORY
@@ -39,16 +39,14 @@ async def start_agent(coordinator, tmp_path):
 
     def start(**changes):
         defaults = {
-            "coordinators": [coordinator.address],
-            "token": coordinator.token,
             "state_dir": tmp_path / "state",
             "name": "rig",
             "devices": "cpu",
             "launch_log": tmp_path / "launches",
             "patience": QUICK,
         }
-        stopping = asyncio.Event()
-        task = asyncio.create_task(run_agent(AgentOptions(**{**defaults, **changes}), stopping))
+        fleet, stopping = nullcontext(FleetAccess([coordinator.address], coordinator.token)), asyncio.Event()
+        task = asyncio.create_task(run_agent(AgentOptions(**{**defaults, **changes}), fleet, stopping))
         agents.append(RunningAgent(task, stopping))
         return agents[-1]
 

@@ -11,7 +11,6 @@ from hashfleet_agent.discovery.selection import select_devices
 from hashfleet_agent.errors import BadUsage
 from hashfleet_agent.options import AgentOptions, parse_labels
 from hashfleet_kernels.backends.base import DeviceInfo, Language
-from hashfleet_proto.channels import Address
 from hashfleet_proto.v1 import device_pb2
 
 CUDA, OPENCL = Language.CUDA, Language.OPENCL
@@ -94,4 +93,4 @@ def test_cards_are_remembered_for_the_same_selection_only(tmp_path, caplog):
 )
 def test_bad_names_and_labels_are_refused(name, labels, message):
     with pytest.raises(BadUsage, match=message):
-        AgentOptions([Address("127.0.0.1", 1)], None, Path(), name, parse_labels(labels))
+        AgentOptions(Path(), name, parse_labels(labels))

@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 async def test_a_measurement_and_a_hold_each_end_the_worker_until_they_are_over(
     coordinator, workers, tmp_path
 ):
-    host = Host(AgentOptions([coordinator.address], coordinator.token, tmp_path, devices="cpu"))
+    host = Host(AgentOptions(tmp_path, devices="cpu"))
     await host.hardware.start()
     await host.discover()
     linking = asyncio.create_task(Link([coordinator.address], coordinator.token, {}, host).run())

@@ -56,12 +56,16 @@ def test_up_mines_practice_work_and_keeps_its_history(fleet):
         (("--config", "no-such-fleet.yaml"), ("no-such-fleet.yaml",)),
         (("--listen", "127.0.0.1:seven"), ("--listen", "HOST:PORT")),
         (("--database", "mysql://root:hunter2@127.0.0.1/x"), ("postgresql://",)),
+        (("--name", "my rig"), ("--name", "my rig")),
+        (("--label", "my site=garage"), ("--label", "my site")),
+        (("--devices", "99"), ("--devices", "99")),
     ],
 )
 def test_bad_usage_gets_one_message(tmp_path, flags, words):
     result = run(*HASHFLEET, "up", "--state-dir", tmp_path / "state", *ANY_PORT, *flags)
     assert_one_message(result, 2, *words)
     assert "hunter2" not in result.stderr
+    assert not (tmp_path / "state" / "history.db").exists()
 
 
 @pytest.mark.parametrize("flag", ["--listen", "--metrics-listen"])

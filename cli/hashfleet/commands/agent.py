@@ -1,5 +1,6 @@
 """`hashfleet agent`."""
 
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +13,7 @@ from hashfleet.running import run_until_signalled
 from hashfleet.tuning_options import AllowTuningOption, CeilingOption
 from hashfleet_agent.errors import BadUsage
 from hashfleet_agent.hardware.options import TuningOptions
-from hashfleet_agent.options import AgentOptions, host_name, parse_labels
+from hashfleet_agent.options import AgentOptions, FleetAccess, host_name, parse_labels
 from hashfleet_agent.run import run_agent
 from hashfleet_proto.channels import Address
 from hashfleet_proto.tokens import read_token
@@ -51,9 +52,8 @@ def agent(
     launch_log: LaunchLogOption = None,
 ) -> None:
     """Mine on this host's cards for a coordinator."""
+    access = FleetAccess(_addresses(coordinator), read_token(token_file))
     options = AgentOptions(
-        coordinators=_addresses(coordinator),
-        token=read_token(token_file),
         state_dir=state_dir,
         name=name or host_name(),
         labels=parse_labels(label or ()),
@@ -61,7 +61,7 @@ def agent(
         tuning=TuningOptions.from_flags(allow_tuning, ceiling),
         launch_log=launch_log,
     )
-    run_until_signalled(partial(run_agent, options))
+    run_until_signalled(partial(run_agent, options, nullcontext(access)))
 
 
 def _addresses(text: str) -> list[Address]:

@@ -1,6 +1,8 @@
 """`hashfleet up`."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Annotated
 
 import typer
@@ -13,7 +15,7 @@ from hashfleet.pool_flags import with_pool_flags
 from hashfleet.running import run_until_signalled
 from hashfleet.tuning_options import AllowTuningOption, CeilingOption
 from hashfleet_agent.hardware.options import TuningOptions
-from hashfleet_agent.options import AgentOptions, host_name, parse_labels
+from hashfleet_agent.options import AgentOptions, FleetAccess, host_name, parse_labels
 from hashfleet_coordinator.options import CoordinatorOptions
 from hashfleet_coordinator.profiles.startup import StartupConfiguration
 
@@ -45,26 +47,22 @@ def up(
     from hashfleet_agent.run import run_agent
     from hashfleet_coordinator.coordinator import run_coordinator
 
-    labels, tuning = parse_labels(label or ()), TuningOptions.from_flags(allow_tuning, ceiling)
+    agent = AgentOptions(
+        state_dir=options.state_dir,
+        name=name or host_name(),
+        labels=parse_labels(label or ()),
+        devices=devices,
+        cpu_fallback=True,
+        tuning=TuningOptions.from_flags(allow_tuning, ceiling),
+        launch_log=launch_log,
+    )
 
-    async def mine(stop: asyncio.Event) -> None:
-        async with (
-            run_coordinator(options, startup) as coordinator,
-            showing_progress(coordinator.listings),
-        ):
+    # A coordinator stores its pool flags as it starts, so the agent's flags are judged first.
+    @asynccontextmanager
+    async def own_coordinator(stop: asyncio.Event) -> AsyncIterator[FleetAccess]:
+        async with run_coordinator(options, startup) as coordinator, showing_progress(coordinator.listings):
             if duration is not None:
                 asyncio.get_running_loop().call_later(duration, stop.set)
-            agent = AgentOptions(
-                coordinators=[coordinator.address],
-                token=coordinator.credentials.join_token,
-                state_dir=options.state_dir,
-                name=name or host_name(),
-                labels=labels,
-                devices=devices,
-                cpu_fallback=True,
-                tuning=tuning,
-                launch_log=launch_log,
-            )
-            await run_agent(agent, stop)
+            yield FleetAccess([coordinator.address], coordinator.credentials.join_token)
 
-    run_until_signalled(mine)
+    run_until_signalled(lambda stop: run_agent(agent, own_coordinator(stop), stop))
