@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from hashfleet_agent.errors import AgentError
-from hashfleet_agent.link import reconnecting, stream
+from hashfleet_agent.link import reconnecting
 from hashfleet_agent.link.outbox import Outbox
 from hashfleet_agent.link.reconnecting import Link
 from hashfleet_agent.state_folder import load_key, locked
@@ -69,7 +69,7 @@ async def test_a_later_refusal_is_logged_once_and_retried(coordinator, monkeypat
 
 
 async def test_a_silent_coordinator_is_passed_over(coordinator, monkeypatch):
-    monkeypatch.setattr(stream, "WELCOME_DEADLINE_S", 0.5)
+    monkeypatch.setattr(reconnecting, "FIRST_WELCOME_DEADLINE_S", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         host, silent_address = HostWithNoDevices(), Address(*silent.getsockname())
         monkeypatch.setattr(reconnecting.random, "randrange", lambda _: 0)
@@ -79,6 +79,17 @@ async def test_a_silent_coordinator_is_passed_over(coordinator, monkeypatch):
         link.leave()
         await running
     assert host.losses[0] == f"the coordinator at {silent_address} did not answer in time"
+
+
+async def test_an_agent_waits_longer_each_time_for_a_coordinator_that_is_swamped(coordinator, monkeypatch):
+    monkeypatch.setattr(reconnecting, "FIRST_WELCOME_DEADLINE_S", 0.1)
+    coordinator.welcome_delay_s, host = 0.4, HostWithNoDevices()
+    link = Link([coordinator.address], coordinator.token, {}, host)
+    running = asyncio.create_task(link.run())
+    await eventually(lambda: link.is_connected, "a late welcome")
+    link.leave()
+    await running
+    assert host.losses[:2] == [f"the coordinator at {coordinator.address} did not answer in time"] * 2
 
 
 async def test_an_agent_with_nothing_to_tell_still_reports(coordinator):

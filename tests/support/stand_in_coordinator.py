@@ -1,5 +1,6 @@
 """A coordinator that sends an agent only what a test tells it to, and keeps all that it hears."""
 
+import asyncio
 import datetime
 from random import Random
 
@@ -42,6 +43,7 @@ class StandInCoordinator(agent_pb2_grpc.AgentServiceServicer):
         self.token, self._credentials = self_signed()
         # A status code and its details, with which every new stream is refused.
         self.refusal = None
+        self.welcome_delay_s = 0
         self.attempts = self.messages = 0
         self.metadata = {}
         self.hellos, self.statuses, self.shares, self.events = [], [], [], []
@@ -69,6 +71,7 @@ class StandInCoordinator(agent_pb2_grpc.AgentServiceServicer):
         self.attempts += 1
         if self.refusal:
             await context.abort(*self.refusal)
+        await asyncio.sleep(self.welcome_delay_s)
         self.metadata = dict(context.invocation_metadata())
         await context.write(agent_pb2.ConnectResponse(welcome={"protocol": 1, "report_interval_s": 0.1}))
         self._stream = context

@@ -8,15 +8,18 @@ from collections.abc import Mapping, Sequence
 from itertools import cycle, islice
 
 from hashfleet_agent.errors import AgentError
-from hashfleet_agent.link.stream import Client, Stream, StreamEnded
+from hashfleet_agent.link.stream import Client, Stream, StreamEnded, WelcomeOverdue
 from hashfleet_proto.channels import Address
 from hashfleet_proto.tokens import Token
+from hashfleet_proto.v1.agent_pb2 import ConnectResponse
 
 log = logging.getLogger(__name__)
 
 FIRST_RETRY_S = 0.2
 LONGEST_RETRY_S = 5.0
 REFUSED_RETRY_S = 30.0
+FIRST_WELCOME_DEADLINE_S = 10.0
+LONGEST_WELCOME_DEADLINE_S = 90.0
 # A stream that ends sooner than this does not reset the back-off.
 _STEADY_S = 5.0
 
@@ -36,6 +39,8 @@ class Link:
         # The last failure logged for each coordinator, so that an outage is told once.
         self._told: dict[Address, str] = {}
         self._refusing: set[Address] = set()
+        # For the coordinators that have let a welcome become overdue.
+        self._longer_deadlines_s: dict[Address, float] = {}
 
     def leave(self) -> None:
         """Have `run` hand in what is left and return."""
@@ -61,12 +66,24 @@ class Link:
 
     async def _use(self, address: Address) -> None:
         async with Stream(address, self._token, self._identity, self._client) as stream:
-            first = await stream.greet()
+            first = await self._greet(address, stream)
             log.info("connected to the coordinator at %s", address)
             self.is_connected = self._was_ever_welcomed = True
             self._connected_at = time.monotonic()
             self._told.clear()
             await stream.exchange(first, self._leaving)
+
+    async def _greet(self, address: Address, stream: Stream) -> ConnectResponse:
+        deadline_s = self._longer_deadlines_s.get(address, FIRST_WELCOME_DEADLINE_S)
+        try:
+            first = await stream.greet(deadline_s)
+        except WelcomeOverdue:
+            # A whole fleet may be queueing. Agents that always gave up as soon would lengthen that queue
+            # with their retries, until none was ever served.
+            self._longer_deadlines_s[address] = min(3 * deadline_s, LONGEST_WELCOME_DEADLINE_S)
+            raise
+        self._longer_deadlines_s.clear()
+        return first
 
     def _note_end(self, address: Address, ended: StreamEnded) -> None:
         reason = str(ended)

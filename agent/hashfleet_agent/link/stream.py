@@ -19,7 +19,6 @@ from hashfleet_proto.tokens import Token
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, ConnectResponse
 from hashfleet_proto.v1.agent_pb2_grpc import AgentServiceStub
 
-WELCOME_DEADLINE_S = 10
 _SHORTEST_REPORT_INTERVAL_S = 0.05
 _REFUSALS = (
     grpc.StatusCode.UNAUTHENTICATED,
@@ -53,6 +52,10 @@ class StreamEnded(Exception):
         self.is_refusal = is_refusal
 
 
+class WelcomeOverdue(StreamEnded):
+    pass
+
+
 def _dismantle(ended_call: object) -> None:
     """Free the call's connection now, and not at some later garbage collection.
 
@@ -80,13 +83,15 @@ class Stream:
         await self._channel.close()
         _dismantle(self._call)
 
-    async def greet(self) -> ConnectResponse:
+    async def greet(self, deadline_s: float) -> ConnectResponse:
         try:
-            async with asyncio.timeout(WELCOME_DEADLINE_S):
+            async with asyncio.timeout(deadline_s):
                 await self._write(self._client.introduce())
                 response = await self._read()
         except TimeoutError:
-            raise StreamEnded(explain_failure(self._address, grpc.StatusCode.DEADLINE_EXCEEDED, "")) from None
+            raise WelcomeOverdue(
+                explain_failure(self._address, grpc.StatusCode.DEADLINE_EXCEEDED, "")
+            ) from None
         if not response.HasField("welcome"):
             raise StreamEnded(f"the coordinator at {self._address} did not begin with a welcome")
         return response
