@@ -7,7 +7,6 @@ Rates are in nonces, since the solutions that an Equihash nonce yields vary by c
 
 import argparse
 import json
-import socket
 import subprocess
 import sys
 import time
@@ -21,6 +20,9 @@ from urllib.request import ProxyHandler, build_opener
 
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks.loopback import free_address
+from hashfleet_proto.channels import Address
 
 HASHFLEET = (sys.executable, "-m", "hashfleet")
 COORDINATORCTL = (sys.executable, "-m", "hashfleet.ctl")
@@ -37,7 +39,7 @@ class Reading:
     samples: Counter[tuple[str, str]]
 
 
-def read(metrics_address: str, agent: psutil.Process) -> Reading:
+def read(metrics_address: Address, agent: psutil.Process) -> Reading:
     with build_opener(ProxyHandler({})).open(f"http://{metrics_address}/metrics") as response:
         families = text_string_to_metric_families(response.read().decode())
     samples: Counter[tuple[str, str]] = Counter()
@@ -55,11 +57,6 @@ def running(*arguments: object) -> Iterator[psutil.Process]:
             yield psutil.Process(process.pid)
         finally:
             process.terminate()
-
-
-def free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
 def kernel_rate(options: argparse.Namespace) -> float:

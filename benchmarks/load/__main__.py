@@ -25,7 +25,7 @@ def _read_workload() -> Workload:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.load", description=__doc__)
     parser.add_argument("--agents", type=int, default=TARGET_AGENTS, help="default: %(default)s")
     parser.add_argument(
-        "--steady", type=int, default=120, help="seconds on each server; default: %(default)s"
+        "--steady", type=int, default=240, help="seconds on each server; default: %(default)s"
     )
     parser.add_argument("--churn", type=int, default=0, help="seconds of agents joining and leaving")
     given = parser.parse_args()

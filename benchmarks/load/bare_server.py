@@ -13,7 +13,7 @@ from pathlib import Path
 import grpc
 import uvloop
 
-from benchmarks.load.workload import LOOPBACK
+from benchmarks.loopback import LOOPBACK
 from hashfleet_coordinator.access.authority import Authority, server_credentials
 from hashfleet_coordinator.context import ServicerContext
 from hashfleet_coordinator.pools.dialects.quantus_pool import read_job

@@ -11,7 +11,9 @@ P99_RATIO = 2
 CORES = 0.6
 RSS_MB = 500
 # Less than this between two halves of a run is the allocator's ebb and flow.
-GROWTH = 0.03
+GROWTH = 0.02
+# Scrapes, calls and the database's log come and go.
+SPARE_FILES = 20
 RESTART_S = 30
 TARGET_AGENTS = 1000
 
@@ -101,5 +103,9 @@ class Figures:
             growth = halves[-1] / halves[0] - 1
             yield Check(
                 growth < GROWTH, f"growth between the halves of the churn: {growth:.1%}, of {GROWTH:.0%}"
+            )
+            more_files = self.churn.open_files - self.steady.open_files
+            yield Check(
+                more_files <= SPARE_FILES, f"open files added by the churn: {more_files}, of {SPARE_FILES}"
             )
         yield Check(self.restart_s <= RESTART_S, f"restart: {self.restart_s:.1f} s, of {RESTART_S}")

@@ -25,6 +25,18 @@ _SCRAPE_LEAD_S = 0.05
 _CREDIT_SCRAPES = 10
 
 
+@asynccontextmanager
+async def _collecting_by_hand() -> AsyncIterator[None]:
+    gc.collect()
+    gc.freeze()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+        gc.unfreeze()
+
+
 class Trial:
     """The fleet on one server."""
 
@@ -37,17 +49,13 @@ class Trial:
     async def measure(self, duration_s: float, *alongside: Coroutine[None, None, None]) -> Stretch:
         seen, server, interval_s = self.swarm.observations, self._server, self._workload.job_interval_s
         jobs = ceil(duration_s / interval_s)
-        # A collection in this process would count against the server.
-        gc.collect()
-        gc.freeze()
         seen.deliveries_s.clear()
         losses, cpu_s, began = seen.stream_losses.total(), server.cpu_s, time.monotonic()
-        async with asyncio.TaskGroup() as tasks:
+        async with _collecting_by_hand(), asyncio.TaskGroup() as tasks:
             for each in (*alongside, self._push_jobs(jobs)):
                 tasks.create_task(each)
             rss_mb = [server.rss_mb async for _ in ticks(1, ceil(jobs * interval_s), delay_s=1)]
         cores = (server.cpu_s - cpu_s) / (time.monotonic() - began)
-        await wait_until(self._last_job_has_arrived, "the last job to reach every connected agent")
         median_s, p99_s = map(float, np.percentile(seen.deliveries_s, [50, 99]))
         return Stretch(
             jobs=jobs,
@@ -65,8 +73,14 @@ class Trial:
         return {sent_at_ns(job.header) >= self._source.pushed_at_ns for job in self.swarm.jobs()} == {True}
 
     async def _push_jobs(self, jobs: int) -> None:
-        async for _ in ticks(self._workload.job_interval_s, jobs, _SCRAPE_LEAD_S):
-            self._source.push_job()
+        """Hashing and garbage collection here wait for each delivery, or they would count against it."""
+        async for _ in ticks(self._workload.job_interval_s, jobs):
+            send_at = time.monotonic() + self._workload.hush_s + _SCRAPE_LEAD_S
+            async with self.swarm.hashing:
+                await asyncio.sleep(send_at - time.monotonic())
+                self._source.push_job()
+                await wait_until(self._last_job_has_arrived, "a job to reach every connected agent")
+            gc.collect()
 
 
 @asynccontextmanager
@@ -85,7 +99,8 @@ async def _until_all_mine(workload: Workload, coordinator: Coordinator) -> None:
 
 
 async def _scrapes(workload: Workload, coordinator: Coordinator, duration_s: float) -> None:
-    async for _ in ticks(workload.scrape_interval_s, ceil(duration_s / workload.scrape_interval_s)):
+    scrapes = ceil(duration_s / workload.scrape_interval_s)
+    async for _ in ticks(workload.scrape_interval_s, scrapes, workload.hush_s):
         await coordinator.scrape()
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import gzip
-import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator
@@ -15,7 +14,7 @@ import grpc
 import psutil
 
 from benchmarks.load.pacing import PATIENCE_S, RunFailed, wait_until
-from benchmarks.load.workload import LOOPBACK
+from benchmarks.loopback import LOOPBACK, free_address
 from hashfleet_coordinator.state_folder import StateFolder
 from hashfleet_proto.channels import Address, call_metadata, open_channel
 from hashfleet_proto.tokens import read_token
@@ -29,11 +28,6 @@ _REPOSITORY = Path(__file__).parents[2]
 _MB = 1e6
 _COMPLAINTS = 10
 _LOG_TAIL_CHARACTERS = 2000
-
-
-def _free_address() -> Address:
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        return Address(*probe.getsockname())
 
 
 class Server:
@@ -101,12 +95,12 @@ def bare_server(folder: Path, source_port: int) -> Server:
 
 class Coordinator(Server):
     def __init__(self, folder: Path, source_port: int) -> None:
-        self._metrics_address = _free_address()
+        self._metrics_address = free_address()
         super().__init__(
             folder,
             "hashfleet",
             "coordinator",
-            *("--state-dir", folder, "--listen", _free_address(), "--metrics-listen", self._metrics_address),
+            *("--state-dir", folder, "--listen", free_address(), "--metrics-listen", self._metrics_address),
             *(
                 "--algorithm",
                 "quantus",

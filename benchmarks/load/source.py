@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
-from benchmarks.load.workload import LOOPBACK
+from benchmarks.loopback import LOOPBACK
 from hashfleet_kernels.quantus import MINING_HASH, QUANTUS, target_for_difficulty
 
 _STAMP_BYTES = 8

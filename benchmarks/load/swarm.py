@@ -23,7 +23,7 @@ from hashfleet_proto.tokens import Token
 from hashfleet_proto.v1.agent_pb2 import Job
 
 # Within one hash interval, agents take their turn in this many groups.
-_TURNS = 20
+_TURNS = 10
 _NICENESS = 10
 # One process serves all the agents. On a busy machine, more than this would run into their deadlines.
 _JOINING_AT_ONCE = 30
@@ -54,6 +54,8 @@ class _Member:
 class Swarm:
     def __init__(self, workload: Workload, address: Address, token: Token) -> None:
         self.observations = Observations()
+        # Held while simulated devices hash, which real ones do on their own hosts.
+        self.hashing = asyncio.Lock()
         self._workload = workload
         self._address = address
         self._token = token
@@ -67,7 +69,7 @@ class Swarm:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Start the whole fleet. Hashing has a process of its own, so that it delays no receipt."""
+        """Start the whole fleet. Hashing has a process of its own, so that it delays no report."""
         spawn = multiprocessing.get_context("spawn")
         with ProcessPoolExecutor(1, spawn, _make_way) as hasher:
             await asyncio.wrap_future(hasher.submit(_pow_hashes, []))
@@ -123,9 +125,9 @@ class Swarm:
         return _Member(identity, agent, link, self._tasks.create_task(link.run()))
 
     async def _keep_mining(self, hasher: Executor) -> None:
-        async with asyncio.TaskGroup() as turns:
-            async for number in ticks(self._workload.hash_interval_s / _TURNS):
-                turns.create_task(self._mine(self._members[number % _TURNS :: _TURNS], hasher))
+        async for number in ticks(self._workload.hash_interval_s / _TURNS):
+            async with self.hashing:
+                await self._mine(self._members[number % _TURNS :: _TURNS], hasher)
 
     async def _mine(self, members: list[_Member], hasher: Executor) -> None:
         tries = []

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-LOOPBACK = "127.0.0.1"
-
 
 @dataclass(frozen=True, slots=True)
 class Workload:
@@ -20,3 +18,8 @@ class Workload:
     joining_s: float = 10
     # While agents join and leave, each stays this long on average.
     stay_s: float = 200
+
+    @property
+    def hush_s(self) -> float:
+        """How long before each job the simulated devices are told to stop hashing."""
+        return self.job_interval_s / 10

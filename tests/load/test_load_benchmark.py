@@ -46,7 +46,9 @@ def test_every_check_can_be_missed():
     )
     bad = replace(good, deliveries=9, median_s=0.08, p99_s=0.21, cores=0.6, rss_mb=[480, 500], streams_lost=1)
     met = Figures(10, good, good, Credit(5, 5, 10, 10), good, restart_s=30)
-    missed = Figures(10, replace(good, deliveries=9), bad, Credit(5, 4, 10, 8), bad, restart_s=inf)
+    missed = Figures(
+        10, replace(good, deliveries=9), bad, Credit(5, 4, 10, 8), replace(bad, open_files=51), restart_s=inf
+    )
 
     assert all(check.is_met for check in (*met.soundness(), *met.targets()))
     assert not any(check.is_met for check in (*missed.soundness(), *missed.targets()))

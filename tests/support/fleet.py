@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -11,6 +10,7 @@ from itertools import count
 
 import psutil
 
+from benchmarks.loopback import free_address
 from hashfleet.ctl.connection import Connection
 from hashfleet.ctl.fleet import list_agents, list_devices, list_pools
 from hashfleet.failures import CommandError
@@ -22,10 +22,7 @@ COORDINATORCTL = (sys.executable, "-m", "hashfleet.ctl")
 
 
 def free_port():
-    """A connection left in TIME_WAIT keeps the kernel from picking it again, yet a server can bind it."""
-    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
-        probe.accept()[0].close()
-        return probe.getsockname()[1]
+    return free_address().port
 
 
 def run(*command, env=None):
