@@ -1,5 +1,6 @@
 """Fitting the process to a large fleet."""
 
+import atexit
 import gc
 import resource
 from contextlib import suppress
@@ -21,3 +22,5 @@ def shorten_collector_pauses() -> None:
     """Call once the program has loaded. A full collection stops the event loop for a tenth of a second."""
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS)
+    # Collecting a large fleet on the way out would take seconds, for nothing.
+    atexit.register(gc.freeze)
