@@ -192,9 +192,11 @@ class Coordinator:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._hasher.finish(), _GRACE_S)
         await self._links.stop(_GRACE_S)
-        farewells = (self._journal.flush(), self._roster.save(), self._peers.leave())
-        with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*farewells, return_exceptions=True), 4 * _GRACE_S)
+        farewells = (
+            asyncio.wait_for(each, 4 * _GRACE_S) for each in (self._roster.save(), self._peers.leave())
+        )
+        # The journal has its own limit. Cut short from outside, it could not say what it has lost.
+        await asyncio.gather(self._journal.flush(), *farewells, return_exceptions=True)
 
     @asynccontextmanager
     async def running(self, startup: StartupConfiguration) -> AsyncIterator[None]:

@@ -1,7 +1,9 @@
 """What a new user meets first: `up`, and the mistakes that are easy to make."""
 
 import socket
+import sqlite3
 import stat
+from contextlib import closing
 
 import pytest
 
@@ -9,7 +11,7 @@ from hashfleet_agent.worker.__main__ import CPU_NICENESS
 from tests.support.fleet import COORDINATORCTL, HASHFLEET, free_port, run
 from tests.support.mocks.base import running
 from tests.support.mocks.quantus import QuantusNode
-from tests.support.waiting import wait_until
+from tests.support.waiting import DEADLINE_S, wait_until
 
 ANY_PORT = ("--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0")
 
@@ -81,6 +83,16 @@ def test_a_second_process_on_one_state_folder_is_refused_and_harms_nothing(fleet
     second = run(*HASHFLEET, "coordinator", "--state-dir", first.state_dir, *ANY_PORT)
     assert_one_message(second, 1, str(first.state_dir), "--state-dir")
     assert first.listing("pools")[0]["state"] == "live"
+
+
+def test_a_stop_that_cannot_write_the_history_says_so(fleet):
+    coordinator = fleet.coordinator()
+    with closing(sqlite3.connect(coordinator.state_dir / "history.db", timeout=DEADLINE_S)) as other_program:
+        agent = fleet.agent("rig", coordinator)
+        agent.wait_for_log("connected to")
+        other_program.execute("BEGIN IMMEDIATE")
+        assert coordinator.stop() == 0
+    assert "history records are not written" in coordinator.log
 
 
 def test_coordinatorctl_says_what_is_missing(fleet, tmp_path):

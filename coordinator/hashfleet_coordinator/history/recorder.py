@@ -39,7 +39,7 @@ class RecorderLimits:
     eager_interval_s: float = 3.0
     heartbeat_s: float = 10.0
     dead_after_s: float = 60.0
-    flush_timeout_s: float = 3.0
+    flush_timeout_s: float = 2.0
 
 
 class _Entry(NamedTuple):
