@@ -38,6 +38,10 @@ def _read_workload() -> Workload:
     return Workload(given.agents, given.steady, given.churn)
 
 
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def main() -> int:
     workload = _read_workload()
     # gRPC reads these as it loads.
@@ -52,7 +56,7 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder:
             figures = uvloop.run(run(workload, Path(folder), partial(print, flush=True)))
     except* RunFailed as failures:
-        sys.exit(f"error: {failures.exceptions[0]}")
+        sys.exit(f"error: {_first(failures)}")
     except* KeyboardInterrupt:
         sys.exit("stopped")
     checks = [*figures.soundness(), *(figures.targets() if workload.agents == TARGET_AGENTS else ())]

@@ -20,6 +20,7 @@ class Observations:
 
     # For each job that followed another on its stream, from the source's send to the agent's receipt.
     deliveries_s: list[float] = field(default_factory=list)
+    shares_found: int = 0
     shares_sent: int = 0
     is_withholding: bool = False
     # Why streams ended, or never began, against the agent's will.
@@ -91,6 +92,7 @@ class SimulatedAgent:
     def found(self, share: Share, stream: int) -> None:
         if stream == self.outbox.stream:
             self._shares.append(share)
+            self._observations.shares_found += 1
 
     def _tell_news(self) -> None:
         if any(device.has_news for device in self._devices.values()):

@@ -16,6 +16,8 @@ GROWTH = 0.02
 SPARE_FILES = 20
 RESTART_S = 30
 TARGET_AGENTS = 1000
+# One every 20 s from each of 8,000 devices, less a tenth for chance and for agents that are joining.
+SHARES_PER_S = 360
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +28,7 @@ class Stretch:
     deliveries: int
     median_s: float
     p99_s: float
+    shares_per_s: float
     cores: float
     # One reading a second.
     rss_mb: list[float]
@@ -36,7 +39,8 @@ class Stretch:
     def __str__(self) -> str:
         return (
             f"{self.deliveries} deliveries of {self.jobs} jobs, median {self.median_s * 1000:.1f} ms,"
-            f" p99 {self.p99_s * 1000:.1f} ms; {self.cores:.1%} of a core, {max(self.rss_mb):.0f} MB at most,"
+            f" p99 {self.p99_s * 1000:.1f} ms; {self.shares_per_s:.1f} proof shares a second;"
+            f" {self.cores:.1%} of a core, {max(self.rss_mb):.0f} MB at most,"
             f" {self.open_files} open files; load average {self.load_average:.2f}"
         )
 
@@ -96,6 +100,11 @@ class Figures:
             median <= MEDIAN_RATIO, f"median: {median:.2f} times the bare server's, of {MEDIAN_RATIO}"
         )
         yield Check(p99 <= P99_RATIO, f"p99: {p99:.2f} times the bare server's, of {P99_RATIO}")
+        shares_per_s = min(stretch.shares_per_s for stretch in stretches)
+        yield Check(
+            shares_per_s >= SHARES_PER_S,
+            f"load: {shares_per_s:.0f} proof shares a second, of {SHARES_PER_S} at least",
+        )
         yield Check(cores < CORES, f"CPU: {cores:.1%} of a core, of {CORES:.0%}")
         yield Check(rss_mb < RSS_MB, f"memory: {rss_mb:.0f} MB, of {RSS_MB}")
         if self.churn:

@@ -51,17 +51,20 @@ class Trial:
         jobs = ceil(duration_s / interval_s)
         seen.deliveries_s.clear()
         losses, cpu_s, began = seen.stream_losses.total(), server.cpu_s, time.monotonic()
+        shares = seen.shares_found
         async with _collecting_by_hand(), asyncio.TaskGroup() as tasks:
             for each in (*alongside, self._push_jobs(jobs)):
                 tasks.create_task(each)
             rss_mb = [server.rss_mb async for _ in ticks(1, ceil(jobs * interval_s), delay_s=1)]
-        cores = (server.cpu_s - cpu_s) / (time.monotonic() - began)
+        elapsed_s = time.monotonic() - began
+        cores = (server.cpu_s - cpu_s) / elapsed_s
         median_s, p99_s = map(float, np.percentile(seen.deliveries_s, [50, 99]))
         return Stretch(
             jobs=jobs,
             deliveries=len(seen.deliveries_s),
             median_s=median_s,
             p99_s=p99_s,
+            shares_per_s=(seen.shares_found - shares) / elapsed_s,
             cores=cores,
             rss_mb=rss_mb,
             open_files=server.open_files,

@@ -13,7 +13,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import grpc
 import psutil
 
-from benchmarks.load.pacing import PATIENCE_S, RunFailed, wait_until
+from benchmarks.load.pacing import PATIENCE_S, RunFailed, ticks, wait_until
 from benchmarks.loopback import LOOPBACK, free_address
 from hashfleet_coordinator.state_folder import StateFolder
 from hashfleet_proto.channels import Address, call_metadata, open_channel
@@ -40,34 +40,43 @@ class Server:
         self.folder = StateFolder(folder)
         self._command = [sys.executable, "-m", module, *map(str, arguments)]
         self._log_file = folder / "log"
+        self._restarting = asyncio.Lock()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         self._start()
         try:
             await wait_until(self._has_started, "the server to start")
-            yield
+            async with asyncio.TaskGroup() as tasks:
+                watching = tasks.create_task(self._keep_watching())
+                yield
+                watching.cancel()
+        except Exception:
+            # Whatever call failed, a dead server is the cause.
+            self._live_process()
+            raise
         finally:
             self._process.kill()
             self._process.wait()
 
     async def restart(self) -> None:
-        self._process.terminate()
-        await asyncio.to_thread(self._process.wait, PATIENCE_S)
-        self._start()
+        async with self._restarting:
+            self._process.terminate()
+            await asyncio.to_thread(self._process.wait, PATIENCE_S)
+            self._start()
 
     @property
     def cpu_s(self) -> float:
-        times = psutil.Process(self._process.pid).cpu_times()
+        times = self._live_process().cpu_times()
         return times.user + times.system
 
     @property
     def rss_mb(self) -> float:
-        return float(psutil.Process(self._process.pid).memory_info().rss / _MB)
+        return float(self._live_process().memory_info().rss / _MB)
 
     @property
     def open_files(self) -> int:
-        return psutil.Process(self._process.pid).num_fds()
+        return self._live_process().num_fds()
 
     def complaints(self) -> list[str]:
         """The first log lines that are more than information."""
@@ -79,11 +88,19 @@ class Server:
         with self._log_file.open("a") as log:
             self._process = subprocess.Popen(self._command, stdout=log, stderr=log, cwd=_REPOSITORY)
 
+    def _live_process(self) -> psutil.Process:
+        if (status := self._process.poll()) is not None:
+            tail = self._log_file.read_text()[-_LOG_TAIL_CHARACTERS:]
+            raise RunFailed(f"the server ended with status {status}; the end of its log:\n{tail}")
+        return psutil.Process(self._process.pid)
+
+    async def _keep_watching(self) -> None:
+        async for _ in ticks(1):
+            async with self._restarting:
+                self._live_process()
+
     async def _has_started(self) -> bool:
-        if self._process.poll() is not None:
-            raise RunFailed(
-                f"the server did not start:\n{self._log_file.read_text()[-_LOG_TAIL_CHARACTERS:]}"
-            )
+        self._live_process()
         if address := self.folder.address():
             self.address = address
         return address is not None

@@ -3,6 +3,7 @@
 import asyncio
 import multiprocessing
 import os
+import signal
 import time
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
@@ -29,8 +30,10 @@ _NICENESS = 10
 _JOINING_AT_ONCE = 30
 
 
-def _make_way() -> None:
+def _prepare_hasher() -> None:
     os.nice(_NICENESS)
+    # Ctrl-C reaches this process too, but its parent ends it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _pow_hashes(proofs: list[Proof]) -> list[int | None]:
@@ -71,7 +74,7 @@ class Swarm:
     async def running(self) -> AsyncIterator[None]:
         """Start the whole fleet. Hashing has a process of its own, so that it delays no report."""
         spawn = multiprocessing.get_context("spawn")
-        with ProcessPoolExecutor(1, spawn, _make_way) as hasher:
+        with ProcessPoolExecutor(1, spawn, _prepare_hasher) as hasher:
             await asyncio.wrap_future(hasher.submit(_pow_hashes, []))
             async with asyncio.TaskGroup() as self._tasks:
                 mining = self._tasks.create_task(self._keep_mining(hasher))

@@ -3,8 +3,10 @@ from dataclasses import replace
 from math import inf
 
 import psutil
+import pytest
 
 from benchmarks.load.figures import Credit, Figures, Stretch
+from benchmarks.load.pacing import RunFailed
 from benchmarks.load.run import run
 from benchmarks.load.workload import Workload
 
@@ -32,12 +34,24 @@ async def test_a_small_fleet_gets_every_job_and_credit_for_every_share(tmp_path)
     assert "Traceback" not in log
 
 
+async def test_a_server_that_dies_ends_the_run_with_its_log(tmp_path):
+    def kill_the_coordinator_once_measured(line):
+        if line.startswith("coordinator:"):
+            folder = str(tmp_path / "coordinator")
+            (coordinator,) = (each for each in psutil.Process().children() if folder in each.cmdline())
+            coordinator.kill()
+
+    with pytest.raises(RunFailed, match=r"(?s)ended with status -9.*is listening on"):
+        await run(SMALL, tmp_path, kill_the_coordinator_once_measured)
+
+
 def test_every_check_can_be_missed():
     good = Stretch(
         jobs=1,
         deliveries=10,
         median_s=0.05,
         p99_s=0.1,
+        shares_per_s=400,
         cores=0.3,
         rss_mb=[300, 300],
         open_files=30,
@@ -45,6 +59,7 @@ def test_every_check_can_be_missed():
         load_average=0,
     )
     bad = replace(good, deliveries=9, median_s=0.08, p99_s=0.21, cores=0.6, rss_mb=[480, 500], streams_lost=1)
+    bad = replace(bad, shares_per_s=200)
     met = Figures(10, good, good, Credit(5, 5, 10, 10), good, restart_s=30)
     missed = Figures(
         10, replace(good, deliveries=9), bad, Credit(5, 4, 10, 8), replace(bad, open_files=51), restart_s=inf
