@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import signal
 import sys
 from pathlib import Path
 
@@ -112,3 +113,16 @@ def test_coordinatorctl_starts_without_numpy():
     loaded = run(sys.executable, "-c", "import sys, hashfleet.ctl.main; print(*sys.modules)").stdout.split()
     assert "hashfleet.ctl.top" in loaded
     assert "numpy" not in loaded
+
+
+@pytest.mark.parametrize("module", ["hashfleet", "hashfleet.ctl"])
+def test_ctrl_c_while_a_command_loads_prints_no_traceback_but_a_fault_does(module, tmp_path):
+    def start_with(stand_in_for_typer):
+        (tmp_path / "typer.py").write_text(stand_in_for_typer)
+        return run(
+            sys.executable, "-B", "-m", module, "--help", env=os.environ | {"PYTHONPATH": str(tmp_path)}
+        )
+
+    interrupted = start_with("raise KeyboardInterrupt")
+    assert (interrupted.returncode, interrupted.stderr) == (-signal.SIGINT, "")
+    assert "Traceback" in start_with("raise RuntimeError").stderr
