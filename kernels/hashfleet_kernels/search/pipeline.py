@@ -11,7 +11,7 @@ from hashfleet_kernels.algorithm import Algorithm
 from hashfleet_kernels.search.plan import LAUNCHES_IN_FLIGHT, Launch, LaunchResult, Searcher
 from hashfleet_kernels.work import Work
 
-# Long enough that a card costs its host under a tenth of a core, short enough to switch jobs within 25 ms.
+# Long enough that a card costs its host about a tenth of a core, short enough to switch jobs within 25 ms.
 DEFAULT_LAUNCH_MS = 12
 # A launch is expected to fill at most this much of the result buffer, so chance does not overflow it.
 _EXPECTED_FILL = 1 / 4
