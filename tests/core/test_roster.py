@@ -55,3 +55,10 @@ async def test_a_stream_that_still_reports_wins_its_agent_back(join, database):
     await roster.refresh()
     await roster.save()
     assert (bench.ended, bench.fleet.agents["rig"].is_listed, holder(database)) == ([], True, "one")
+
+
+async def test_a_forgotten_agent_leaves_nothing_behind(join):
+    bench, roster = await join("one")
+    await roster.forget("rig", "admin")
+    assert not bench.fleet.agents
+    assert [name for name, kept in vars(roster).items() if isinstance(kept, dict | set) and kept] == []

@@ -71,8 +71,8 @@ class Roster:
         self._answers_for = answers_for
         self._enrolled: dict[str, Enrolment] = {}
         self._unsaved: set[Agent] = set()
-        # A refresh that began before these changed must not undo the change.
-        self._changed_here: set[str] = set()
+        # Kept only during a refresh, which must not undo what has changed since it began.
+        self._changed_here: set[str] | None = None
 
     def is_revoked(self, name: str) -> bool:
         return name in self._enrolled and self._enrolled[name].revoked
@@ -119,7 +119,7 @@ class Roster:
 
         if enrolment := await self._database.run(look_up):
             self._apply(name, enrolment)
-            self._changed_here.add(name)
+            self._note_change(name)
 
     def note(self, agent: Agent) -> None:
         """The agent has connected, left or described itself anew."""
@@ -145,7 +145,11 @@ class Roster:
             near = get_close_matches(name, self._enrolled, n=1)
             hint = f"did you mean {near[0]}? " if near else ""
             raise NotFound(f'there is no agent named "{name}"; {hint}`coordinatorctl agents` lists them')
-        self._changed_here.add(name)
+        self._note_change(name)
+
+    def _note_change(self, name: str) -> None:
+        if self._changed_here is not None:
+            self._changed_here.add(name)
 
     def _apply(self, name: str, enrolment: Enrolment | None) -> None:
         earlier = self._enrolled.pop(name, None)
@@ -189,10 +193,13 @@ class Roster:
 
     async def refresh(self) -> None:
         """Take in what other coordinators, or earlier runs, have stored."""
-        self._changed_here.clear()
-        rows = await self._database.run(lambda connection: connection.execute(_ENROLMENTS).all())
+        changed = self._changed_here = set()
+        try:
+            rows = await self._database.run(lambda connection: connection.execute(_ENROLMENTS).all())
+        finally:
+            self._changed_here = None
         stored = {row.name: Enrolment(*row[1:]) for row in rows}
-        for name in (stored.keys() | self._enrolled.keys()) - self._changed_here:
+        for name in (stored.keys() | self._enrolled.keys()) - changed:
             if stored.get(name) != self._enrolled.get(name):
                 self._apply(name, stored.get(name))
         unlisted = [name for name in self._enrolled if self._update_listing(name)]
