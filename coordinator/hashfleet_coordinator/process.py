@@ -1,12 +1,17 @@
 """Fitting the process to a large fleet."""
 
+import asyncio
 import atexit
+import ctypes
 import gc
 import resource
 from contextlib import suppress
+from itertools import count
 
-# More than the short-lived objects of a scrape of 8,000 devices, so that those set off no collection.
-_YOUNG_OBJECTS = 30_000
+_M_ARENA_MAX = -8
+_YOUNG_COLLECTION_S = 1
+# A full collection does pause the loop, and only rare events leave anything for it.
+_TURNS_TO_FULL_COLLECTION = 3600
 
 
 def raise_open_files_limit() -> int:
@@ -18,9 +23,25 @@ def raise_open_files_limit() -> int:
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
-def shorten_collector_pauses() -> None:
-    """Call once the program has loaded. A full collection stops the event loop for a tenth of a second."""
+def use_one_heap() -> None:
+    """Call before threads start.
+
+    glibc gives each of gRPC's threads a heap, and what a departed agent frees in one is no use to the agent
+    that another accepts.
+    """
+    ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+async def keep_collecting_garbage() -> None:
+    """Take over garbage collection, until cancelled. Start it once the program has loaded.
+
+    Python collects when the number of objects has risen, and a fleet only replaces its objects. So a minute's
+    worth would be examined at once, and for 1,000 agents that holds a job up for a third of a second.
+    """
     gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS)
+    gc.disable()
     # Collecting a large fleet on the way out would take seconds, for nothing.
     atexit.register(gc.freeze)
+    for turn in count(1):
+        await asyncio.sleep(_YOUNG_COLLECTION_S)
+        gc.collect(generation=1 if turn % _TURNS_TO_FULL_COLLECTION else 2)

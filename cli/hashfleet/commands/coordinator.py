@@ -15,7 +15,7 @@ from hashfleet.pool_flags import with_pool_flags
 from hashfleet.running import run_until_signalled
 from hashfleet_coordinator.history.retention_limits import Retention
 from hashfleet_coordinator.options import DEFAULT_METRICS_PORT, CoordinatorOptions
-from hashfleet_coordinator.process import shorten_collector_pauses
+from hashfleet_coordinator.process import keep_collecting_garbage, use_one_heap
 from hashfleet_coordinator.profiles.startup import StartupConfiguration
 from hashfleet_proto.channels import DEFAULT_PORT, Address
 
@@ -87,10 +87,12 @@ def coordinator(startup: StartupConfiguration, options: CoordinatorOptions) -> N
     """Take work from pools and hand it to agents."""
     from hashfleet_coordinator.coordinator import run_coordinator
 
-    shorten_collector_pauses()
+    use_one_heap()
 
     async def serve(stop: asyncio.Event) -> None:
+        collecting = asyncio.create_task(keep_collecting_garbage())
         async with run_coordinator(options, startup):
             await stop.wait()
+        collecting.cancel()
 
     run_until_signalled(serve)

@@ -1,0 +1,32 @@
+import asyncio
+import gc
+import weakref
+
+from hashfleet_coordinator import process
+from tests.support.waiting import eventually
+
+
+class Cycle:
+    def __init__(self):
+        self.itself = self
+
+
+async def test_young_garbage_is_collected_at_once_and_old_garbage_in_the_end(monkeypatch):
+    monkeypatch.setattr(process, "_YOUNG_COLLECTION_S", 0.01)
+    monkeypatch.setattr(process, "_TURNS_TO_FULL_COLLECTION", 10**9)
+    collecting = asyncio.create_task(process.keep_collecting_garbage())
+    try:
+        await eventually(lambda: not gc.isenabled(), "it to take over")
+        survivor, young = Cycle(), weakref.ref(Cycle())
+        await eventually(lambda: young() is None, "a young collection")
+        old, young = weakref.ref(survivor), weakref.ref(Cycle())
+        del survivor
+        await eventually(lambda: young() is None, "another")
+        assert old() is not None
+
+        monkeypatch.setattr(process, "_TURNS_TO_FULL_COLLECTION", 2)
+        await eventually(lambda: old() is None, "a full collection")
+    finally:
+        collecting.cancel()
+        gc.enable()
+        gc.unfreeze()
