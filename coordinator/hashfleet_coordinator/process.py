@@ -8,10 +8,12 @@ import resource
 from contextlib import suppress
 from itertools import count
 
+_LIBC = ctypes.CDLL(None)
 _M_ARENA_MAX = -8
 _YOUNG_COLLECTION_S = 1
 # A full collection does pause the loop, and only rare events leave anything for it.
 _TURNS_TO_FULL_COLLECTION = 3600
+_TURNS_TO_TRIM = 10
 
 
 def raise_open_files_limit() -> int:
@@ -29,7 +31,7 @@ def use_one_heap() -> None:
     glibc gives each of gRPC's threads a heap, and what a departed agent frees in one is no use to the agent
     that another accepts.
     """
-    ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+    _LIBC.mallopt(_M_ARENA_MAX, 1)
 
 
 async def keep_collecting_garbage() -> None:
@@ -45,3 +47,6 @@ async def keep_collecting_garbage() -> None:
     for turn in count(1):
         await asyncio.sleep(_YOUNG_COLLECTION_S)
         gc.collect(generation=1 if turn % _TURNS_TO_FULL_COLLECTION else 2)
+        if not turn % _TURNS_TO_TRIM:
+            # Otherwise glibc keeps the free pages that lie between used ones.
+            _LIBC.malloc_trim(0)

@@ -85,9 +85,8 @@ with_coordinator_options = option_group("options", _coordinator_options)
 @with_coordinator_options
 def coordinator(startup: StartupConfiguration, options: CoordinatorOptions) -> None:
     """Take work from pools and hand it to agents."""
-    from hashfleet_coordinator.coordinator import run_coordinator
-
     use_one_heap()
+    from hashfleet_coordinator.coordinator import run_coordinator
 
     async def serve(stop: asyncio.Event) -> None:
         collecting = asyncio.create_task(keep_collecting_garbage())
