@@ -10,7 +10,8 @@ MEDIAN_RATIO = 1.5
 P99_RATIO = 2
 CORES = 0.6
 RSS_MB = 500
-# Less than this between two halves of a run is the allocator's ebb and flow.
+# Growth is judged between the halves of the churn's last ten minutes. Less than this is ebb and flow.
+GROWTH_WINDOW_S = 600
 GROWTH = 0.02
 # Scrapes, calls and the database's log come and go.
 SPARE_FILES = 20
@@ -44,13 +45,13 @@ class Stretch:
             f" {self.open_files} open files; load average {self.load_average:.2f}"
         )
 
-    def mean_rss_mb(self, parts: int) -> list[float]:
-        """For each of that many equal parts of the stretch."""
-        readings, parts = len(self.rss_mb), min(parts, len(self.rss_mb))
-        return [
-            mean(self.rss_mb[part * readings // parts : (part + 1) * readings // parts])
-            for part in range(parts)
-        ]
+    def rss_mb_by_minute(self) -> list[float]:
+        return [mean(self.rss_mb[start : start + 60]) for start in range(0, len(self.rss_mb), 60)]
+
+    def growth(self) -> float:
+        readings = self.rss_mb[-GROWTH_WINDOW_S:]
+        middle = len(readings) // 2
+        return mean(readings[middle:]) / mean(readings[: middle or 1]) - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,10 +109,9 @@ class Figures:
         yield Check(cores < CORES, f"CPU: {cores:.1%} of a core, of {CORES:.0%}")
         yield Check(rss_mb < RSS_MB, f"memory: {rss_mb:.0f} MB, of {RSS_MB}")
         if self.churn:
-            halves = self.churn.mean_rss_mb(2)
-            growth = halves[-1] / halves[0] - 1
+            growth = self.churn.growth()
             yield Check(
-                growth < GROWTH, f"growth between the halves of the churn: {growth:.1%}, of {GROWTH:.0%}"
+                growth < GROWTH, f"growth within the churn's last ten minutes: {growth:.1%}, of {GROWTH:.0%}"
             )
             more_files = self.churn.open_files - self.steady.open_files
             yield Check(

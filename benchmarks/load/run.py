@@ -178,7 +178,7 @@ async def run(workload: Workload, folder: Path, tell: Callable[[str], None]) -> 
                     workload.churn_s, scrapes, _churn(workload, coordinator, trial.swarm)
                 )
                 tell(f"under churn: {churn}")
-                tell(f"MB in each tenth of it: {', '.join(f'{each:.0f}' for each in churn.mean_rss_mb(10))}")
+                tell(f"MB in each minute: {', '.join(f'{each:.0f}' for each in churn.rss_mb_by_minute())}")
 
             restart_s = await _time_restart(workload, coordinator)
             tell(f"restart: all mining after {restart_s:.1f} s; load average {os.getloadavg()[0]:.2f}")
