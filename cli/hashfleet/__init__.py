@@ -8,8 +8,6 @@ from types import TracebackType
 # and run fork handlers for children that are always fresh interpreters.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-# NumPy would start a thread for each core, each with a heap of its own, and nothing here needs them.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 _report_uncaught = sys.excepthook
 
