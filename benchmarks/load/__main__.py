@@ -55,10 +55,12 @@ def main() -> int:
     try:
         with tempfile.TemporaryDirectory() as folder:
             figures = uvloop.run(run(workload, Path(folder), partial(print, flush=True)))
-    except* RunFailed as failures:
-        sys.exit(f"error: {_first(failures)}")
-    except* KeyboardInterrupt:
+    except KeyboardInterrupt:
         sys.exit("stopped")
+    except (RunFailed, ExceptionGroup) as error:
+        if not isinstance(failure := _first(error), RunFailed):
+            raise
+        sys.exit(f"error: {failure}")
     checks = [*figures.soundness(), *(figures.targets() if workload.agents == TARGET_AGENTS else ())]
     for check in checks:
         print("ok    " if check.is_met else "MISSED", check.text)

@@ -105,8 +105,9 @@ class Stream:
                 tasks.create_task(self._keep_reporting(interval_s, leaving))
                 while True:
                     self._client.receive(await self._read())
-        except* StreamEnded as ended:
-            raise ended.exceptions[0] from None
+        # Not `except*`: Python 3.11.2, as in Debian 12, wraps what its handler raises in another group.
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
 
     async def _keep_reporting(self, interval_s: float, leaving: asyncio.Event) -> None:
         outbox, clock = self._client.outbox, asyncio.get_running_loop().time
