@@ -86,8 +86,9 @@ agent:
   state:
     # Each agent keeps its key and its cards' saved settings in NAMESPACE/RELEASE under this folder of its node.
     hostPath: /var/lib/hashfleet-pods
-    # Hand that folder to the agent's user, in an init container that runs as root with only CHOWN.
-    setOwner: true
+    # That folder is mounted through a local PersistentVolume. Where you may not create one, or the kubelet runs in
+    # a container, set this: an init container, as root with only CHOWN, then hands the folder to the agent's user.
+    setOwner: false
   # The node's folder that `hashfleet hold` signals through, mounted read-only. Empty to leave it out.
   hostLockDir: /run/lock
   # Often "nvidia". Needed unless the vendor's container runtime is the node's default.

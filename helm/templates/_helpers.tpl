@@ -65,7 +65,6 @@ runAsNonRoot: true
 runAsUser: {{ include "hashfleet.userId" . }}
 runAsGroup: {{ include "hashfleet.userId" . }}
 fsGroup: {{ include "hashfleet.userId" . }}
-fsGroupChangePolicy: OnRootMismatch
 seccompProfile: {type: RuntimeDefault}
 {{- end -}}
 
@@ -73,6 +72,16 @@ seccompProfile: {type: RuntimeDefault}
 allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true
 capabilities: {drop: [ALL]}
+{{- end -}}
+
+{{/* Always a folder of this release's own, because all that is in it changes hands. */}}
+{{- define "hashfleet.agentFolder" -}}
+{{ printf "%s/%s/%s" .Values.agent.state.hostPath .Release.Namespace .Release.Name | clean }}
+{{- end -}}
+
+{{/* A volume belongs to no namespace and its path cannot change, so the path is part of its name. */}}
+{{- define "hashfleet.agentVolume" -}}
+{{ include "hashfleet.name" . }}-agent-{{ include "hashfleet.agentFolder" . | sha256sum | trunc 6 }}
 {{- end -}}
 
 {{/* Empty when the coordinator keeps its credentials only in its database. */}}

@@ -40,13 +40,14 @@ spec:
       {{- end }}
       securityContext:
         {{- include "hashfleet.unprivilegedPod" . | nindent 8 }}
+        # Tuning changes the agent's user, which must then be let into the files that the other one wrote.
+        fsGroupChangePolicy: Always
         {{- with $agent.supplementalGroups }}
         supplementalGroups: {{ toJson . }}
         {{- end }}
       {{- if $agent.state.setOwner }}
       initContainers:
-        # The kubelet makes a host folder for root, and fsGroup does not apply to it. Taking the folder back
-        # first lets root change its mode and list it with no capability but CHOWN.
+        # Taking the folder back first lets root change its mode and list it with no capability but CHOWN.
         - name: set-owner
           {{- include "hashfleet.image" . | nindent 10 }}
           command:
@@ -62,7 +63,7 @@ spec:
             capabilities: {drop: [ALL], add: [CHOWN]}
           resources: {{- toYaml $agent.resources | nindent 12 }}
           volumeMounts:
-            - {name: state, mountPath: /var/lib/hashfleet}
+            - {name: host-folder, mountPath: /var/lib/hashfleet}
       {{- end }}
       containers:
         - name: agent
@@ -137,7 +138,13 @@ spec:
           resources: {{- toYaml $agent.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
+            {{- if $agent.state.setOwner }}
+            - {name: host-folder, mountPath: /var/lib/hashfleet}
+            {{- else }}
             - {name: state, mountPath: /var/lib/hashfleet}
+            # A local volume needs its folder to exist, and the kubelet makes that only for a mounted hostPath.
+            - {name: host-folder, mountPath: /mnt/host-folder, readOnly: true}
+            {{- end }}
             - {name: cache, mountPath: /var/cache/hashfleet}
             - {name: tmp, mountPath: /tmp}
             - {name: join-token, mountPath: /etc/hashfleet, readOnly: true}
@@ -145,11 +152,12 @@ spec:
             - {name: locks, mountPath: /run/lock, readOnly: true}
             {{- end }}
       volumes:
-        # Always a folder of this release's own, so that set-owner cannot reach anything else.
+        - name: host-folder
+          hostPath: {path: {{ include "hashfleet.agentFolder" . | quote }}, type: DirectoryOrCreate}
+        {{- if not $agent.state.setOwner }}
         - name: state
-          hostPath:
-            path: {{ printf "%s/%s/%s" $agent.state.hostPath .Release.Namespace .Release.Name | clean | quote }}
-            type: DirectoryOrCreate
+          persistentVolumeClaim: {claimName: {{ include "hashfleet.agentVolume" . }}}
+        {{- end }}
         # Compiled kernels are code, so a tuning agent must not inherit them from an unprivileged one.
         - name: cache
           emptyDir: {}

@@ -34,7 +34,9 @@ spec:
       annotations: {{- merge $checksum $coordinator.podAnnotations | toYaml | nindent 8 }}
     spec:
       {{- include "hashfleet.podSettings" $component | nindent 6 }}
-      securityContext: {{- include "hashfleet.unprivilegedPod" . | nindent 8 }}
+      securityContext:
+        {{- include "hashfleet.unprivilegedPod" . | nindent 8 }}
+        fsGroupChangePolicy: OnRootMismatch
       {{- if $postgresql }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname

@@ -15,6 +15,7 @@ from tests.support.kubernetes import CHART, helm, render
 from tests.support.requirements import missing, require_program
 
 TUNING = {"tuning": {"enabled": True}}
+SET_OWNER = {"state": {"setOwner": True}}
 
 
 def agent_pod(**agent):
@@ -115,21 +116,47 @@ def test_agents_see_every_card_and_claim_none_unless_given_a_limit(vendor):
         ({}, set()),
         ({"vendor": "amd"}, set()),
         ({"yielding": {"enabled": True}}, {"hostPID"}),
+        (SET_OWNER, {"root", "CHOWN"}),
         (TUNING, {"root", "SYS_ADMIN", "--allow-tuning"}),
         ({**TUNING, "vendor": "amd"}, {"root", "privileged", "--allow-tuning"}),
     ],
 )
 def test_an_agent_gets_only_the_privileges_that_were_asked_for(agent, granted):
     pod = agent_pod(**agent)
-    [container] = pod["containers"]
-    security = {**pod["securityContext"], **container["securityContext"]}
-    found = {
-        "hostPID": pod.get("hostPID"),
-        "root": security["runAsUser"] == 0,
-        "privileged": security.get("privileged"),
-        "--allow-tuning": "--allow-tuning" in container["args"],
-    }
-    assert {*filter(found.get, found), *security.get("capabilities", {}).get("add", ())} == granted
+    found = set()
+    for container in (*pod.get("initContainers", ()), *pod["containers"]):
+        security = {**pod["securityContext"], **container["securityContext"]}
+        rights = {
+            "hostPID": pod.get("hostPID"),
+            "root": security["runAsUser"] == 0,
+            "privileged": security.get("privileged"),
+            "--allow-tuning": "--allow-tuning" in container.get("args", ()),
+        }
+        found |= {*filter(rights.get, rights), *security.get("capabilities", {}).get("add", ())}
+    assert found == granted
+
+
+def agent_volume(**agent):
+    """The volume behind the agent's state folder, and the pod."""
+    objects = render({"agent": agent})
+    pod = objects["DaemonSet", "hashfleet-agent"]["spec"]["template"]["spec"]
+    mounts = {each["mountPath"]: each["name"] for each in pod["containers"][0]["volumeMounts"]}
+    volumes = {each["name"]: each for each in pod["volumes"]}
+    claim = volumes[mounts[variables(pod)["HASHFLEET_STATE_DIR"]]]["persistentVolumeClaim"]["claimName"]
+    volume = objects["PersistentVolume", objects["PersistentVolumeClaim", claim]["spec"]["volumeName"]]
+    # The kubelet makes a folder only for a hostPath that a container mounts.
+    made = {"path": volume["spec"]["local"]["path"], "type": "DirectoryOrCreate"}
+    assert made in [volumes[name].get("hostPath") for name in mounts.values()]
+    return volume, pod
+
+
+@pytest.mark.parametrize("agent", [{}, TUNING])
+def test_the_kubelet_is_asked_to_make_the_state_folder_and_share_it_with_the_agents_group(agent):
+    volume, pod = agent_volume(**agent)
+    assert volume["spec"]["local"]["path"] == "/var/lib/hashfleet-pods/default/hashfleet"
+    assert volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
+    security = {**pod["securityContext"], **pod["containers"][0]["securityContext"]}
+    assert (security["fsGroup"], security["fsGroupChangePolicy"]) == (security["runAsGroup"], "Always")
 
 
 def test_placement_values_reach_the_pod():
@@ -142,7 +169,7 @@ def test_placement_values_reach_the_pod():
     assert placement.items() <= agent_pod(**placement).items()
 
 
-def test_the_state_folder_follows_the_agents_user_as_tuning_goes_on_and_off(tmp_path):
+def test_set_owner_hands_the_state_folder_to_the_agents_user_as_tuning_goes_on_and_off(tmp_path):
     if os.geteuid():
         missing("changing a file's owner needs root")
     state, elsewhere = tmp_path / "state", tmp_path / "elsewhere"
@@ -151,7 +178,7 @@ def test_the_state_folder_follows_the_agents_user_as_tuning_goes_on_and_off(tmp_
     (state / "agent-key").touch(mode=0o600)
     (state / "link").symlink_to(elsewhere)
     for agent, owner in (({}, 17433), (TUNING, 0), ({}, 17433)):
-        [container] = agent_pod(**agent)["initContainers"]
+        [container] = agent_pod(**agent, **SET_OWNER)["initContainers"]
         kept = "".join(f",+{each.lower()}" for each in container["securityContext"]["capabilities"]["add"])
         limited = (require_program("setpriv"), f"--bounding-set=-all{kept}", "--inh-caps=-all")
         result = run(*limited, *container["command"][:-1], state)

@@ -50,6 +50,7 @@ MODES = {
             "coordinator": "192.0.2.10:7433",
             "joinTokenSecret": "join",
             "hostLockDir": "",
+            "state": {"setOwner": True},
         },
     },
     "customised": {
@@ -119,9 +120,30 @@ def test_credentials_and_volume_outlast_changes_of_database_and_an_uninstall(nam
 
     assert namespace.helm("uninstall", "hashfleet").returncode == 0
     assert not workloads(namespace)
+    assert "still being removed" in namespace.helm("install", "hashfleet", CHART).stderr
+    namespace.finish_removing_volumes()
     namespace.deploy("install")
     assert namespace.secret(CREDENTIALS) == first
     assert namespace.objects("persistentvolumeclaims")["hashfleet-state"]["metadata"]["uid"] == volume
+
+
+def test_the_agents_folder_can_be_moved_and_set_owner_switched(namespace):
+    folders = []
+    namespace.deploy("install")
+    for state in ({"hostPath": "/srv/rigs"}, {"hostPath": "/srv/rigs", "setOwner": True}):
+        namespace.deploy("upgrade", {"agent": {"state": state}})
+        namespace.finish_removing_volumes()
+        folders.append([each["spec"]["local"]["path"] for each in namespace.volumes()])
+    assert folders == [[f"/srv/rigs/{namespace.name}/hashfleet"], []]
+
+
+def test_a_volume_that_lost_its_claim_is_named_with_the_remedy(cluster, namespace):
+    namespace.deploy("install")
+    [name] = [each["metadata"]["name"] for each in namespace.volumes()]
+    cluster.patch(f"api/v1/persistentvolumes/{name}/status", {"status": {"phase": "Released"}})
+    result = namespace.helm("upgrade", "hashfleet", CHART)
+    assert result.returncode == 1
+    assert f"kubectl delete pv {name}" in result.stderr
 
 
 def test_a_misspelt_field_is_caught(namespace, tmp_path):
@@ -135,10 +157,10 @@ def test_a_misspelt_field_is_caught(namespace, tmp_path):
 
 def test_only_the_agents_host_folders_break_the_restricted_standard(cluster):
     namespace = cluster.namespace({"pod-security.kubernetes.io/warn": "restricted"})
-    log = namespace.deploy("install", {"agent": {"state": {"setOwner": False}}})
+    log = namespace.deploy("install")
     [warning] = [line.replace('\\"', "") for line in log.splitlines() if "PodSecurity" in line]
     assert warning.rstrip('"').endswith(
-        "latest: restricted volume types (volumes state, locks use restricted volume type hostPath)"
+        "latest: restricted volume types (volumes host-folder, locks use restricted volume type hostPath)"
     )
 
 

@@ -57,13 +57,16 @@ class Cluster:
         self.kubeconfig.touch(mode=0o600)
         self.kubeconfig.write_text(json.dumps(settings))
 
-    def request(self, path, body=None):
+    def request(self, path, body=None, method=None, content_type="application/json"):
         context = ssl.create_default_context(cafile=self._certificate)
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
-        request = Request(f"{self._url}/{path}", body and json.dumps(body).encode(), headers)
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type}
+        request = Request(f"{self._url}/{path}", body and json.dumps(body).encode(), headers, method=method)
         opener = build_opener(ProxyHandler({}), HTTPSHandler(context=context))
         with opener.open(request, timeout=DEADLINE_S) as response:
             return response.read()
+
+    def patch(self, path, changes):
+        self.request(path, changes, "PATCH", "application/merge-patch+json")
 
     def serves(self, path):
         with suppress(OSError):
@@ -100,6 +103,22 @@ class Namespace:
     def objects(self, plural):
         listing = json.loads(self._cluster.request(self._path(plural)))
         return {each["metadata"]["name"]: each for each in listing["items"]}
+
+    def volumes(self):
+        """The cluster's PersistentVolumes that are meant for this namespace."""
+        listing = json.loads(self._cluster.request("api/v1/persistentvolumes"))
+        return [each for each in listing["items"] if each["spec"]["claimRef"]["namespace"] == self.name]
+
+    def finish_removing_volumes(self):
+        """As the controllers would, once no pod uses them."""
+        claims = "persistentvolumeclaims"
+        for path, found in (
+            (self._path(claims), self.objects(claims).values()),
+            ("api/v1/persistentvolumes", self.volumes()),
+        ):
+            for metadata in (each["metadata"] for each in found):
+                if "deletionTimestamp" in metadata:
+                    self._cluster.patch(f"{path}/{metadata['name']}", {"metadata": {"finalizers": None}})
 
     def secret(self, name):
         return {key: base64.b64decode(text) for key, text in self.objects("secrets")[name]["data"].items()}
