@@ -75,10 +75,10 @@ class Coordinator:
         self._folder = StateFolder(options.state_dir)
         self._database = database
         self._tokens = TokenStore(database, credentials.authority)
-        self._server, bound = create_server(options.listen, credentials.authority, self._tokens)
-        self.address = seen_from_this_host(bound)
-        self._advertised = options.advertise or seen_from_other_hosts(bound)
-        self._name = f"{socket.gethostname()}:{bound.port}"
+        self._server, self._bound = create_server(options.listen, credentials.authority, self._tokens)
+        self.address = seen_from_this_host(self._bound)
+        self._advertised = options.advertise or seen_from_other_hosts(self._bound)
+        self._name = f"{socket.gethostname()}:{self._bound.port}"
 
         self._journal = Journal(database)
         self._streams, self._links = AgentStreams(), PoolLinks()
@@ -148,7 +148,7 @@ class Coordinator:
         await self._steering.start(startup)
         await self._server.start()
         self._folder.publish_address(self.address)
-        message = f"coordinator {self._name} (version {VERSION}) is listening on {self.address}"
+        message = f"coordinator {self._name} (version {VERSION}) is listening on {self._bound}"
         self._fleet.effects.event(time.monotonic(), EventKind.COORDINATOR_STARTED, message)
         log.info("%s", self._joining_advice())
 

@@ -1,6 +1,7 @@
 """The chart against a real API server. No pod runs, but what a pod would run does."""
 
 import json
+import re
 import shutil
 from contextlib import closing, suppress
 from datetime import UTC, datetime
@@ -275,3 +276,7 @@ def test_replicas_share_postgresql_and_an_existing_secret_and_answer_for_each_ot
     _, without_agent = start_coordinator(kubelet), start_coordinator(kubelet)
     kubelet.start("daemonsets")
     assert mining_agents(without_agent) == [(kubelet.node, {})]
+    status = without_agent.execute("coordinatorctl", "status").stdout
+    coordinators = set(re.findall(r"^coordinator +(\S+)", status, re.MULTILINE))
+    assert len(coordinators) == 2
+    assert set(re.findall(r"practice is live on (\S+);", status)) == coordinators

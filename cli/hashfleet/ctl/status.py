@@ -111,8 +111,10 @@ class _Status:
         if row["power_w"] is not None:
             lines.append(("power", display.scaled(row["power_w"], "W")))
         for pool in self.pools:
+            # Each coordinator has connections of its own to a pool.
+            where = f" on {pool.coordinator}" if len(self.coordinators) > 1 else ""
             parts = (
-                f"{pool.name} is {pool.state}",
+                f"{pool.name} is {pool.state}{where}",
                 f"shares: {describe_shares(pool.shares)}",
                 pool_note(pool),
             )
