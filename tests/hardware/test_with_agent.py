@@ -37,7 +37,8 @@ async def test_an_agent_tunes_cools_yields_and_puts_back(host, coordinator, tmp_
         await coordinator.post_job()
         profile = {"power_limit_w": 250, "core_offset_mhz": 150, "duty_cycle_percent": 20}
         await coordinator.assign(settings=Settings(yield_to_other_work=True, yield_quiet_time_s=0, **profile))
-        assert (await coordinator.set_mining()).telemetry.power_limit_w == 250
+        await coordinator.set_mining()
+        await coordinator.status_where(lambda status: status.telemetry.power_limit_w == 250, "the new limit")
         assert [each.key for each in coordinator.details["cpu"].settings if each.refusal] == [
             "core_offset_mhz"
         ]
