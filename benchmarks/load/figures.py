@@ -10,15 +10,21 @@ MEDIAN_RATIO = 1.5
 P99_RATIO = 2
 CORES = 0.6
 RSS_MB = 500
-# Growth is judged between the halves of the churn's last ten minutes. Less than this is ebb and flow.
-GROWTH_WINDOW_S = 600
+# From the churn's first minute to its last. Less than this is ebb and flow.
 GROWTH = 0.02
+CHURN_MINUTES = 10
 # Scrapes, calls and the database's log come and go.
 SPARE_FILES = 20
 RESTART_S = 30
 TARGET_AGENTS = 1000
 # One every 20 s from each of 8,000 devices, less a tenth for chance and for agents that are joining.
 SHARES_PER_S = 360
+
+
+class Memory(NamedTuple):
+    resident_mb: float
+    # Without the pages of mapped files, which the kernel may evict and so hide growth.
+    anonymous_mb: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +38,7 @@ class Stretch:
     shares_per_s: float
     cores: float
     # One reading a second.
-    rss_mb: list[float]
+    memory: list[Memory]
     open_files: int
     streams_lost: int
     load_average: float
@@ -41,17 +47,17 @@ class Stretch:
         return (
             f"{self.deliveries} deliveries of {self.jobs} jobs, median {self.median_s * 1000:.1f} ms,"
             f" p99 {self.p99_s * 1000:.1f} ms; {self.shares_per_s:.1f} proof shares a second;"
-            f" {self.cores:.1%} of a core, {max(self.rss_mb):.0f} MB at most,"
+            f" {self.cores:.1%} of a core, {self.highest_mb:.0f} MB at most,"
             f" {self.open_files} open files; load average {self.load_average:.2f}"
         )
 
-    def rss_mb_by_minute(self) -> list[float]:
-        return [mean(self.rss_mb[start : start + 60]) for start in range(0, len(self.rss_mb), 60)]
+    @property
+    def highest_mb(self) -> float:
+        return max(reading.resident_mb for reading in self.memory)
 
-    def growth(self) -> float:
-        readings = self.rss_mb[-GROWTH_WINDOW_S:]
-        middle = len(readings) // 2
-        return mean(readings[middle:]) / mean(readings[: middle or 1]) - 1
+    def anonymous_mb_by_minute(self) -> list[float]:
+        readings = [reading.anonymous_mb for reading in self.memory]
+        return [mean(readings[start : start + 60]) for start in range(0, len(readings), 60)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +102,7 @@ class Figures:
         stretches = [stretch for stretch in (self.steady, self.churn) if stretch]
         median, p99 = self.steady.median_s / self.bare.median_s, self.steady.p99_s / self.bare.p99_s
         cores = max(stretch.cores for stretch in stretches)
-        rss_mb = max(max(stretch.rss_mb) for stretch in stretches)
+        rss_mb = max(stretch.highest_mb for stretch in stretches)
         yield Check(
             median <= MEDIAN_RATIO, f"median: {median:.2f} times the bare server's, of {MEDIAN_RATIO}"
         )
@@ -109,9 +115,12 @@ class Figures:
         yield Check(cores < CORES, f"CPU: {cores:.1%} of a core, of {CORES:.0%}")
         yield Check(rss_mb < RSS_MB, f"memory: {rss_mb:.0f} MB, of {RSS_MB}")
         if self.churn:
-            growth = self.churn.growth()
+            minutes = self.churn.anonymous_mb_by_minute()
+            growth = minutes[-1] / minutes[0] - 1
             yield Check(
-                growth < GROWTH, f"growth within the churn's last ten minutes: {growth:.1%}, of {GROWTH:.0%}"
+                len(minutes) >= CHURN_MINUTES and growth < GROWTH,
+                f"growth: {growth:.1%}, of {GROWTH:.0%}, over {len(minutes)} minutes of churn,"
+                f" of {CHURN_MINUTES} at least",
             )
             more_files = self.churn.open_files - self.steady.open_files
             yield Check(

@@ -55,7 +55,7 @@ class Trial:
         async with _collecting_by_hand(), asyncio.TaskGroup() as tasks:
             for each in (*alongside, self._push_jobs(jobs)):
                 tasks.create_task(each)
-            rss_mb = [server.rss_mb async for _ in ticks(1, ceil(jobs * interval_s), delay_s=1)]
+            memory = [server.memory async for _ in ticks(1, ceil(jobs * interval_s), delay_s=1)]
         elapsed_s = time.monotonic() - began
         cores = (server.cpu_s - cpu_s) / elapsed_s
         median_s, p99_s = map(float, np.percentile(seen.deliveries_s, [50, 99]))
@@ -66,7 +66,7 @@ class Trial:
             p99_s=p99_s,
             shares_per_s=(seen.shares_found - shares) / elapsed_s,
             cores=cores,
-            rss_mb=rss_mb,
+            memory=memory,
             open_files=server.open_files,
             streams_lost=seen.stream_losses.total() - losses,
             load_average=os.getloadavg()[0],
@@ -178,7 +178,8 @@ async def run(workload: Workload, folder: Path, tell: Callable[[str], None]) -> 
                     workload.churn_s, scrapes, _churn(workload, coordinator, trial.swarm)
                 )
                 tell(f"under churn: {churn}")
-                tell(f"MB in each minute: {', '.join(f'{each:.0f}' for each in churn.rss_mb_by_minute())}")
+                minutes = ", ".join(f"{each:.1f}" for each in churn.anonymous_mb_by_minute())
+                tell(f"anonymous MB in each minute: {minutes}")
 
             restart_s = await _time_restart(workload, coordinator)
             tell(f"restart: all mining after {restart_s:.1f} s; load average {os.getloadavg()[0]:.2f}")

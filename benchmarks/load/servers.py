@@ -13,6 +13,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import grpc
 import psutil
 
+from benchmarks.load.figures import Memory
 from benchmarks.load.pacing import PATIENCE_S, RunFailed, ticks, wait_until
 from benchmarks.loopback import LOOPBACK, free_address
 from hashfleet_coordinator.state_folder import StateFolder
@@ -71,8 +72,9 @@ class Server:
         return times.user + times.system
 
     @property
-    def rss_mb(self) -> float:
-        return float(self._live_process().memory_info().rss / _MB)
+    def memory(self) -> Memory:
+        usage = self._live_process().memory_info()
+        return Memory(usage.rss / _MB, (usage.rss - usage.shared) / _MB)
 
     @property
     def open_files(self) -> int:

@@ -5,7 +5,7 @@ from math import inf
 import psutil
 import pytest
 
-from benchmarks.load.figures import Credit, Figures, Stretch
+from benchmarks.load.figures import Credit, Figures, Memory, Stretch
 from benchmarks.load.pacing import RunFailed
 from benchmarks.load.run import run
 from benchmarks.load.workload import Workload
@@ -53,13 +53,15 @@ def test_every_check_can_be_missed():
         p99_s=0.1,
         shares_per_s=400,
         cores=0.3,
-        rss_mb=[300, 300],
+        memory=[Memory(300, 250)] * 600,
         open_files=30,
         streams_lost=0,
         load_average=0,
     )
-    bad = replace(good, deliveries=9, median_s=0.08, p99_s=0.21, cores=0.6, rss_mb=[480, 500], streams_lost=1)
-    bad = replace(bad, shares_per_s=200)
+    bad = replace(good, deliveries=9, median_s=0.08, p99_s=0.21, cores=0.6, streams_lost=1)
+    # The kernel evicts mapped files meanwhile, so the resident total falls.
+    creeping = [Memory(500 - second / 10, 250 + second / 100) for second in range(600)]
+    bad = replace(bad, shares_per_s=200, memory=creeping)
     met = Figures(10, good, good, Credit(5, 5, 10, 10), good, restart_s=30)
     missed = Figures(
         10, replace(good, deliveries=9), bad, Credit(5, 4, 10, 8), replace(bad, open_files=51), restart_s=inf
@@ -67,6 +69,8 @@ def test_every_check_can_be_missed():
 
     assert all(check.is_met for check in (*met.soundness(), *met.targets()))
     assert not any(check.is_met for check in (*missed.soundness(), *missed.targets()))
+    brief = replace(met, churn=replace(good, memory=good.memory[:540]))
+    assert [check.text.split(":")[0] for check in brief.targets() if not check.is_met] == ["growth"]
 
 
 def test_a_coordinator_raises_its_limit_on_open_files(fleet):
