@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import count
 
 _LIBC = ctypes.CDLL(None)
+_M_PERTURB = -6
 _M_ARENA_MAX = -8
 _YOUNG_COLLECTION_S = 1
 # A full collection does pause the loop, and only rare events leave anything for it.
@@ -25,13 +26,15 @@ def raise_open_files_limit() -> int:
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
-def use_one_heap() -> None:
-    """Call before threads start.
-
-    glibc gives each of gRPC's threads a heap, and what a departed agent frees in one is no use to the agent
-    that another accepts.
-    """
+def keep_memory_level() -> None:
+    """Make resident memory follow the size of the fleet, not its turnover. Call before threads start."""
+    # glibc gives each of gRPC's threads a heap, and what a departed agent frees in one is no use to the agent
+    # that another accepts.
     _LIBC.mallopt(_M_ARENA_MAX, 1)
+    # A TLS connection has 34 kB of buffers and writes to few of their pages. The rest turn resident as agents
+    # come and go, which looks like a leak and outgrows a limit set by the first day. Filling each block as it
+    # is allocated claims them from the start.
+    _LIBC.mallopt(_M_PERTURB, 0xFF)
 
 
 async def keep_collecting_garbage() -> None:

@@ -1,8 +1,10 @@
 import asyncio
 import gc
+import sys
 import weakref
 
 from hashfleet_coordinator import process
+from tests.support.fleet import run
 from tests.support.waiting import eventually
 
 
@@ -30,3 +32,17 @@ async def test_young_garbage_is_collected_at_once_and_old_garbage_in_the_end(mon
         collecting.cancel()
         gc.enable()
         gc.unfreeze()
+
+
+def test_a_buffer_is_resident_before_it_is_written_to():
+    script = """
+import ctypes, psutil
+from hashfleet_coordinator.process import keep_memory_level
+
+keep_memory_level()
+malloc, before = ctypes.CDLL(None).malloc, psutil.Process().memory_info().rss
+for _ in range(1000):
+    malloc(17_000)
+print(psutil.Process().memory_info().rss - before)
+"""
+    assert int(run(sys.executable, "-c", script).stdout) > 0.9 * 1000 * 17_000

@@ -15,7 +15,7 @@ from hashfleet.pool_flags import with_pool_flags
 from hashfleet.running import run_until_signalled
 from hashfleet_coordinator.history.retention_limits import Retention
 from hashfleet_coordinator.options import DEFAULT_METRICS_PORT, CoordinatorOptions
-from hashfleet_coordinator.process import keep_collecting_garbage, use_one_heap
+from hashfleet_coordinator.process import keep_collecting_garbage, keep_memory_level
 from hashfleet_coordinator.profiles.startup import StartupConfiguration
 from hashfleet_proto.channels import DEFAULT_PORT, Address
 
@@ -85,7 +85,7 @@ with_coordinator_options = option_group("options", _coordinator_options)
 @with_coordinator_options
 def coordinator(startup: StartupConfiguration, options: CoordinatorOptions) -> None:
     """Take work from pools and hand it to agents."""
-    use_one_heap()
+    keep_memory_level()
     from hashfleet_coordinator.coordinator import run_coordinator
 
     async def serve(stop: asyncio.Event) -> None:

@@ -1,6 +1,5 @@
 """The leases that one device has been granted."""
 
-from collections import deque
 from dataclasses import dataclass
 from math import ceil
 
@@ -38,7 +37,7 @@ class LeaseBook:
     __slots__ = ("_contact_s", "_leases")
 
     def __init__(self) -> None:
-        self._leases: deque[Lease] = deque()
+        self._leases: list[Lease] = []
         # A clock that runs only while the device reports: however long its agent was away or held up,
         # the shares that it then sends are of its last leases.
         self._contact_s = 0.0
@@ -52,7 +51,7 @@ class LeaseBook:
         while self._leases and (at := self._leases[0].finished_at) is not None:
             if self._contact_s - at <= _KEPT_AFTER_FINISH_S:
                 break
-            self._leases.popleft()
+            del self._leases[0]
 
     @property
     def newest_id(self) -> int:

@@ -15,6 +15,8 @@ SERVER_OPTIONS = (
     # Otherwise a second coordinator would silently share the port.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    # Each connection keeps a buffer of this size, 16 kB by default, and what an agent is sent is far smaller.
+    ("grpc.tsi.max_frame_size", 4096),
     # With the defaults, part of a fleet that reconnects all at once is turned away.
     ("grpc.server.max_pending_requests", _PENDING_CALLS),
     ("grpc.server.max_pending_requests_hard_limit", _PENDING_CALLS),
