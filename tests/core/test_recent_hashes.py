@@ -16,11 +16,12 @@ def test_the_last_hashes_are_remembered_and_no_new_one_is_mistaken_for_them():
 
 
 def test_filling_it_takes_no_more_memory():
-    recent = RecentHashes(capacity=5000)
     tracemalloc.start()
     try:
-        assert all(recent.add(number << 200) for number in range(5000))
-        taken, _ = tracemalloc.get_traced_memory()
+        recent = RecentHashes(capacity=5000)
+        empty, _ = tracemalloc.get_traced_memory()
+        assert all(recent.add(number << 200) for number in range(12_000))
+        full, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert taken < 5 * 5000
+    assert full - empty < 5000

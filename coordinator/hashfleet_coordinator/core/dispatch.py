@@ -109,7 +109,8 @@ class Dispatcher:
         self.keep_reserved(job.space)
         if not extranonces or not device.agent.stream:
             return False
-        lease = Lease(next(self._lease_ids), job.space_id, extranonces, job.terms.work.extranonce.size, now)
+        width = job.terms.work.extranonce.size
+        lease = Lease(next(self._lease_ids), job.space_id, extranonces[0], extranonces[-1], width, now)
         device.leases.add(lease)
         device.agent.stream.leases.append(lease_message(device, lease))
         self._effects.streams.wake(device.agent)

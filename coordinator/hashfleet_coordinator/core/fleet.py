@@ -129,7 +129,7 @@ class Fleet:
         labels = dict(hello.labels)
         for address, info in {info.address: info for info in hello.devices}.items():
             facts = DeviceFacts(agent.name, info, labels)
-            device = earlier.pop(address) if address in earlier else Device(agent, facts, reported_at=now)
+            device = earlier.pop(address, None) or Device(agent, address, facts, reported_at=now)
             agent.devices[address] = device
             device.facts = facts
         for device in earlier.values():

@@ -17,7 +17,9 @@ _LONGEST_REPORT_GAP_S = 15
 class Lease:
     id: int
     space_id: int
-    extranonces: range
+    # A range would take two more objects, and a large fleet has tens of thousands of leases.
+    first: int
+    last: int
     width: int
     granted_at: float
     # By its book's clock.
@@ -26,7 +28,7 @@ class Lease:
     @property
     def bounds(self) -> tuple[bytes, bytes]:
         """The first and the last extranonce, as they are written in a header."""
-        return self.extranonces[0].to_bytes(self.width), self.extranonces[-1].to_bytes(self.width)
+        return self.first.to_bytes(self.width), self.last.to_bytes(self.width)
 
 
 def lease_size(algorithm: Algorithm, rate: float) -> int:
@@ -77,5 +79,6 @@ class LeaseBook:
 
     def covers(self, space_id: int, extranonce: int) -> bool:
         return any(
-            lease.space_id == space_id and extranonce in lease.extranonces for lease in reversed(self._leases)
+            lease.space_id == space_id and lease.first <= extranonce <= lease.last
+            for lease in reversed(self._leases)
         )

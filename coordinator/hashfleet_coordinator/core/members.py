@@ -38,6 +38,8 @@ class Totals:
 @dataclass(slots=True, eq=False)
 class Device:
     agent: Agent
+    # Reading it from `facts` would make a new string for each record that the history holds.
+    address: str
     facts: DeviceFacts
 
     # What the agent reported.
@@ -65,10 +67,6 @@ class Device:
     energy_j: float | None = None
     # Credited work and its number of shares that the history has not been given yet, by algorithm.
     unrecorded: dict[str, tuple[float, int]] = field(default_factory=dict)
-
-    @property
-    def address(self) -> str:
-        return self.facts.info.address
 
     @property
     def is_mining(self) -> bool:

@@ -25,7 +25,7 @@ class RecentHashes:
 
     def __init__(self, capacity: int = 100_000) -> None:
         self._capacity = self._room = capacity
-        self._newer, self._older = _empty_table(2 * capacity), _empty_table(1)
+        self._newer, self._older = _empty_table(2 * capacity), _empty_table(2 * capacity)
 
     def add(self, pow_hash: int) -> bool:
         """False when it was there already."""
