@@ -85,6 +85,7 @@ agent:
     enabled: false
   state:
     # Each agent keeps its key and its cards' saved settings in NAMESPACE/RELEASE under this folder of its node.
+    # Before you change it, copy those folders: an agent with a new key is refused under its old name.
     hostPath: /var/lib/hashfleet-pods
     # That folder is mounted through a local PersistentVolume. Where you may not create one, or the kubelet runs in
     # a container, set this: an init container, as root with only CHOWN, then hands the folder to the agent's user.

@@ -1,13 +1,12 @@
 {{- /*
 The kubelet makes a host folder for root, and applies fsGroup to it only when it is mounted as a local volume.
 Every node matches this one, so each agent gets its own node's folder, and no container has to run as root.
+Both objects are kept: removed during a rollout that is then rolled back, they would vanish under the agents later.
 */}}
 {{- if and .Values.agent.enabled (not .Values.agent.state.setOwner) }}
 {{- $name := include "hashfleet.agentVolume" . }}
 {{- with lookup "v1" "PersistentVolume" "" $name }}
-{{- if .metadata.deletionTimestamp }}
-{{- fail (printf "the agents' volume %s is still being removed; try again once the old agents have stopped" $name) }}
-{{- else if eq .status.phase "Released" }}
+{{- if eq .status.phase "Released" }}
 {{- fail (printf "the agents' volume %s has lost its claim; run `kubectl delete pv %s`, which leaves the nodes' folders as they are" $name $name) }}
 {{- end }}
 {{- end }}
@@ -16,6 +15,8 @@ kind: PersistentVolume
 metadata:
   name: {{ $name }}
   labels: {{- include "hashfleet.labels" (list . "agent") | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep
 spec:
   storageClassName: ""
   accessModes: [ReadWriteMany]
@@ -36,6 +37,8 @@ metadata:
   name: {{ $name }}
   namespace: {{ quote .Release.Namespace }}
   labels: {{- include "hashfleet.labels" (list . "agent") | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep
 spec:
   storageClassName: ""
   volumeName: {{ $name }}

@@ -121,21 +121,21 @@ def test_credentials_and_volume_outlast_changes_of_database_and_an_uninstall(nam
 
     assert namespace.helm("uninstall", "hashfleet").returncode == 0
     assert not workloads(namespace)
-    assert "still being removed" in namespace.helm("install", "hashfleet", CHART).stderr
-    namespace.finish_removing_volumes()
     namespace.deploy("install")
     assert namespace.secret(CREDENTIALS) == first
     assert namespace.objects("persistentvolumeclaims")["hashfleet-state"]["metadata"]["uid"] == volume
 
 
-def test_the_agents_folder_can_be_moved_and_set_owner_switched(namespace):
-    folders = []
+@pytest.mark.parametrize("state", [{"hostPath": "/srv/rigs"}, {"setOwner": True}], ids=str)
+def test_the_agents_volume_outlasts_a_change_of_state_folder_and_its_rollback(namespace, state):
     namespace.deploy("install")
-    for state in ({"hostPath": "/srv/rigs"}, {"hostPath": "/srv/rigs", "setOwner": True}):
-        namespace.deploy("upgrade", {"agent": {"state": state}})
-        namespace.finish_removing_volumes()
-        folders.append([each["spec"]["local"]["path"] for each in namespace.volumes()])
-    assert folders == [[f"/srv/rigs/{namespace.name}/hashfleet"], []]
+    [name] = [each["metadata"]["name"] for each in namespace.volumes()]
+    namespace.deploy("upgrade", {"agent": {"state": state}})
+    result = namespace.helm("rollback", "hashfleet")
+    assert result.returncode == 0, result.stderr
+    [volume] = [each for each in namespace.volumes() if each["metadata"]["name"] == name]
+    for kept in (volume, namespace.objects("persistentvolumeclaims")[name]):
+        assert "deletionTimestamp" not in kept["metadata"]
 
 
 def test_a_volume_that_lost_its_claim_is_named_with_the_remedy(cluster, namespace):

@@ -109,17 +109,6 @@ class Namespace:
         listing = json.loads(self._cluster.request("api/v1/persistentvolumes"))
         return [each for each in listing["items"] if each["spec"]["claimRef"]["namespace"] == self.name]
 
-    def finish_removing_volumes(self):
-        """As the controllers would, once no pod uses them."""
-        claims = "persistentvolumeclaims"
-        for path, found in (
-            (self._path(claims), self.objects(claims).values()),
-            ("api/v1/persistentvolumes", self.volumes()),
-        ):
-            for metadata in (each["metadata"] for each in found):
-                if "deletionTimestamp" in metadata:
-                    self._cluster.patch(f"{path}/{metadata['name']}", {"metadata": {"finalizers": None}})
-
     def secret(self, name):
         return {key: base64.b64decode(text) for key, text in self.objects("secrets")[name]["data"].items()}
 
