@@ -107,7 +107,9 @@ class Stream:
                     self._client.receive(await self._read())
         # Not `except*`: Python 3.11.2, as in Debian 12, wraps what its handler raises in another group.
         except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+            if all(isinstance(error, StreamEnded) for error in errors.exceptions):
+                raise errors.exceptions[0] from None
+            raise
 
     async def _keep_reporting(self, interval_s: float, leaving: asyncio.Event) -> None:
         outbox, clock = self._client.outbox, asyncio.get_running_loop().time
