@@ -9,6 +9,7 @@ from hashfleet_coordinator.access.authority import Authority
 from hashfleet_coordinator.access.roster import Roster
 from hashfleet_coordinator.access.tokens import TokenStore
 from hashfleet_coordinator.database.tables.fleet import agents
+from hashfleet_coordinator.errors import Unauthenticated
 from hashfleet_coordinator.rpc.agents import REPORT_INTERVAL_S
 from tests.support.simulation.bench import Bench, Rig
 
@@ -62,3 +63,19 @@ async def test_a_forgotten_agent_leaves_nothing_behind(join):
     await roster.forget("rig", "admin")
     assert not bench.fleet.agents
     assert [name for name, kept in vars(roster).items() if isinstance(kept, dict | set) and kept] == []
+
+
+async def test_a_refresh_under_way_does_not_bring_a_forgotten_agent_back(join, database, monkeypatch):
+    bench, roster = await join("one")
+
+    async def forget_once_read(work):
+        monkeypatch.undo()
+        rows = await database.run(work)
+        await roster.forget("rig", "admin")
+        return rows
+
+    monkeypatch.setattr(database, "run", forget_once_read)
+    await roster.refresh()
+    with pytest.raises(Unauthenticated):
+        await roster.admit("rig", "k" * 64, "")
+    assert not bench.fleet.agents

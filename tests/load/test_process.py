@@ -2,6 +2,9 @@ import asyncio
 import gc
 import sys
 import weakref
+from pathlib import Path
+
+import pytest
 
 from hashfleet_coordinator import process
 from tests.support.fleet import run
@@ -46,3 +49,13 @@ for _ in range(1000):
 print(psutil.Process().memory_info().rss - before)
 """
     assert int(run(sys.executable, "-c", script).stdout) > 0.9 * 1000 * 17_000
+
+
+@pytest.mark.parametrize("command", ["coordinator", "up"])
+def test_a_serving_coordinator_has_one_heap(fleet, command):
+    """glibc reserves 64 MiB for each further heap, and maps it without access until it is used."""
+    pid = getattr(fleet, command)().process.pid
+    mappings = [line.split() for line in Path(f"/proc/{pid}/maps").read_text().splitlines()]
+    reserved = [span.split("-") for span, access, *_ in mappings if access == "---p"]
+    assert reserved
+    assert max(int(end, 16) - int(start, 16) for start, end in reserved) < 32 << 20

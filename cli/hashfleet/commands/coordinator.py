@@ -1,6 +1,7 @@
 """`hashfleet coordinator`, and the options that it shares with `hashfleet up`."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -81,17 +82,26 @@ def _coordinator_options(
 with_coordinator_options = option_group("options", _coordinator_options)
 
 
+def run_fitted_to_a_fleet(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
+    """`run_until_signalled`, for a process that holds a coordinator."""
+    keep_memory_level()
+
+    async def run(stop: asyncio.Event) -> None:
+        collecting = asyncio.create_task(keep_collecting_garbage())
+        await main(stop)
+        collecting.cancel()
+
+    run_until_signalled(run)
+
+
 @with_pool_flags
 @with_coordinator_options
 def coordinator(startup: StartupConfiguration, options: CoordinatorOptions) -> None:
     """Take work from pools and hand it to agents."""
-    keep_memory_level()
     from hashfleet_coordinator.coordinator import run_coordinator
 
     async def serve(stop: asyncio.Event) -> None:
-        collecting = asyncio.create_task(keep_collecting_garbage())
         async with run_coordinator(options, startup):
             await stop.wait()
-        collecting.cancel()
 
-    run_until_signalled(serve)
+    run_fitted_to_a_fleet(serve)

@@ -9,10 +9,9 @@ import typer
 
 from hashfleet.application import examples
 from hashfleet.commands.agent import LabelOption, LaunchLogOption, NameOption
-from hashfleet.commands.coordinator import with_coordinator_options
+from hashfleet.commands.coordinator import run_fitted_to_a_fleet, with_coordinator_options
 from hashfleet.options import DevicesOption, seconds
 from hashfleet.pool_flags import with_pool_flags
-from hashfleet.running import run_until_signalled
 from hashfleet.tuning_options import AllowTuningOption, CeilingOption
 from hashfleet_agent.hardware.options import TuningOptions
 from hashfleet_agent.options import AgentOptions, FleetAccess, host_name, parse_labels
@@ -65,4 +64,4 @@ def up(
                 asyncio.get_running_loop().call_later(duration, stop.set)
             yield FleetAccess([coordinator.address], coordinator.credentials.join_token)
 
-    run_until_signalled(lambda stop: run_agent(agent, own_coordinator(stop), stop))
+    run_fitted_to_a_fleet(lambda stop: run_agent(agent, own_coordinator(stop), stop))
