@@ -27,20 +27,15 @@ DEVICE Element first_hash_element(Workspace workspace, const Line *line, Element
     UNROLLED for (int i = 0; i < WIDTH; i++) outputs[i] = widen(line->outputs[i]);
     outputs[0] = widen(moving_output(line->rising, try_number, line->outputs[0]));
     outputs[4] = widen(moving_output(line->falling, LINE_LENGTH - try_number, line->outputs[4]));
-    ROLLED for (int round = 0;;) {
-        ROLLED do {
-            external_layer(outputs, state);
-            sbox_layer(++round, state, outputs);
-        } while ((round & 3) != 3);
-        if (++round == FULL_ROUNDS) break;
+    // PoCL 7.1 aborts if this is written as one loop inside another that is left from its middle.
+    ROLLED for (int round = 1; round < FULL_ROUNDS; round++) {
         if (round == FULL_ROUNDS / 2) {
             // The first permutation ends with an external layer, and the second begins with one.
             external_layer(outputs, state);
             UNROLLED for (int i = 0; i < WIDTH; i++) outputs[i] = widen(state[i]);
-            external_layer(outputs, state);
-        } else {
-            partial_rounds(workspace, outputs, state);
         }
+        if (round % 8 == 4) partial_rounds(workspace, outputs, state);
+        else external_layer(outputs, state);
         sbox_layer(round, state, outputs);
     }
     // The compiler keeps only the row that is used.
