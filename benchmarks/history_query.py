@@ -19,14 +19,14 @@ from random import Random
 
 from sqlalchemy import Table, func, select, text
 
-from hashfleet_coordinator.core.pool_terms import Verdict
-from hashfleet_coordinator.core.records import ShareRecord, WorkRecord
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.opening import open_database
 from hashfleet_coordinator.database.tables.history import shares, work_hours, work_minutes
 from hashfleet_coordinator.history.recorder import Recorder, RecorderLimits
 from hashfleet_coordinator.history.retention_limits import Retention
 from hashfleet_coordinator.history.work_sums import DAY_S, HOUR_S, MINUTE_S
+from hashfleet_coordinator.mining.pool_terms import Verdict
+from hashfleet_coordinator.mining.records import ShareRecord, WorkRecord
 from hashfleet_coordinator.state_folder import StateFolder
 
 DAYS = 30

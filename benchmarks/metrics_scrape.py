@@ -17,12 +17,12 @@ from unittest.mock import Mock
 
 import uvloop
 
-from hashfleet_coordinator.core.effects import Effects
-from hashfleet_coordinator.core.fleet import Fleet
-from hashfleet_coordinator.core.members import Stream, Totals
-from hashfleet_coordinator.core.policy import Directive
-from hashfleet_coordinator.metrics.exporter import Exporter
-from hashfleet_coordinator.metrics.server import serve_metrics
+from hashfleet_coordinator.api.metrics.exporter import Exporter
+from hashfleet_coordinator.api.metrics.server import serve_metrics
+from hashfleet_coordinator.mining.effects import Effects
+from hashfleet_coordinator.mining.fleet import Fleet
+from hashfleet_coordinator.mining.members import Stream, Totals
+from hashfleet_coordinator.mining.policy import Directive
 from hashfleet_proto.v1.agent_pb2 import Hello
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING, DeviceInfo, DeviceStatus, Telemetry, Throttling
 from hashfleet_proto.v1.settings_pb2 import Settings

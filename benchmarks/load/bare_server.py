@@ -14,11 +14,11 @@ import grpc
 import uvloop
 
 from benchmarks.loopback import LOOPBACK
-from hashfleet_coordinator.access.authority import Authority, server_credentials
+from hashfleet_coordinator.api.rpc.agents import REPORT_INTERVAL_S
+from hashfleet_coordinator.api.rpc.server import SERVER_OPTIONS
+from hashfleet_coordinator.auth.authority import Authority, server_credentials
 from hashfleet_coordinator.context import ServicerContext
 from hashfleet_coordinator.pools.dialects.quantus_pool import read_job
-from hashfleet_coordinator.rpc.agents import REPORT_INTERVAL_S
-from hashfleet_coordinator.rpc.server import SERVER_OPTIONS
 from hashfleet_coordinator.state_folder import StateFolder
 from hashfleet_proto.channels import Address
 from hashfleet_proto.tokens import Token

@@ -5,8 +5,8 @@ from collections import deque
 from random import Random
 from typing import NamedTuple
 
-from hashfleet_coordinator.core.leases import LEASE_S
-from hashfleet_coordinator.core.proofs import PROOF_INTERVAL_S
+from hashfleet_coordinator.mining.leases import LEASE_S
+from hashfleet_coordinator.mining.proofs import PROOF_INTERVAL_S
 from hashfleet_kernels.quantus import QUANTUS
 from hashfleet_kernels.quantus.nonce_line import nonce_at
 from hashfleet_kernels.work import Proof, Span, Work

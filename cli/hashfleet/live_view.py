@@ -17,7 +17,7 @@ from hashfleet.top import panels
 from hashfleet.top.columns import Order, device_lines
 from hashfleet.top.lines import block, line
 from hashfleet.top.snapshot import Snapshot
-from hashfleet_coordinator.rpc.fleet import FleetService
+from hashfleet_coordinator.api.rpc.fleet import FleetService
 
 log = logging.getLogger(__name__)
 

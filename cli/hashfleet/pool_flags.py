@@ -8,15 +8,20 @@ from typing import Annotated, Any
 import typer
 
 from hashfleet.option_groups import option_group
+from hashfleet_coordinator.config.fleetfile.configuration import Configuration
+from hashfleet_coordinator.config.fleetfile.document import Document
+from hashfleet_coordinator.config.fleetfile.loading import (
+    FleetFile,
+    read_fleet_file,
+    read_named_file,
+    validate,
+)
+from hashfleet_coordinator.config.fleetfile.pool import CONFIG_FIELDS, FILE_KEYS, Pool
+from hashfleet_coordinator.config.fleetfile.problems import KeyPath
+from hashfleet_coordinator.config.startup import DEFAULT_ALGORITHM, StartupConfiguration
 from hashfleet_coordinator.errors import BadInput
-from hashfleet_coordinator.fleetfile.configuration import Configuration
-from hashfleet_coordinator.fleetfile.document import Document
-from hashfleet_coordinator.fleetfile.loading import FleetFile, read_fleet_file, read_named_file, validate
-from hashfleet_coordinator.fleetfile.pool import CONFIG_FIELDS, FILE_KEYS, Pool
-from hashfleet_coordinator.fleetfile.problems import KeyPath
 from hashfleet_coordinator.pools.config import usable_keys
 from hashfleet_coordinator.pools.urls import PRACTICE_URL, PoolUrl, authority, parse_url
-from hashfleet_coordinator.profiles.startup import DEFAULT_ALGORITHM, StartupConfiguration
 from hashfleet_kernels.registry import choose
 
 # Each pool key's placeholder and help.

@@ -10,41 +10,41 @@ from random import SystemRandom
 
 from grpc_health.v1 import health, health_pb2_grpc
 
-from hashfleet_coordinator.access.founding import Credentials, establish
-from hashfleet_coordinator.access.roster import Roster
-from hashfleet_coordinator.access.tokens import TokenStore
-from hashfleet_coordinator.core.effects import Effects
-from hashfleet_coordinator.core.fleet import Fleet
-from hashfleet_coordinator.core.members import Agent
-from hashfleet_coordinator.core.records import EventKind
-from hashfleet_coordinator.core.views import Views
+from hashfleet_coordinator.api.metrics.exporter import Exporter
+from hashfleet_coordinator.api.metrics.server import serve_metrics
+from hashfleet_coordinator.api.rpc.agents import STALL_TIMEOUT_S, AgentService, AgentStreams
+from hashfleet_coordinator.api.rpc.fleet import FleetService
+from hashfleet_coordinator.api.rpc.history import HistoryService
+from hashfleet_coordinator.api.rpc.profiles import ProfileService
+from hashfleet_coordinator.api.rpc.server import create_server
+from hashfleet_coordinator.api.rpc.tasks import TaskService
+from hashfleet_coordinator.api.rpc.tokens import TokenService
+from hashfleet_coordinator.api.share_hashing import Hasher
+from hashfleet_coordinator.auth.agent_registry import AgentRegistry
+from hashfleet_coordinator.auth.bootstrap import Credentials, establish
+from hashfleet_coordinator.auth.tokens import TokenStore
+from hashfleet_coordinator.benchmarks.routing import Router
+from hashfleet_coordinator.config.startup import StartupConfiguration
+from hashfleet_coordinator.config.steering import Steering
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.leadership import Leadership
+from hashfleet_coordinator.database.lease_cursors import CursorStore
 from hashfleet_coordinator.database.opening import open_database
-from hashfleet_coordinator.edges.cursors import CursorStore
-from hashfleet_coordinator.edges.hashing import Hasher
-from hashfleet_coordinator.edges.journal import Journal
-from hashfleet_coordinator.edges.links import PoolLinks
-from hashfleet_coordinator.edges.peers import Peers
 from hashfleet_coordinator.errors import CoordinatorError, DatabaseUnavailable
+from hashfleet_coordinator.history.journal import Journal
 from hashfleet_coordinator.history.retention import enforce_retention
 from hashfleet_coordinator.listening import bind, is_loopback, seen_from_other_hosts, seen_from_this_host
-from hashfleet_coordinator.metrics.exporter import Exporter
-from hashfleet_coordinator.metrics.server import serve_metrics
+from hashfleet_coordinator.mining.effects import Effects
+from hashfleet_coordinator.mining.fleet import Fleet
+from hashfleet_coordinator.mining.members import Agent
+from hashfleet_coordinator.mining.records import EventKind
+from hashfleet_coordinator.mining.views import Views
 from hashfleet_coordinator.options import CoordinatorOptions
+from hashfleet_coordinator.peers import Peers
+from hashfleet_coordinator.pools.links import PoolLinks
 from hashfleet_coordinator.process import raise_open_files_limit
-from hashfleet_coordinator.profiles.startup import StartupConfiguration
-from hashfleet_coordinator.profiles.steering import Steering
-from hashfleet_coordinator.rpc.agents import STALL_TIMEOUT_S, AgentService, AgentStreams
-from hashfleet_coordinator.rpc.fleet import FleetService
-from hashfleet_coordinator.rpc.history import HistoryService
-from hashfleet_coordinator.rpc.profiles import ProfileService
-from hashfleet_coordinator.rpc.server import create_server
-from hashfleet_coordinator.rpc.tasks import TaskService
-from hashfleet_coordinator.rpc.tokens import TokenService
+from hashfleet_coordinator.rollouts.trials import Trials
 from hashfleet_coordinator.state_folder import StateFolder
-from hashfleet_coordinator.tasks.routing import Router
-from hashfleet_coordinator.tasks.trials import Trials
 from hashfleet_proto.protocol import VERSION
 from hashfleet_proto.v1 import (
     fleet_pb2_grpc,
@@ -90,7 +90,7 @@ class Coordinator:
         self._leadership = Leadership(database)
         is_leader = self._leadership.is_leader
         self._peers = Peers(database, self._name, self._tokens.peer_token, is_leader)
-        self._roster = Roster(database, self._tokens, self._fleet, self._name, self._peers.answers_for)
+        self._roster = AgentRegistry(database, self._tokens, self._fleet, self._name, self._peers.answers_for)
         self._views = Views(self._fleet, self._name)
         self.listings = FleetService(self._views, self._roster, self._peers, lambda: self._journal.problem)
         self._router = Router(self._fleet, self._peers)

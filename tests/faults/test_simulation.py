@@ -2,7 +2,7 @@
 
 import pytest
 
-from hashfleet_coordinator.core import shares, spaces
+from hashfleet_coordinator.mining import shares, spaces
 from tests.support.promises import broken_promises
 from tests.support.simulation.services import ModelDatabase
 from tests.support.simulation.toy import Edges

@@ -13,7 +13,7 @@ import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from hashfleet_coordinator.access.authority import (
+from hashfleet_coordinator.auth.authority import (
     CERTIFICATE_LIFE,
     RENEWAL_AGE,
     Authority,

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from hashfleet_coordinator.config.fleetfile.loading import read_fleet_file, receive_fleet_file
+from hashfleet_coordinator.config.fleetfile.prices import price_per_kwh
+from hashfleet_coordinator.config.fleetfile.profile import Profile
+from hashfleet_coordinator.config.fleetfile.writing import changes_between, to_yaml
+from hashfleet_coordinator.config.layering import SETTINGS_FIELDS
 from hashfleet_coordinator.errors import BadInput
-from hashfleet_coordinator.fleetfile.loading import read_fleet_file, receive_fleet_file
-from hashfleet_coordinator.fleetfile.prices import price_per_kwh
-from hashfleet_coordinator.fleetfile.profile import Profile
-from hashfleet_coordinator.fleetfile.writing import changes_between, to_yaml
-from hashfleet_coordinator.profiles.layering import SETTINGS_FIELDS
 from hashfleet_proto.v1.settings_pb2 import Settings
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

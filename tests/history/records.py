@@ -2,9 +2,9 @@
 
 from sqlalchemy import select
 
-from hashfleet_coordinator.core.pool_terms import Verdict
-from hashfleet_coordinator.core.records import EventKind, EventRecord, ShareRecord, WorkRecord
 from hashfleet_coordinator.history.recorder import Recorder, RecorderLimits
+from hashfleet_coordinator.mining.pool_terms import Verdict
+from hashfleet_coordinator.mining.records import EventKind, EventRecord, ShareRecord, WorkRecord
 
 # Monday 2026-01-05, 00:00 UTC.
 MONDAY = 1767571200

@@ -14,14 +14,14 @@ from typer.testing import CliRunner
 from hashfleet.ctl.history_options import parse_moment
 from hashfleet.ctl.main import app
 from hashfleet.failures import CommandError
-from hashfleet_coordinator.access.tokens import Role
-from hashfleet_coordinator.core.pool_terms import Verdict
-from hashfleet_coordinator.core.records import EventKind
-from hashfleet_coordinator.fleetfile.prices import Price
+from hashfleet_coordinator.api.rpc.guard import Guard
+from hashfleet_coordinator.api.rpc.history import HistoryService
+from hashfleet_coordinator.auth.tokens import Role
+from hashfleet_coordinator.config.fleetfile.prices import Price
 from hashfleet_coordinator.history.retention import prune
 from hashfleet_coordinator.history.retention_limits import Retention
-from hashfleet_coordinator.rpc.guard import Guard
-from hashfleet_coordinator.rpc.history import HistoryService
+from hashfleet_coordinator.mining.pool_terms import Verdict
+from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_proto.v1.history_pb2_grpc import add_HistoryServiceServicer_to_server
 from tests.history.records import DAY, HOUR, MONDAY, event, new_recorder, record, share, work
 from tests.support.stand_in_coordinator import self_signed

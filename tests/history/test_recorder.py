@@ -4,7 +4,6 @@ from contextlib import asynccontextmanager, closing
 import pytest
 import sqlalchemy
 
-from hashfleet_coordinator.core.pool_terms import Verdict
 from hashfleet_coordinator.database.opening import open_database
 from hashfleet_coordinator.database.tables.history import (
     events,
@@ -15,6 +14,7 @@ from hashfleet_coordinator.database.tables.history import (
 )
 from hashfleet_coordinator.errors import DatabaseUnavailable
 from hashfleet_coordinator.history.orphans import OrphanSweeper
+from hashfleet_coordinator.mining.pool_terms import Verdict
 from tests.history.records import MONDAY, event, new_recorder, record, share, stored, work
 from tests.support.waiting import eventually
 

@@ -2,9 +2,9 @@ import math
 
 import pytest
 
+from hashfleet_coordinator.benchmarks import results
+from hashfleet_coordinator.benchmarks.orders import check_measurement
 from hashfleet_coordinator.errors import CoordinatorError
-from hashfleet_coordinator.tasks import results
-from hashfleet_coordinator.tasks.orders import check_measurement
 from hashfleet_proto.v1.tasks_pb2 import Benchmark, Measurement
 
 

@@ -10,7 +10,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from grafana.generator.rendering import FOLDER, render
-from hashfleet_coordinator.metrics.catalog import Metric
+from hashfleet_coordinator.api.metrics.catalog import Metric
 from tests.support.fleet import run
 from tests.support.prometheus import GRAFANA, serving
 from tests.support.requirements import REPOSITORY, require_program

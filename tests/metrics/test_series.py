@@ -9,13 +9,13 @@ from unittest.mock import Mock
 
 import pytest
 
-from hashfleet_coordinator.core.effects import Effects
-from hashfleet_coordinator.core.fleet import Fleet
-from hashfleet_coordinator.core.policy import Directive
-from hashfleet_coordinator.core.sources import PoolSpec
+from hashfleet_coordinator.api.metrics.exporter import Exporter
+from hashfleet_coordinator.api.metrics.server import serve_metrics
 from hashfleet_coordinator.errors import NotFound
-from hashfleet_coordinator.metrics.exporter import Exporter
-from hashfleet_coordinator.metrics.server import serve_metrics
+from hashfleet_coordinator.mining.effects import Effects
+from hashfleet_coordinator.mining.fleet import Fleet
+from hashfleet_coordinator.mining.policy import Directive
+from hashfleet_coordinator.mining.sources import PoolSpec
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.protocol import algorithm_capability
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, Hello

@@ -6,7 +6,7 @@ import re
 import time
 from contextlib import ExitStack
 
-from hashfleet_coordinator.metrics.catalog import Metric
+from hashfleet_coordinator.api.metrics.catalog import Metric
 from tests.support.mocks.base import running
 from tests.support.mocks.decred import Dcrpool
 from tests.support.mocks.equihash import EquihashPool

@@ -3,7 +3,7 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from hashfleet_coordinator.core.pool_terms import PoolState, Verdict
+from hashfleet_coordinator.mining.pool_terms import PoolState, Verdict
 from hashfleet_coordinator.pools.connection import Timing
 from hashfleet_kernels.decred import BLAKE256
 from tests.support.mocks.decred import Dcrd, Dcrpool

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from hashfleet_coordinator.core.pool_terms import PoolState, Submission, Verdict
+from hashfleet_coordinator.mining.pool_terms import PoolState, Submission, Verdict
 from tests.support.equihash_vectors import algorithm_of, cases_with, proof_of
 from tests.support.mocks.equihash import FLAVOURS, AionPool, EquihashPool
 from tests.support.mocks.miner import mining

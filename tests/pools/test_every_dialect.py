@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import uvloop
 
-from hashfleet_coordinator.core.pool_terms import PoolState, Verdict
+from hashfleet_coordinator.mining.pool_terms import PoolState, Verdict
 from hashfleet_coordinator.pools.urls import Proxy
 from hashfleet_kernels.decred import BLAKE256
 from tests.support.mocks.base import running

@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from hashfleet_coordinator.core.pool_terms import Submission
+from hashfleet_coordinator.mining.pool_terms import Submission
 from hashfleet_coordinator.pools.connection import PoolFailure, Throttled
 from hashfleet_coordinator.pools.dialects import dcrd, quantus_node
 from hashfleet_coordinator.pools.dialects.aion import AionStratum

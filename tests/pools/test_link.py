@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from hashfleet_coordinator.core.pool_terms import PoolState, Submission, Verdict
+from hashfleet_coordinator.mining.pool_terms import PoolState, Submission, Verdict
 from hashfleet_coordinator.pools.dialects.practice import SECONDS_A_SHARE
 from hashfleet_coordinator.pools.link import Backoff
 from hashfleet_coordinator.pools.redaction import LONGEST_REASON

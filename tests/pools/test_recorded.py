@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hashfleet_coordinator.core.pool_terms import PoolState, Submission, Verdict
+from hashfleet_coordinator.mining.pool_terms import PoolState, Submission, Verdict
 from hashfleet_coordinator.pools.connection import Refusal, Throttled
 from hashfleet_coordinator.pools.dialects.dcrd import read_job
 from hashfleet_coordinator.pools.dialects.decred_pool import DecredStratum

@@ -2,11 +2,11 @@ from random import Random
 
 import pytest
 
-from hashfleet_coordinator.profiles import leading, reports
-from hashfleet_coordinator.profiles.budgets import Member, next_grants, share
-from hashfleet_coordinator.profiles.policy import FleetPolicy
-from hashfleet_coordinator.profiles.startup import StartupConfiguration
-from hashfleet_coordinator.profiles.state import Snapshot, State
+from hashfleet_coordinator.budgets.allocation import Member, next_grants, share
+from hashfleet_coordinator.config import leading, reports
+from hashfleet_coordinator.config.policy import FleetPolicy
+from hashfleet_coordinator.config.startup import StartupConfiguration
+from hashfleet_coordinator.config.state import Snapshot, State
 from tests.support.modelled_fleet import ModelledFleet, apply, fleet_file
 from tests.support.waiting import eventually
 

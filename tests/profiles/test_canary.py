@@ -1,10 +1,10 @@
 import pytest
 
 from hashfleet_coordinator.errors import BadInput, Conflict
-from hashfleet_coordinator.profiles import canary
-from hashfleet_coordinator.profiles.canary import CanaryPlan, Observation
-from hashfleet_coordinator.profiles.phases import Phase
-from hashfleet_coordinator.profiles.trial import TrialResult
+from hashfleet_coordinator.rollouts import canary
+from hashfleet_coordinator.rollouts.canary import CanaryPlan, Observation
+from hashfleet_coordinator.rollouts.phases import Phase
+from hashfleet_coordinator.rollouts.trial import TrialResult
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_OFFLINE
 from hashfleet_proto.v1.settings_pb2 import Settings
 from tests.support.modelled_fleet import ModelledFleet, apply

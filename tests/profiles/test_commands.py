@@ -9,10 +9,10 @@ from unittest.mock import patch
 import pytest
 
 from hashfleet.ctl.main import run
-from hashfleet_coordinator.access.founding import establish
-from hashfleet_coordinator.access.tokens import TokenStore
-from hashfleet_coordinator.rpc.profiles import ProfileService
-from hashfleet_coordinator.rpc.server import create_server
+from hashfleet_coordinator.api.rpc.profiles import ProfileService
+from hashfleet_coordinator.api.rpc.server import create_server
+from hashfleet_coordinator.auth.bootstrap import establish
+from hashfleet_coordinator.auth.tokens import TokenStore
 from hashfleet_proto.channels import Address
 from hashfleet_proto.v1.profiles_pb2_grpc import add_ProfileServiceServicer_to_server
 

@@ -3,12 +3,12 @@ from datetime import datetime
 
 import pytest
 
+from hashfleet_coordinator.config import reports
+from hashfleet_coordinator.config.fleetfile.writing import to_yaml
+from hashfleet_coordinator.config.policy import outlook
+from hashfleet_coordinator.config.selectors import Selector
 from hashfleet_coordinator.database.opening import open_database
 from hashfleet_coordinator.errors import BadInput, Conflict, DatabaseUnavailable, NotFound
-from hashfleet_coordinator.fleetfile.writing import to_yaml
-from hashfleet_coordinator.profiles import reports
-from hashfleet_coordinator.profiles.policy import outlook
-from hashfleet_coordinator.profiles.selectors import Selector
 from tests.support.modelled_fleet import ModelledFleet, apply
 from tests.support.waiting import eventually
 

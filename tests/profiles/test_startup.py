@@ -3,8 +3,8 @@ import logging
 import pytest
 
 from hashfleet.pool_flags import _PARAMETERS, startup_configuration
+from hashfleet_coordinator.config.fleetfile.pool import Pool
 from hashfleet_coordinator.errors import BadInput
-from hashfleet_coordinator.fleetfile.pool import Pool
 from tests.support.modelled_fleet import apply
 
 POOL = "pools: {NAME: {algorithm: decred, url: 'NAME.example:1', user: u}}\n"

@@ -4,12 +4,12 @@ import asyncio
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
-from hashfleet_coordinator.core.policy import DeviceFacts, Directive
-from hashfleet_coordinator.fleetfile.loading import receive_fleet_file
-from hashfleet_coordinator.profiles.applying import Application
-from hashfleet_coordinator.profiles.startup import StartupConfiguration
-from hashfleet_coordinator.profiles.steering import Steering
-from hashfleet_coordinator.profiles.trial import TrialResult
+from hashfleet_coordinator.config.applying import Application
+from hashfleet_coordinator.config.fleetfile.loading import receive_fleet_file
+from hashfleet_coordinator.config.startup import StartupConfiguration
+from hashfleet_coordinator.config.steering import Steering
+from hashfleet_coordinator.mining.policy import DeviceFacts, Directive
+from hashfleet_coordinator.rollouts.trial import TrialResult
 from hashfleet_proto.protocol import LEAST_TRIAL_HITS
 from hashfleet_proto.v1 import device_pb2 as pb
 from hashfleet_proto.v1.fleet_pb2 import DeviceView

@@ -16,8 +16,8 @@ from tempfile import TemporaryDirectory
 from hashfleet import main as hashfleet
 from hashfleet.application import build_command
 from hashfleet.ctl import main as coordinatorctl
-from hashfleet_coordinator.fleetfile.configuration import Configuration
-from hashfleet_coordinator.metrics.catalog import Metric
+from hashfleet_coordinator.api.metrics.catalog import Metric
+from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.protocol import VERSION
 from tests.support.fleet import Fleet

@@ -14,10 +14,10 @@ from hashfleet.option_groups import option_group
 from hashfleet.options import DEFAULT_STATE_DIR, StateDirOption, checked
 from hashfleet.pool_flags import with_pool_flags
 from hashfleet.running import run_until_signalled
+from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.history.retention_limits import Retention
 from hashfleet_coordinator.options import DEFAULT_METRICS_PORT, CoordinatorOptions
 from hashfleet_coordinator.process import keep_collecting_garbage, keep_memory_level
-from hashfleet_coordinator.profiles.startup import StartupConfiguration
 from hashfleet_proto.channels import DEFAULT_PORT, Address
 
 COORDINATOR_EXAMPLES = examples(

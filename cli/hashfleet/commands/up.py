@@ -15,8 +15,8 @@ from hashfleet.pool_flags import with_pool_flags
 from hashfleet.tuning_options import AllowTuningOption, CeilingOption
 from hashfleet_agent.hardware.options import TuningOptions
 from hashfleet_agent.options import AgentOptions, FleetAccess, host_name, parse_labels
+from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.options import CoordinatorOptions
-from hashfleet_coordinator.profiles.startup import StartupConfiguration
 
 UP_EXAMPLES = examples(
     "hashfleet up",

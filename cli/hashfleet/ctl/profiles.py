@@ -14,7 +14,7 @@ from hashfleet.ctl.profiles_wait import TimeoutOption, WaitOption, say, wait_for
 from hashfleet.failures import CommandError
 from hashfleet.listing import Column, Format, FormatOption, Row, WatchOption, print_rows, show
 from hashfleet.options import seconds
-from hashfleet_coordinator.profiles.summaries import listed
+from hashfleet_coordinator.config.summaries import listed
 from hashfleet_proto.v1 import profiles_pb2 as pb
 from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
 
@@ -57,7 +57,7 @@ def apply(
 ) -> None:
     """Add or replace the pools, profiles, budgets and prices that a file names."""
     # Its libraries are slow to load, and no other command needs them.
-    from hashfleet_coordinator.fleetfile.loading import read_fleet_file
+    from hashfleet_coordinator.config.fleetfile.loading import read_fleet_file
 
     plan = _canary_plan(canary, canary_watch)
     read = read_fleet_file(file)

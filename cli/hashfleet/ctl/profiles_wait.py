@@ -10,8 +10,8 @@ from hashfleet.ctl.connection import Connection
 from hashfleet.display import duration, plain
 from hashfleet.failures import CommandError
 from hashfleet.options import seconds
-from hashfleet_coordinator.profiles.phases import Phase
-from hashfleet_coordinator.profiles.summaries import listed
+from hashfleet_coordinator.config.summaries import listed
+from hashfleet_coordinator.rollouts.phases import Phase
 from hashfleet_proto.v1.profiles_pb2 import GetProgressRequest, GetProgressResponse
 from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
 

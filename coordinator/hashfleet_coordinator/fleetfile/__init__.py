@@ -1,1 +1,1 @@
-"""The fleet file: pools, profiles, budgets and prices, as people write them and as they are stored."""
+"""The import paths of release 0.1.0 for loading a fleet file. The code is in `config.fleetfile`."""

@@ -6,8 +6,6 @@ from typing import Any, TypeAlias
 
 from sqlalchemy import ColumnElement, RowMapping, Select, Table, case, func, select, tuple_
 
-from hashfleet_coordinator.core.pool_terms import Verdict
-from hashfleet_coordinator.core.records import EventKind
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.tables.history import events, shares
 from hashfleet_coordinator.errors import BadInput
@@ -19,6 +17,8 @@ from hashfleet_coordinator.history.selection import (
     timestamp,
     whole_period,
 )
+from hashfleet_coordinator.mining.pool_terms import Verdict
+from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_proto.v1 import history_pb2 as pb
 
 PAGE_ROWS = 500

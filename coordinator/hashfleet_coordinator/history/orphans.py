@@ -2,8 +2,8 @@
 
 from sqlalchemy import Connection, literal, select
 
-from hashfleet_coordinator.core.pool_terms import Verdict
 from hashfleet_coordinator.database.tables.history import recorder_runs, shares
+from hashfleet_coordinator.mining.pool_terms import Verdict
 
 # Written out in the SQL, or the planner could not use the partial index.
 _IS_PENDING = shares.c.verdict == literal(Verdict.PENDING.value, literal_execute=True)

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from hashfleet_coordinator.core.records import EventRecord, ShareRecord, WorkRecord
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.errors import DatabaseUnavailable
 from hashfleet_coordinator.history.orphans import OrphanSweeper
 from hashfleet_coordinator.history.storable import storable_amount, storable_time
 from hashfleet_coordinator.history.work_sums import MINUTE_S, MinuteOfWork, Series, WorkSums
 from hashfleet_coordinator.history.writing import AgentLabels, BatchWriter, Record
+from hashfleet_coordinator.mining.records import EventRecord, ShareRecord, WorkRecord
 
 log = logging.getLogger(__name__)
 

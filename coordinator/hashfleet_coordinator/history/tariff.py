@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cache
 from zoneinfo import ZoneInfo
 
-from hashfleet_coordinator.fleetfile.prices import Price, price_per_kwh
+from hashfleet_coordinator.config.fleetfile.prices import Price, price_per_kwh
 from hashfleet_coordinator.history.work_sums import DAY_S, HOUR_S, MINUTE_S
 
 _JOULES_PER_KWH = 3.6e6

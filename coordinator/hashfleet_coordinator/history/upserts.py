@@ -7,10 +7,10 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Executable, Table, case, null
 
-from hashfleet_coordinator.core.pool_terms import Verdict
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.tables.history import agent_labels, recorder_runs, shares, work_series
 from hashfleet_coordinator.history.work_sums import ADDITIVE, Series
+from hashfleet_coordinator.mining.pool_terms import Verdict
 
 
 def _larger(stored: ColumnElement[Any], new: ColumnElement[Any]) -> ColumnElement[Any]:

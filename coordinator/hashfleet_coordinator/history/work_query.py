@@ -6,9 +6,9 @@ from functools import partial
 
 from sqlalchemy import Connection, Table, func, select
 
+from hashfleet_coordinator.config.fleetfile.prices import Price
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.tables.history import agent_labels, work_hours, work_minutes, work_series
-from hashfleet_coordinator.fleetfile.prices import Price
 from hashfleet_coordinator.history.selection import (
     Period,
     grouped_names,

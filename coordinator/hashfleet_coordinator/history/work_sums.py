@@ -3,8 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import NamedTuple, Self
 
-from hashfleet_coordinator.core.records import WorkRecord
 from hashfleet_coordinator.history.storable import storable_amount
+from hashfleet_coordinator.mining.records import WorkRecord
 
 MINUTE_S = 60
 HOUR_S = 3600

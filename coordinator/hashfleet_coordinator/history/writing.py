@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from hashfleet_coordinator.core.pool_terms import Verdict
-from hashfleet_coordinator.core.records import EventRecord, ShareRecord
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.tables.history import events, work_hours, work_minutes, work_series
 from hashfleet_coordinator.history import upserts
@@ -21,6 +19,8 @@ from hashfleet_coordinator.history.storable import (
     storable_time,
 )
 from hashfleet_coordinator.history.work_sums import COLUMNS, HOUR_S, MINUTE_S, MinuteOfWork, Series, WorkSums
+from hashfleet_coordinator.mining.pool_terms import Verdict
+from hashfleet_coordinator.mining.records import EventRecord, ShareRecord
 
 
 class AgentLabels(NamedTuple):

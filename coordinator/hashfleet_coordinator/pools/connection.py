@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NoReturn, Protocol
 
-from hashfleet_coordinator.core.pool_terms import Answer, PoolJob, PoolState, Submission
+from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, PoolState, Submission
 from hashfleet_coordinator.pools.config import PoolConfig
 from hashfleet_coordinator.pools.urls import PoolUrl
 from hashfleet_proto.protocol import VERSION

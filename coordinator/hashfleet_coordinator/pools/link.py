@@ -5,7 +5,7 @@ import logging
 import random
 from typing import NoReturn
 
-from hashfleet_coordinator.core.pool_terms import Answer, PoolState, Submission, Verdict
+from hashfleet_coordinator.mining.pool_terms import Answer, PoolState, Submission, Verdict
 from hashfleet_coordinator.pools.config import PoolConfig
 from hashfleet_coordinator.pools.connection import PoolFailure, Redirect, Timing
 from hashfleet_coordinator.pools.redaction import redact

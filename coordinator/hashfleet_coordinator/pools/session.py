@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Protocol
 
-from hashfleet_coordinator.core.pool_terms import Answer, PoolJob, PoolState, Submission, Verdict
+from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, PoolState, Submission, Verdict
 from hashfleet_coordinator.pools.config import PoolConfig
 from hashfleet_coordinator.pools.connection import Connection, PoolFailure, Refusal, Throttled, Timing
 from hashfleet_coordinator.pools.redaction import redact

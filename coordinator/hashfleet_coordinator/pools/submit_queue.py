@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from dataclasses import dataclass
 
-from hashfleet_coordinator.core.pool_terms import Answer, Submission, Verdict
+from hashfleet_coordinator.mining.pool_terms import Answer, Submission, Verdict
 
 MOST_WAITING = 1024
 # dcrpool allows a burst of 5. The rest is left for pings, and for the network bunching requests up.

@@ -1,1 +1,1 @@
-"""Steers the fleet: revisions, pauses, watt budgets and canaries become each device's directive."""
+"""The import path of release 0.1.0 for `StartupConfiguration`. The code is in `config`."""

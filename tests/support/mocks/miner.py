@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from itertools import count
 
-from hashfleet_coordinator.core.pool_terms import Submission
+from hashfleet_coordinator.mining.pool_terms import Submission
 from hashfleet_coordinator.pools.config import PoolConfig
 from hashfleet_coordinator.pools.link import PoolLink, Timing
 from hashfleet_coordinator.pools.urls import parse_url

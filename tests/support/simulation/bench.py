@@ -2,10 +2,10 @@
 
 from itertools import count
 
-from hashfleet_coordinator.core.cursors import reserve
-from hashfleet_coordinator.core.outgoing import take_outgoing
-from hashfleet_coordinator.core.pool_terms import PoolState
-from hashfleet_coordinator.core.sources import PoolSpec
+from hashfleet_coordinator.mining.cursors import reserve
+from hashfleet_coordinator.mining.outgoing import take_outgoing
+from hashfleet_coordinator.mining.pool_terms import PoolState
+from hashfleet_coordinator.mining.sources import PoolSpec
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, ConnectResponse, PoolClaim, Share
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING, DeviceStatus
 from tests.support.simulation.toy import TOY, Edges, FixedPolicy, toy_hello, toy_job

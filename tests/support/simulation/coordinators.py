@@ -2,10 +2,10 @@
 
 from collections import deque
 
-from hashfleet_coordinator.core.outgoing import take_outgoing
-from hashfleet_coordinator.core.pool_terms import Answer, PoolState, Verdict
-from hashfleet_coordinator.core.records import EventKind
 from hashfleet_coordinator.errors import Conflict, OverLimit
+from hashfleet_coordinator.mining.outgoing import take_outgoing
+from hashfleet_coordinator.mining.pool_terms import Answer, PoolState, Verdict
+from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_proto.v1.agent_pb2 import ConnectResponse
 from tests.support.promises import Claim
 from tests.support.simulation.toy import TOY, Edges, FixedPolicy

@@ -3,9 +3,9 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from hashfleet_coordinator.core.cursors import Cursor, reserve
-from hashfleet_coordinator.core.pool_terms import Answer, Verdict
-from hashfleet_coordinator.core.sources import PoolSpec
+from hashfleet_coordinator.mining.cursors import Cursor, reserve
+from hashfleet_coordinator.mining.pool_terms import Answer, Verdict
+from hashfleet_coordinator.mining.sources import PoolSpec
 from tests.support.promises import Receipt
 from tests.support.simulation.toy import TOY, WIDE, toy_job
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from random import Random
 
-from hashfleet_coordinator.core.effects import Effects
-from hashfleet_coordinator.core.fleet import Fleet
-from hashfleet_coordinator.core.policy import Directive
-from hashfleet_coordinator.core.pool_terms import PoolJob
+from hashfleet_coordinator.mining.effects import Effects
+from hashfleet_coordinator.mining.fleet import Fleet
+from hashfleet_coordinator.mining.policy import Directive
+from hashfleet_coordinator.mining.pool_terms import PoolJob
 from hashfleet_kernels.algorithm import Algorithm, Unit
 from hashfleet_kernels.work import Span, Work
 from hashfleet_proto.protocol import algorithm_capability

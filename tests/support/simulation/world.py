@@ -3,7 +3,7 @@
 from collections import Counter
 from random import Random
 
-from hashfleet_coordinator.core.dispatch import USED_UP
+from hashfleet_coordinator.mining.dispatch import USED_UP
 from tests.support.promises import Record
 from tests.support.simulation.agents import ModelAgent
 from tests.support.simulation.coordinators import ModelCoordinator

@@ -4,7 +4,7 @@ import asyncio
 import time
 from typing import Any
 
-from hashfleet_coordinator.core.pool_terms import Answer, PoolJob, Submission, Verdict
+from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, Submission, Verdict
 from hashfleet_coordinator.pools.connection import Session
 from hashfleet_coordinator.pools.dialects.zip301 import HASH_BITS, Zip301
 from hashfleet_coordinator.pools.wire.lines import LineConnection

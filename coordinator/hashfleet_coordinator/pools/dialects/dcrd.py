@@ -3,7 +3,7 @@
 import asyncio
 from typing import NoReturn, cast
 
-from hashfleet_coordinator.core.pool_terms import Answer, PoolJob, PoolState, Submission, Verdict
+from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, PoolState, Submission, Verdict
 from hashfleet_coordinator.pools.connection import Connection, PoolFailure, Refusal, Session
 from hashfleet_coordinator.pools.urls import Scheme
 from hashfleet_coordinator.pools.wire.messages import Notice, Reply, as_bytes, as_list, as_object

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
-from hashfleet_coordinator.core.pool_terms import Answer, PoolJob, Submission
+from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, Submission
 from hashfleet_coordinator.pools.connection import Throttled
 from hashfleet_coordinator.pools.dialects.stratum import EXTRANONCE_SUBSCRIBE, Stratum
 from hashfleet_coordinator.pools.wire.lines import LineConnection, Request

@@ -6,7 +6,7 @@ from itertools import count
 from random import Random
 from typing import NoReturn, cast
 
-from hashfleet_coordinator.core.pool_terms import Answer, PoolJob, Submission, Verdict
+from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, Submission, Verdict
 from hashfleet_coordinator.pools.connection import Connection
 from hashfleet_coordinator.pools.session import CHAIN_BYTES
 from hashfleet_kernels.work import Proof, Work

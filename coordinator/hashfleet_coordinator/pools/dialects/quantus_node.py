@@ -11,7 +11,7 @@ from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.connection import QuicConnection
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from hashfleet_coordinator.core.pool_terms import Answer, PoolJob, Submission, Verdict
+from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, Submission, Verdict
 from hashfleet_coordinator.pools.config import PoolConfig
 from hashfleet_coordinator.pools.connection import Connection, PoolFailure, Refusal
 from hashfleet_coordinator.pools.wire.messages import (

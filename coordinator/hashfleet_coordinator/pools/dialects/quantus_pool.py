@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from hashfleet_coordinator.core.pool_terms import Answer, PoolJob, Submission, Verdict
+from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, Submission, Verdict
 from hashfleet_coordinator.pools.connection import USER_AGENT, Refusal
 from hashfleet_coordinator.pools.wire.lines import Conversation, LineConnection, Request
 from hashfleet_coordinator.pools.wire.messages import Notice, Reply, as_bytes, as_name, as_object, as_target

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
 
-from hashfleet_coordinator.core.pool_terms import Answer, PoolJob, Verdict
+from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, Verdict
 from hashfleet_coordinator.pools.connection import USER_AGENT, Redirect, Refusal
 from hashfleet_coordinator.pools.urls import parse_host
 from hashfleet_coordinator.pools.wire.lines import Conversation

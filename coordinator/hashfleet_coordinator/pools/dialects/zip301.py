@@ -4,7 +4,7 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from hashfleet_coordinator.core.pool_terms import PoolJob, Submission
+from hashfleet_coordinator.mining.pool_terms import PoolJob, Submission
 from hashfleet_coordinator.pools.connection import PoolFailure
 from hashfleet_coordinator.pools.dialects.stratum import Stratum
 from hashfleet_coordinator.pools.wire.lines import LineConnection, Request

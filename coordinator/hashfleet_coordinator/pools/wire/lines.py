@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import NoReturn
 
-from hashfleet_coordinator.core.pool_terms import Answer, Submission
+from hashfleet_coordinator.mining.pool_terms import Answer, Submission
 from hashfleet_coordinator.pools.connection import Connection, PoolFailure, Session
 from hashfleet_coordinator.pools.wire.messages import Notice, Reply, encode, parse_message
 from hashfleet_coordinator.pools.wire.sockets import LONGEST_MESSAGE_BYTES, open_stream

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from hashfleet_coordinator.core.pool_terms import Answer, Verdict
+from hashfleet_coordinator.mining.pool_terms import Answer, Verdict
 
 LONGEST_NAME = 128
 _STALE_WORDS = re.compile(r"stale|expired|job not found|no job found|invalid job|unknown job", re.IGNORECASE)

@@ -1,0 +1,1 @@
+"""What the coordinator serves: gRPC services and HTTP routes."""

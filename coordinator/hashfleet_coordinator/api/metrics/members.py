@@ -1,0 +1,231 @@
+"""The series of agents and devices.
+
+A large fleet has hundreds of thousands, so they are written straight as text, a few devices at a time.
+prometheus-client would take several times as long, and all in one piece.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from math import isfinite
+from operator import attrgetter
+from typing import NamedTuple, TypeVar
+from zlib import crc32
+
+from hashfleet_coordinator.api.metrics.catalog import Metric
+from hashfleet_coordinator.mining.members import Agent, Device, Totals
+from hashfleet_coordinator.mining.pool_terms import Verdict
+from hashfleet_coordinator.mining.views import device_state, is_on_backup_pool
+from hashfleet_kernels.algorithm import Unit
+from hashfleet_kernels.registry import ALGORITHMS
+from hashfleet_proto.v1.device_pb2 import DeviceState
+
+T = TypeVar("T")
+
+FINAL_VERDICTS = tuple(verdict for verdict in Verdict if verdict is not Verdict.PENDING)
+_VERDICT_LABELS = [(verdict, f',verdict="{verdict}"') for verdict in FINAL_VERDICTS]
+_STATE_NAMES = {number: name.removeprefix("DEVICE_STATE_").lower() for name, number in DeviceState.items()}
+_NO_WORK = Totals()
+_SLICE = 100
+
+_WORK_FIELDS = {
+    Metric.HASHES_TOTAL: "claimed",
+    Metric.VERIFIED_HASHES_TOTAL: "verified",
+    Metric.SUPERSEDED_HASHES_TOTAL: "superseded",
+    Metric.PROOF_SHARES_TOTAL: "proof_shares",
+    Metric.MINING_SECONDS_TOTAL: "mining_s",
+    Metric.WRONG_RESULTS_TOTAL: "wrong_results",
+    Metric.APPROXIMATE_RESULTS_TOTAL: "approximate_results",
+    Metric.LOST_HITS_TOTAL: "hits_lost",
+}
+_SOLVER_FIELDS = {Metric.SOLVER_NONCES_TOTAL: "positions", Metric.SOLVER_DROPPED_ROWS_TOTAL: "rows_dropped"}
+
+
+class _Sensor(NamedTuple):
+    field: str
+    more_labels: str = ""
+    to_base_unit: float = 1
+
+
+_SENSORS = {
+    Metric.DEVICE_POWER_WATTS: [_Sensor("power_w")],
+    Metric.DEVICE_POWER_LIMIT_WATTS: [_Sensor("power_limit_w")],
+    Metric.DEVICE_TEMPERATURE_CELSIUS: [
+        _Sensor("temperature_c", ',sensor="core"'),
+        _Sensor("junction_temperature_c", ',sensor="junction"'),
+        _Sensor("memory_temperature_c", ',sensor="memory"'),
+    ],
+    Metric.DEVICE_CLOCK_HERTZ: [
+        _Sensor("core_clock_mhz", ',clock="core"', 1e6),
+        _Sensor("memory_clock_mhz", ',clock="memory"', 1e6),
+    ],
+    Metric.DEVICE_FAN_RATIO: [_Sensor("fan_percent", "", 0.01)],
+}
+
+# What a series is read from, after the labels that name it.
+Labelled = tuple[str, T]
+# Gives the lines of one metric, whose name it is told, for some subjects.
+Writer = Callable[[str, Sequence[Labelled[T]]], list[str]]
+
+
+def _escaped(text: str) -> str:
+    return text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
+
+
+class _Subjects:
+    """Gathered once for each scrape, by their labels. Lists of pairs would set off full garbage collections.
+
+    A counter stays with the coordinator that counted it, and a gauge comes only from the one that lists its
+    agent, so a sum over coordinators counts nothing twice.
+    """
+
+    def __init__(self) -> None:
+        self.listed_agents: dict[str, Agent] = {}
+        self.devices: dict[str, Device] = {}
+        self.listed: dict[str, Device] = {}
+        self.connected: dict[str, Device] = {}
+        self.work: dict[str, Totals] = {}
+        self.solver_work: dict[str, Totals] = {}
+
+    def add(self, agent: Agent) -> None:
+        agent_label = f'agent="{_escaped(agent.name)}"'
+        devices = {
+            f'{agent_label},device="{_escaped(address)}"': device for address, device in agent.devices.items()
+        }
+        self.devices |= devices
+        if agent.is_listed:
+            self.listed_agents[agent_label] = agent
+            self.listed |= devices
+        if agent.stream:
+            self.connected |= devices
+        for labels, device in devices.items():
+            self._add_work(labels, device)
+
+    def _add_work(self, labels: str, device: Device) -> None:
+        # Zeros for the assigned algorithm let Prometheus see the first wrong result as an increase.
+        for name, totals in ({device.algorithm: _NO_WORK} | device.totals).items():
+            if algorithm := ALGORITHMS.get(name):
+                work_labels = f'{labels},algorithm="{name}"'
+                self.work[work_labels] = totals
+                if algorithm.unit is Unit.SOLUTIONS:
+                    self.solver_work[work_labels] = totals
+
+
+def _values(read: Callable[[T], float | None]) -> Writer[T]:
+    def write(name: str, subjects: Sequence[Labelled[T]]) -> list[str]:
+        return [
+            f"{name}{{{labels}}} {value}\n"
+            for labels, subject in subjects
+            if (value := read(subject)) is not None
+        ]
+
+    return write
+
+
+def _ones(more_labels: Callable[[T], str]) -> Writer[T]:
+    def write(name: str, subjects: Sequence[Labelled[T]]) -> list[str]:
+        return [f"{name}{{{labels},{more_labels(subject)}}} 1\n" for labels, subject in subjects]
+
+    return write
+
+
+def _readings(sensors: list[_Sensor], name: str, subjects: Sequence[Labelled[Device]]) -> list[str]:
+    return [
+        f"{name}{{{labels}{more_labels}}} {value * to_base_unit:g}\n"
+        for labels, device in subjects
+        for telemetry in [device.status.telemetry]
+        for field, more_labels, to_base_unit in sensors
+        if telemetry.HasField(field) and isfinite(value := getattr(telemetry, field))  # type: ignore[arg-type]
+    ]
+
+
+def _throttling(name: str, subjects: Sequence[Labelled[Device]]) -> list[str]:
+    return [
+        f'{name}{{{labels},cause="power-cap"}} {int(causes.power_cap)}\n'
+        f'{name}{{{labels},cause="thermal"}} {int(causes.thermal)}\n'
+        f'{name}{{{labels},cause="hardware"}} {int(causes.hardware)}\n'
+        for labels, device in subjects
+        for telemetry in [device.status.telemetry]
+        if telemetry.HasField("throttling")
+        for causes in [telemetry.throttling]
+    ]
+
+
+def _shares(name: str, subjects: Sequence[Labelled[Device]]) -> list[str]:
+    return [
+        f"{name}{{{labels}{verdict_label}}} {device.shares.get(verdict, 0)}\n"
+        for labels, device in subjects
+        for verdict, verdict_label in _VERDICT_LABELS
+    ]
+
+
+def _identity(device: Device) -> str:
+    info = device.facts.info
+    return f'model="{_escaped(info.model)}",vendor="{_escaped(info.vendor)}",driver="{_escaped(info.driver)}"'
+
+
+def _assignment(device: Device) -> str:
+    pool = _escaped(device.link.pool.name) if device.link else ""
+    return f'algorithm="{device.algorithm}",pool="{pool}",backend="{_escaped(device.status.backend)}"'
+
+
+def _state(device: Device) -> str:
+    # A newer agent may know a state that this coordinator does not.
+    return f'state="{_STATE_NAMES.get(device_state(device), "unspecified")}"'
+
+
+def _settings_checksum(device: Device) -> int | None:
+    directive = device.directive
+    return crc32(directive.settings.SerializeToString(deterministic=True)) if directive else None
+
+
+_CONNECTED_READERS: dict[Metric, Callable[[Device], float | None]] = {
+    Metric.DEVICE_PROFILE_REVISION: lambda device: device.directive.revision if device.directive else None,
+    Metric.DEVICE_SETTINGS_CHECKSUM: _settings_checksum,
+    Metric.DEVICE_REFUSED_SETTINGS: lambda device: sum(bool(key.refusal) for key in device.detail.settings),
+    Metric.DEVICE_ON_BACKUP_POOL: lambda device: int(is_on_backup_pool(device)),
+    Metric.DEVICE_HOST_SHARE_RATIO: lambda device: device.status.host_share if device.is_mining else None,
+}
+
+
+def _family(metric: Metric, subjects: dict[str, T], write: Writer[T]) -> Iterator[str]:
+    name = metric.exported_name
+    yield f"# HELP {name} {metric.description}\n# TYPE {name} {metric.kind}\n"
+    remaining = iter(subjects.items())
+    while some := list(islice(remaining, _SLICE)):
+        yield "".join(write(name, some))
+
+
+def member_series(agents: Sequence[Agent]) -> Iterator[str]:
+    """Each piece, which may be empty, takes a moment to make. The fleet may change between pieces."""
+    subjects = _Subjects()
+    for agent in agents:
+        subjects.add(agent)
+        yield ""
+    yield from _counters(subjects)
+    yield from _gauges(subjects)
+
+
+def _counters(subjects: _Subjects) -> Iterator[str]:
+    for fields, work in ((_WORK_FIELDS, subjects.work), (_SOLVER_FIELDS, subjects.solver_work)):
+        for metric, field in fields.items():
+            yield from _family(metric, work, _values(attrgetter(field)))
+    yield from _family(Metric.DEVICE_SHARES_TOTAL, subjects.devices, _shares)
+    yield from _family(Metric.DEVICE_RESTARTS_TOTAL, subjects.devices, _values(attrgetter("restarts")))
+    yield from _family(Metric.DEVICE_ENERGY_JOULES_TOTAL, subjects.devices, _values(attrgetter("energy_j")))
+
+
+def _gauges(subjects: _Subjects) -> Iterator[str]:
+    agents = subjects.listed_agents
+    yield from _family(Metric.AGENT_CONNECTED, agents, _values(lambda agent: int(agent.stream is not None)))
+    yield from _family(
+        Metric.AGENT_INFO, agents, _ones(lambda agent: f'version="{_escaped(agent.hello.version)}"')
+    )
+    yield from _family(Metric.DEVICE_INFO, subjects.listed, _ones(_identity))
+    yield from _family(Metric.DEVICE_ASSIGNMENT_INFO, subjects.listed, _ones(_assignment))
+    yield from _family(Metric.DEVICE_STATE, subjects.listed, _ones(_state))
+    for metric, read in _CONNECTED_READERS.items():
+        yield from _family(metric, subjects.connected, _values(read))
+    for metric, sensors in _SENSORS.items():
+        yield from _family(metric, subjects.connected, partial(_readings, sensors))
+    yield from _family(Metric.DEVICE_THROTTLED, subjects.connected, _throttling)

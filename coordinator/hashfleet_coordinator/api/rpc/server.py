@@ -1,0 +1,43 @@
+"""The gRPC server and its listener."""
+
+import grpc
+
+from hashfleet_coordinator.api.rpc.guard import Guard
+from hashfleet_coordinator.auth.authority import Authority, server_credentials
+from hashfleet_coordinator.auth.tokens import TokenStore
+from hashfleet_coordinator.listening import bind, cannot_listen
+from hashfleet_proto.channels import Address
+from hashfleet_proto.protocol import MAX_REQUEST_BYTES
+
+_PENDING_CALLS = 20_000
+_IDLE_CONNECTION_MS = 10_000
+SERVER_OPTIONS = (
+    # Otherwise a second coordinator would silently share the port.
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    # Each connection keeps a buffer of this size, 16 kB by default, and what an agent is sent is far smaller.
+    ("grpc.tsi.max_frame_size", 4096),
+    # With the defaults, part of a fleet that reconnects all at once is turned away.
+    ("grpc.server.max_pending_requests", _PENDING_CALLS),
+    ("grpc.server.max_pending_requests_hard_limit", _PENDING_CALLS),
+    # Dropping a stream leaves its connection open, and a host that has lost power never closes it.
+    ("grpc.max_connection_idle_ms", _IDLE_CONNECTION_MS),
+    # Agents ping, and stalled streams are dropped by their silence.
+    ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+    ("grpc.http2.max_ping_strikes", 0),
+    ("grpc.keepalive_permit_without_calls", 1),
+)
+
+
+def create_server(
+    listen: Address, authority: Authority, tokens: TokenStore
+) -> tuple[grpc.aio.Server, Address]:
+    """A bound server that has not started, and its address: `listen` with any port 0 filled in."""
+    # gRPC does not tell why it could not bind.
+    bind(listen, "--listen").close()
+    server = grpc.aio.server(interceptors=[Guard(tokens)], options=SERVER_OPTIONS)
+    try:
+        port = server.add_secure_port(str(listen), server_credentials(authority))
+    except RuntimeError:
+        raise cannot_listen(listen, "--listen", "the address cannot be bound") from None
+    return server, listen._replace(port=port)

@@ -1,0 +1,61 @@
+"""TokenService."""
+
+import time
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from hashfleet_coordinator.api.rpc.guard import caller_name
+from hashfleet_coordinator.auth.agent_registry import AgentRegistry
+from hashfleet_coordinator.auth.tokens import StoredToken, TokenStore
+from hashfleet_coordinator.context import ServicerContext
+from hashfleet_coordinator.mining.effects import History
+from hashfleet_coordinator.mining.records import EventKind, EventRecord
+from hashfleet_proto.v1 import tokens_pb2 as pb
+from hashfleet_proto.v1.tokens_pb2_grpc import TokenServiceServicer
+
+
+def _view(token: StoredToken) -> pb.TokenView:
+    return pb.TokenView(
+        id=token.id,
+        name=token.name,
+        role=token.role,
+        created=Timestamp(seconds=int(token.created)),
+        expires=None if token.expires is None else Timestamp(seconds=int(token.expires)),
+        revoked=token.revoked,
+    )
+
+
+class TokenService(TokenServiceServicer):
+    def __init__(self, tokens: TokenStore, roster: AgentRegistry, history: History) -> None:
+        self._tokens = tokens
+        self._roster = roster
+        self._history = history
+
+    async def CreateToken(
+        self, request: pb.CreateTokenRequest, context: ServicerContext
+    ) -> pb.CreateTokenResponse:
+        lifetime_s = request.lifetime_s if request.HasField("lifetime_s") else None
+        token = await self._tokens.create(request.name, request.role, lifetime_s)
+        self._record(EventKind.TOKEN_CREATED, f"{request.role} token {request.name} was created")
+        return pb.CreateTokenResponse(token=token.encode())
+
+    async def ListTokens(
+        self, request: pb.ListTokensRequest, context: ServicerContext
+    ) -> pb.ListTokensResponse:
+        return pb.ListTokensResponse(tokens=map(_view, await self._tokens.refresh()))
+
+    async def RevokeToken(
+        self, request: pb.RevokeTokenRequest, context: ServicerContext
+    ) -> pb.RevokeTokenResponse:
+        await self._tokens.revoke(request.name)
+        self._record(EventKind.REVOKED, f"token {request.name} was revoked")
+        return pb.RevokeTokenResponse()
+
+    async def RevokeAgent(
+        self, request: pb.RevokeAgentRequest, context: ServicerContext
+    ) -> pb.RevokeAgentResponse:
+        await self._roster.revoke(request.name, caller_name())
+        return pb.RevokeAgentResponse()
+
+    def _record(self, kind: EventKind, message: str) -> None:
+        self._history.event(EventRecord(time.time(), kind, message, actor=caller_name()))

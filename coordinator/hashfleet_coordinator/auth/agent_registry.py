@@ -1,0 +1,233 @@
+"""The enrolled agents. A copy in memory lets them reconnect while the database is down."""
+
+import hmac
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from operator import attrgetter
+
+from sqlalchemy import Connection, Executable, bindparam, delete, select, update
+
+from hashfleet_coordinator.auth.tokens import Role, TokenStore, digest
+from hashfleet_coordinator.database.database import Database
+from hashfleet_coordinator.database.tables.fleet import agents
+from hashfleet_coordinator.errors import (
+    Conflict,
+    CoordinatorError,
+    DatabaseUnavailable,
+    Forbidden,
+    NotFound,
+    Unauthenticated,
+)
+from hashfleet_coordinator.mining.fleet import Fleet
+from hashfleet_coordinator.mining.members import Agent
+from hashfleet_coordinator.mining.records import EventKind
+from hashfleet_proto.protocol import NAME_PATTERN, NAME_RULE
+from hashfleet_proto.v1.agent_pb2 import Hello
+
+_MIN_KEY_LENGTH = 32
+# Longer than any report interval.
+_SILENCE_S = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Enrolment:
+    key_sha256: str
+    revoked: bool
+    coordinator: str
+
+
+_ENROLMENTS = select(agents.c.name, agents.c.key_sha256, agents.c.revoked, agents.c.coordinator)
+_SAVE_CONNECTED = update(agents).where(agents.c.name == bindparam("agent"))
+# By the time that a departure is noticed, the agent may be with another coordinator.
+_SAVE_DEPARTED = _SAVE_CONNECTED.where(agents.c.coordinator == bindparam("departed_from"))
+
+
+def _revoked(name: str) -> Forbidden:
+    return Forbidden(
+        f"agent {name} has been revoked; `coordinatorctl agents forget {name}` lets it enrol again"
+    )
+
+
+def _forgotten(name: str) -> NotFound:
+    return NotFound(f"an operator had the coordinator forget agent {name}")
+
+
+class AgentRegistry:
+    def __init__(
+        self,
+        database: Database,
+        tokens: TokenStore,
+        fleet: Fleet,
+        coordinator: str,
+        answers_for: Callable[[str], bool],
+    ) -> None:
+        """`answers_for` tells whether this coordinator lists the departed agents of the named one."""
+        self._database = database
+        self._tokens = tokens
+        self._fleet = fleet
+        self._coordinator = coordinator
+        self._answers_for = answers_for
+        self._enrolled: dict[str, Enrolment] = {}
+        self._unsaved: set[Agent] = set()
+        # Kept only during a refresh, which must not undo what has changed since it began.
+        self._changed_here: set[str] | None = None
+
+    def is_revoked(self, name: str) -> bool:
+        return name in self._enrolled and self._enrolled[name].revoked
+
+    async def admit(self, name: str, key: str, authorization: str) -> bool:
+        """Return only if the key is that name's: True if it first had to be enrolled."""
+        if not NAME_PATTERN.fullmatch(name) or len(key) < _MIN_KEY_LENGTH:
+            raise Unauthenticated(f"an agent needs its own key, and a name of {NAME_RULE}")
+        if is_new := not self._holds_key(name, key):
+            await self._enrol(name, key, authorization)
+        if self.is_revoked(name):
+            raise _revoked(name)
+        return is_new
+
+    def _holds_key(self, name: str, key: str) -> bool:
+        return name in self._enrolled and hmac.compare_digest(self._enrolled[name].key_sha256, digest(key))
+
+    async def _enrol(self, name: str, key: str, authorization: str) -> None:
+        try:
+            token = await self._tokens.authenticate(authorization)
+            if token.role != Role.JOIN:
+                raise Forbidden(f"token {token.name} cannot enrol agents; give the agent a join token")
+        except (Unauthenticated, Forbidden):
+            # It needs no token if another coordinator has just enrolled it.
+            await self._look_up(name)
+            if not self._holds_key(name, key):
+                raise
+            return
+        row = {"key_sha256": digest(key), "revoked": False, "coordinator": self._coordinator}
+        row |= {"name": name, "last_heard": time.time(), "hello": b""}
+        await self._look_up(name, after=self._database.insert(agents).values(row).on_conflict_do_nothing())
+        if not self._holds_key(name, key):
+            raise Conflict(
+                f"the name {name} belongs to another agent; pass another --name or, if that one is gone or"
+                f" has lost its state folder, run `coordinatorctl agents forget {name}`"
+            )
+
+    async def _look_up(self, name: str, after: Executable | None = None) -> None:
+        def look_up(connection: Connection) -> Enrolment | None:
+            if after is not None:
+                connection.execute(after)
+            row = connection.execute(_ENROLMENTS.where(agents.c.name == name)).first()
+            return Enrolment(*row[1:]) if row else None
+
+        if enrolment := await self._database.run(look_up):
+            self._apply(name, enrolment)
+            self._note_change(name)
+
+    def note(self, agent: Agent) -> None:
+        """The agent has connected, left or described itself anew."""
+        self._unsaved.add(agent)
+
+    async def forget(self, name: str, actor: str) -> None:
+        await self._change(name, delete(agents).where(agents.c.name == name))
+        self._apply(name, None)
+        message = f"agent {name} was forgotten"
+        self._fleet.effects.event(
+            time.monotonic(), EventKind.AGENT_FORGOTTEN, message, agent=name, actor=actor
+        )
+
+    async def revoke(self, name: str, actor: str) -> None:
+        await self._change(name, update(agents).where(agents.c.name == name).values(revoked=True))
+        if name in self._enrolled:
+            self._apply(name, replace(self._enrolled[name], revoked=True))
+        message = f"agent {name} was revoked"
+        self._fleet.effects.event(time.monotonic(), EventKind.REVOKED, message, agent=name, actor=actor)
+
+    async def _change(self, name: str, statement: Executable) -> None:
+        if not await self._database.run(lambda connection: connection.execute(statement).rowcount):
+            near = get_close_matches(name, self._enrolled, n=1)
+            hint = f"did you mean {near[0]}? " if near else ""
+            raise NotFound(f'there is no agent named "{name}"; {hint}`coordinatorctl agents` lists them')
+        self._note_change(name)
+
+    def _note_change(self, name: str) -> None:
+        if self._changed_here is not None:
+            self._changed_here.add(name)
+
+    def _apply(self, name: str, enrolment: Enrolment | None) -> None:
+        earlier = self._enrolled.pop(name, None)
+        if earlier and (not enrolment or enrolment.key_sha256 != earlier.key_sha256):
+            self._fleet.forget(name, _forgotten(name), time.monotonic())
+        if enrolment:
+            self._enrolled[name] = enrolment
+            if enrolment.revoked and (agent := self._fleet.agents.get(name)):
+                self._fleet.end_stream(agent, _revoked(name), time.monotonic())
+
+    async def save(self) -> None:
+        batch, self._unsaved = self._unsaved, set()
+        # In order of name, so that coordinators that save at once seldom deadlock.
+        current = sorted(
+            (agent for agent in batch if self._fleet.agents.get(agent.name) is agent), key=attrgetter("name")
+        )
+        connected = [self._row(agent) for agent in current if agent.stream]
+        departed = [
+            self._row(agent) | {"departed_from": self._coordinator} for agent in current if not agent.stream
+        ]
+
+        def store(connection: Connection) -> None:
+            for statement, rows in ((_SAVE_CONNECTED, connected), (_SAVE_DEPARTED, departed)):
+                if rows:
+                    connection.execute(statement, rows)
+
+        try:
+            if current:
+                await self._database.run(store)
+        except DatabaseUnavailable:
+            self._unsaved |= batch
+            raise
+
+    def _row(self, agent: Agent) -> dict[str, object]:
+        return {
+            "agent": agent.name,
+            "coordinator": self._coordinator,
+            "last_heard": agent.since + self._fleet.effects.unix_offset,
+            "hello": agent.hello.SerializeToString(),
+        }
+
+    async def refresh(self) -> None:
+        """Take in what other coordinators, or earlier runs, have stored."""
+        changed = self._changed_here = set()
+        try:
+            rows = await self._database.run(lambda connection: connection.execute(_ENROLMENTS).all())
+        finally:
+            self._changed_here = None
+        stored = {row.name: Enrolment(*row[1:]) for row in rows}
+        for name in (stored.keys() | self._enrolled.keys()) - changed:
+            if stored.get(name) != self._enrolled.get(name):
+                self._apply(name, stored.get(name))
+        unlisted = [name for name in self._enrolled if self._update_listing(name)]
+        if unlisted:
+            await self._list_departed(set(unlisted))
+
+    def _update_listing(self, name: str) -> bool:
+        """True for an agent that this coordinator should list and has never heard from."""
+        holder, agent = self._enrolled[name].coordinator, self._fleet.agents.get(name)
+        is_ours = holder == self._coordinator or self._answers_for(holder)
+        if agent:
+            if agent.stream and holder != self._coordinator:
+                self._reclaim_or_release(agent, holder)
+            agent.is_listed = is_ours or agent.stream is not None
+        return is_ours and not agent
+
+    def _reclaim_or_release(self, agent: Agent, holder: str) -> None:
+        """A stream that was cut looks open for a while, and two coordinators would both count its devices."""
+        now = time.monotonic()
+        heard_at = max((device.reported_at for device in agent.devices.values()), default=now)
+        if now - heard_at < _SILENCE_S:
+            self._unsaved.add(agent)
+        else:
+            self._fleet.end_stream(agent, CoordinatorError(f"it has moved to coordinator {holder}"), now)
+
+    async def _list_departed(self, names: set[str]) -> None:
+        query = select(agents.c.name, agents.c.last_heard, agents.c.hello)
+        for row in await self._database.run(lambda connection: connection.execute(query).all()):
+            if row.name in names and row.name in self._enrolled:
+                last_heard = row.last_heard - self._fleet.effects.unix_offset
+                self._fleet.remember(row.name, Hello.FromString(row.hello), last_heard)

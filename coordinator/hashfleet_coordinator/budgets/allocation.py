@@ -1,0 +1,135 @@
+"""Shares watt budgets out, in steps at each of which the limits in force stay within every budget.
+
+A device mines only under a `Grant`. A grant is lowered at once, but its watts are free for others only when
+the card has read the lower limit back. The watts of a device that cannot be heard from stay held.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from hashfleet_coordinator.config.fleetfile.configuration import Budget
+from hashfleet_coordinator.config.state import Grant
+from hashfleet_coordinator.mining.policy import DeviceFacts
+from hashfleet_proto.v1.device_pb2 import DeviceState
+from hashfleet_proto.v1.fleet_pb2 import DeviceView
+
+POWER_KEY = "power_limit_w"
+
+UNREACHABLE = (DeviceState.DEVICE_STATE_OFFLINE, DeviceState.DEVICE_STATE_MISSING)
+_DRAWING = (DeviceState.DEVICE_STATE_MINING, DeviceState.DEVICE_STATE_MEASURING)
+_READ_BACK_SLACK_W = 0.5
+_BISECTIONS = 24
+
+
+def power_range(device: DeviceFacts) -> range | None:
+    """The whole watts that the device's limit can be set to."""
+    if POWER_KEY not in device.info.tunable:
+        return None
+    tunable = device.info.tunable[POWER_KEY]
+    return range(max(math.ceil(tunable.min), 1), math.floor(tunable.max) + 1) or None
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A device under at least one budget."""
+
+    view: DeviceView
+    budgets: Sequence[str]
+    # From its lowest limit to the one that it would have with no budget. None if no limit can be set.
+    wanted: range | None
+
+    @classmethod
+    def of(cls, view: DeviceView, budgets: Sequence[str], profile_limit_w: float | None) -> "Member":
+        limits = power_range(DeviceFacts(view.agent, view.info, view.labels))
+        if limits:
+            unbudgeted = profile_limit_w or view.info.tunable[POWER_KEY].baseline or limits[-1]
+            limits = range(limits.start, max(min(int(unbudgeted), limits[-1]), limits.start) + 1)
+        return cls(view, budgets, limits)
+
+    @property
+    def is_reachable(self) -> bool:
+        return self.view.state not in UNREACHABLE
+
+    def has_taken(self, watts: int) -> bool:
+        """Whether the device is now known to draw no more than `watts`, with no other limit on its way."""
+        view = self.view
+        if not self.is_reachable or not view.settings_current:
+            return False
+        if watts == 0 or self.wanted is None:
+            return view.state == DeviceState.DEVICE_STATE_PAUSED
+        is_refused = any(each.key == POWER_KEY and each.refusal for each in view.detail.settings)
+        return 0 < view.telemetry.power_limit_w <= watts + _READ_BACK_SLACK_W or (
+            is_refused and view.state not in _DRAWING
+        )
+
+
+def share(watts: float, wanted: Mapping[str, range]) -> dict[str, int]:
+    """The same part of what each device wants, but not under its lowest limit. Those with no room get 0."""
+    admitted: dict[str, range] = {}
+    room = watts
+    for name, limits in wanted.items():
+        if limits.start <= room:
+            admitted[name] = limits
+            room -= limits.start
+
+    def parts(scale: float) -> dict[str, int]:
+        return {name: max(int(limits[-1] * scale + 1e-3), limits.start) for name, limits in admitted.items()}
+
+    low, high = 0.0, 1.0
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if sum(parts(middle).values()) <= watts else (low, middle)
+    return dict.fromkeys(wanted, 0) | parts(low)
+
+
+def next_grants(
+    budgets: Mapping[str, Budget], members: Mapping[str, Member], grants: Mapping[str, Grant]
+) -> dict[str, Grant]:
+    """One safe step towards the fair shares."""
+    moved = {name: _observed(member, grants.get(name)) for name, member in members.items()}
+    room = {name: budget.watts for name, budget in budgets.items()}
+    for name, member in members.items():
+        for budget in member.budgets:
+            room[budget] -= moved[name].held
+    for name, target in _targets(budgets, members, moved).items():
+        grant, member = moved[name], members[name]
+        if target == grant.watts:
+            continue
+        extra = max(target - grant.held, 0)
+        if extra == 0 or all(extra <= room[budget] for budget in member.budgets):
+            moved[name] = Grant(watts=target, held=grant.held + extra)
+            for budget in member.budgets:
+                room[budget] -= extra
+    return moved
+
+
+def _observed(member: Member, grant: Grant | None) -> Grant:
+    view = member.view
+    if grant is None:
+        # It may have been mining since before its budget existed.
+        drawing = math.ceil(view.telemetry.power_limit_w) if view.state in _DRAWING else 0
+        return Grant(watts=0, held=drawing, confirmed=not drawing)
+    if not grant.confirmed and member.has_taken(grant.watts):
+        return Grant(watts=grant.watts, held=grant.watts, confirmed=True)
+    return grant
+
+
+def _targets(
+    budgets: Mapping[str, Budget], members: Mapping[str, Member], grants: Mapping[str, Grant]
+) -> dict[str, int]:
+    # Where the lowest limits do not all fit, a newcomer does not displace a device that is mining.
+    by_seniority = sorted(members, key=lambda name: (grants[name].watts == 0, name))
+    covered: dict[str, list[str]] = {name: [] for name in budgets}
+    for name in by_seniority:
+        for budget in members[name].budgets:
+            covered[budget].append(name)
+    wanted = {name: each.wanted for name, each in members.items() if each.wanted and each.is_reachable}
+    # Hosts before sites, so that a site shares out what a host's own budget leaves unused.
+    for budget, names in sorted(covered.items(), key=lambda each: len(each[1])):
+        reserved = sum(grants[name].held for name in names if not members[name].is_reachable)
+        claims = {name: wanted[name] for name in names if wanted.get(name)}
+        for name, watts in share(budgets[budget].watts - reserved, claims).items():
+            wanted[name] = range(claims[name].start, watts + 1)
+    # One that is away gets 0, so that it comes back idle and not to a limit that a cut has made too high.
+    return {name: wanted[name].stop - 1 if name in wanted else 0 for name in members}

@@ -1,0 +1,1 @@
+"""The fleet file, its revisions, profile layering and pauses."""

@@ -1,0 +1,93 @@
+"""A whole fleet file, which is also what a revision holds."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import AfterValidator, Field
+
+from hashfleet_coordinator.config.fleetfile.matching import HostMatch
+from hashfleet_coordinator.config.fleetfile.pool import Pool
+from hashfleet_coordinator.config.fleetfile.prices import Price
+from hashfleet_coordinator.config.fleetfile.problems import Problem, nearest, shown
+from hashfleet_coordinator.config.fleetfile.profile import Profile
+from hashfleet_coordinator.config.fleetfile.values import WATTS, Entry, Word, number
+
+T = TypeVar("T")
+
+SECTIONS = ("pools", "profiles", "budgets", "prices")
+
+
+def _name(name: str) -> str:
+    if not re.fullmatch(r"[\w\[][\w .:/@+\[\]-]*", name):
+        raise ValueError("a name may hold only letters, digits, spaces and . : / @ + - _")
+    return name
+
+
+Name = Annotated[Word, AfterValidator(_name)]
+
+
+class Budget(Entry):
+    match: HostMatch = HostMatch()
+    watts: Annotated[float, number(1, 1e9, WATTS)]
+
+
+class Configuration(Entry):
+    """An entry's full name is "SECTION.NAME", as in "pools.backup"."""
+
+    pools: dict[Name, Pool] = Field(default_factory=dict)
+    profiles: dict[Name, Profile] = Field(default_factory=dict)
+    budgets: dict[Name, Budget] = Field(default_factory=dict)
+    prices: dict[Name, Price] = Field(default_factory=dict)
+
+    def entries(self) -> dict[str, Entry]:
+        return {f"{section}.{name}": entry for section, named in self for name, entry in named.items()}
+
+    def merged_with(self, newer: "Configuration") -> Self:
+        return self._with({section: _merged(named, getattr(newer, section)) for section, named in self})
+
+    def without(self, full_names: Collection[str]) -> Self:
+        return self._with(
+            {
+                section: {
+                    name: entry for name, entry in named.items() if f"{section}.{name}" not in full_names
+                }
+                for section, named in self
+            }
+        )
+
+    def redacted(self) -> Self:
+        return self._with({"pools": {name: pool.redacted() for name, pool in self.pools.items()}})
+
+    def with_secrets_of(self, stored: "Configuration") -> Self:
+        pools = {}
+        for name, pool in self.pools.items():
+            try:
+                pools[name] = pool.with_secrets_of(stored.pools.get(name))
+            except Problem as problem:
+                raise Problem(str(problem), "pools", name, *problem.path) from None
+        return self._with({"pools": pools})
+
+    def check_pool_names(self) -> None:
+        for name, profile in self.profiles.items():
+            for index, pool in enumerate(profile.pools or ()):
+                if pool not in self.pools:
+                    advice = nearest(pool, self.pools) if self.pools else "define it under pools"
+                    cause = f"{shown(pool)} is not a defined pool; {advice}"
+                    raise Problem(cause, "profiles", name, "pools", index)
+
+    def check_knobs(self) -> None:
+        for name, profile in self.profiles.items():
+            try:
+                profile.check_knobs()
+            except Problem as problem:
+                raise Problem(str(problem), "profiles", name, *problem.path) from None
+
+    def _with(self, sections: Mapping[str, Any]) -> Self:
+        return self.model_copy(update=sections)
+
+
+def _merged(older: dict[str, T], newer: dict[str, T]) -> dict[str, T]:
+    """The entries that `newer` names take its order, and the others keep their places."""
+    both, in_new_order = older | newer, iter(newer)
+    return {name: both[name] for name in [next(in_new_order) if name in newer else name for name in both]}

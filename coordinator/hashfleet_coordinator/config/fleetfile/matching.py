@@ -1,0 +1,103 @@
+"""Which devices an entry is for. Every key given must fit; any one pattern of a key's list may."""
+
+import re
+from collections.abc import Mapping
+from fnmatch import translate
+from functools import lru_cache
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from hashfleet_coordinator.config.fleetfile.problems import nearest, shown
+from hashfleet_coordinator.config.fleetfile.values import Entry, Word, Words, algorithm_choice
+from hashfleet_coordinator.config.fleetfile.windows import TimeWindow
+from hashfleet_coordinator.mining.policy import DeviceFacts
+from hashfleet_kernels.registry import ALGORITHMS
+
+_VENDORS = ("nvidia", "amd", "intel", "other")
+_PCI_ADDRESS = re.compile(r"(.*/)?(?:(?:0000)?([0-9a-f]{4}):)?([0-9a-f]{2}:[0-9a-f]{2}\.\d)", re.IGNORECASE)
+
+
+@lru_cache(maxsize=1 << 14)
+def _expression(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, patterns)), re.IGNORECASE)
+
+
+def fits(patterns: tuple[str, ...], value: str) -> bool:
+    """Whether one of the globs matches, in any letter case. No patterns at all is no condition."""
+    return not patterns or _expression(patterns).match(value) is not None
+
+
+def is_glob(pattern: str) -> bool:
+    return any(mark in pattern for mark in "*?[")
+
+
+def _full_addresses(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    """lspci leaves out the PCI domain, and nvidia-smi gives it eight digits."""
+    return tuple(
+        f"{found[1] or ''}{found[2] or '0000'}:{found[3].lower()}"
+        if (found := _PCI_ADDRESS.fullmatch(pattern))
+        else pattern
+        for pattern in patterns
+    )
+
+
+def _vendors(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    for pattern in patterns:
+        if not any(fits((pattern,), vendor) for vendor in _VENDORS):
+            raise ValueError(f"{shown(pattern)} is not a vendor; {nearest(pattern, _VENDORS)}")
+    return patterns
+
+
+def _algorithms(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(
+        pattern
+        if any(fits((pattern,), name) for name in ALGORITHMS)
+        else algorithm_choice(pattern).algorithm.name
+        for pattern in patterns
+    )
+
+
+class HostMatch(Entry):
+    agent: Words = ()
+    labels: dict[Word, Words] = Field(default_factory=dict)
+
+    @property
+    def conditions(self) -> int:
+        """Of two entries with one priority, the one with more conditions wins, and then the later one."""
+        return sum(bool(value) for key, value in self if key != "labels") + len(self.labels)
+
+    def fits_host(self, agent: str, labels: Mapping[str, str]) -> bool:
+        return fits(self.agent, agent) and all(
+            key in labels and fits(patterns, labels[key]) for key, patterns in self.labels.items()
+        )
+
+
+class TimedHostMatch(HostMatch):
+    when: TimeWindow | None = None
+
+    def is_open(self, time: float) -> bool:
+        return self.when is None or self.when.contains(time)
+
+
+class DeviceMatch(TimedHostMatch):
+    # An address, AGENT/ADDRESS or a UUID.
+    device: Annotated[Words, AfterValidator(_full_addresses)] = ()
+    model: Words = ()
+    vendor: Annotated[Words, AfterValidator(_vendors)] = ()
+    algorithm: Annotated[Words, AfterValidator(_algorithms)] = ()
+
+    def fits_device(self, device: DeviceFacts, algorithm: str) -> bool:
+        """Every key but `when`."""
+        return (
+            self.fits_host(device.agent, device.labels)
+            and fits(self.model, device.info.model)
+            and fits(self.vendor, device.info.vendor)
+            and fits(self.algorithm, algorithm)
+            and (not self.device or any(fits(self.device, name) for name in names_of(device)))
+        )
+
+
+def names_of(device: DeviceFacts) -> tuple[str, str, str]:
+    """What `match.device` is compared with."""
+    return device.name, device.info.address, device.info.uuid

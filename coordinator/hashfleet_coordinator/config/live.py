@@ -1,0 +1,64 @@
+"""This coordinator's copy of the steering state, kept in step with the database and the clock."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from hashfleet_coordinator.config.policy import FleetPolicy, outlook
+from hashfleet_coordinator.config.state import Snapshot
+from hashfleet_coordinator.config.store import Edit, Store
+from hashfleet_coordinator.mining.policy import Policy
+from hashfleet_coordinator.mining.records import EventRecord
+from hashfleet_coordinator.pools.config import PoolConfig
+
+T = TypeVar("T")
+
+RecordEvent = Callable[[EventRecord], object]
+OnChange = Callable[[Mapping[str, PoolConfig], Policy], object]
+
+
+class LiveState:
+    def __init__(
+        self, store: Store, practice: PoolConfig, record_event: RecordEvent, on_change: OnChange
+    ) -> None:
+        self.store = store
+        self.practice = practice
+        self._record_event = record_event
+        self._on_change = on_change
+        self._snapshot: Snapshot | None = None
+        self._outlook: object = None
+        # A slow poll must not replace the result of a later edit.
+        self._turn = asyncio.Lock()
+
+    @property
+    def snapshot(self) -> Snapshot:
+        assert self._snapshot is not None, "the first edit loads it"
+        return self._snapshot
+
+    def policy_at(self, moment: float) -> FleetPolicy:
+        return FleetPolicy(self.snapshot, self.practice, moment)
+
+    async def refresh(self) -> None:
+        async with self._turn:
+            self._snapshot = await self.store.load(self._snapshot)
+        self.publish()
+
+    async def edit(self, change: Callable[[Edit], T]) -> T:
+        # A caller that hangs up cannot stop the commit, so it must not stop the events either.
+        return await asyncio.shield(self._edit(change))
+
+    async def _edit(self, change: Callable[[Edit], T]) -> T:
+        async with self._turn:
+            result, self._snapshot, events = await self.store.edit(self._snapshot, change)
+        for event in events:
+            self._record_event(event)
+        self.publish()
+        return result
+
+    def publish(self) -> None:
+        now = time.time()
+        if (current := outlook(self.snapshot, now)) != self._outlook:
+            self._outlook = current
+            policy = self.policy_at(now)
+            self._on_change(policy.pools(), policy)

@@ -1,0 +1,153 @@
+"""The rest of the coordinator's way in to profiles, pauses, budgets and canaries."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+
+from hashfleet_coordinator.config import revising
+from hashfleet_coordinator.config.applying import Application, Outcome, apply_file
+from hashfleet_coordinator.config.fleetfile.prices import Price
+from hashfleet_coordinator.config.leading import BudgetKeeper, CanaryRunner
+from hashfleet_coordinator.config.live import LiveState, OnChange, RecordEvent
+from hashfleet_coordinator.config.pauses import with_pause, with_resume
+from hashfleet_coordinator.config.selectors import Selector, name_of
+from hashfleet_coordinator.config.startup import StartupConfiguration, start_with
+from hashfleet_coordinator.config.store import Edit, Store
+from hashfleet_coordinator.config.summaries import listed
+from hashfleet_coordinator.context import DeviceLister, IsLeader
+from hashfleet_coordinator.database.database import Database
+from hashfleet_coordinator.errors import Conflict, DatabaseUnavailable
+from hashfleet_coordinator.mining.records import EventKind
+from hashfleet_coordinator.rollouts.trial import Trial
+from hashfleet_proto.protocol import KNOB_PREFIX
+
+log = logging.getLogger(__name__)
+
+POLL_INTERVAL_S = 1.0
+
+
+class Steering:
+    """`on_change` is called by `start`, and afterwards only when some device's answers may have changed."""
+
+    def __init__(
+        self,
+        database: Database,
+        record_event: RecordEvent,
+        list_devices: DeviceLister,
+        is_leader: IsLeader,
+        on_change: OnChange,
+        trial: Trial | None = None,
+    ) -> None:
+        self.live = LiveState(Store(database), StartupConfiguration().practice, record_event, on_change)
+        self.list_devices = list_devices
+        self._can_run_trials = trial is not None
+        self._canary = CanaryRunner(self.live, list_devices, is_leader, trial)
+        self._budgets = BudgetKeeper(self.live, list_devices, is_leader)
+
+    async def start(self, startup: StartupConfiguration) -> None:
+        self.live.practice = startup.practice
+        for note in await self.live.edit(lambda edit: start_with(edit, startup)):
+            log.info("%s", note)
+
+    async def run(self, interval_s: float = POLL_INTERVAL_S) -> None:
+        """Until cancelled. With the database away the last state stays, and follows the clock."""
+
+        async def follow_clock() -> None:
+            self.live.publish()
+
+        async with asyncio.TaskGroup() as tasks:
+            for step in (self.live.refresh, follow_clock, self._canary.step, self._budgets.step):
+                tasks.create_task(_repeat(step, interval_s))
+
+    def prices(self) -> Mapping[str, Price]:
+        return self.live.snapshot.configuration.prices
+
+    async def apply(self, request: Application) -> Outcome:
+        if request.canary and not self._can_run_trials:
+            raise Conflict("this coordinator cannot run a canary's trials; apply without --canary")
+        views = await self.list_devices() if request.dry_run or request.canary else []
+        return await self.live.edit(lambda edit: apply_file(edit, request, views, self.live.practice))
+
+    async def rollback(self, revision: int | None, actor: str) -> Outcome:
+        def change(edit: Edit) -> Outcome:
+            changes = revising.roll_back(edit, revision, actor)
+            return Outcome(edit.state.revision, changes)
+
+        return await self.live.edit(change)
+
+    async def set_device_keys(
+        self, device_name: str, keys: Mapping[str, object], actor: str, source: str, knobs_for: str = ""
+    ) -> Outcome:
+        """One revision of the device's own profile. A knob's key is "knobs.NAME"; None removes a key.
+
+        Algorithms share knobs' names but not their best values, so `knobs_for` can keep them to one.
+        """
+        knobs = {key: value for key, value in keys.items() if knobs_for and key.startswith(KNOB_PREFIX)}
+        others = {key: value for key, value in keys.items() if key not in knobs}
+
+        def change(edit: Edit) -> Outcome:
+            revising.refuse_during_rollout(edit)
+            changed = revising.with_device_keys(edit.configuration, device_name, others)
+            if knobs:
+                changed = revising.with_device_keys(changed, device_name, knobs, knobs_for)
+            changes = edit.revise(changed, actor, source)
+            return Outcome(edit.state.revision, changes)
+
+        return await self.live.edit(change)
+
+    async def pause(self, selector: Selector, duration_s: float | None, actor: str) -> list[str]:
+        names = await self._names(selector)
+        length = "" if duration_s is None else f" for {duration_s:.10g} s"
+
+        def change(edit: Edit) -> None:
+            edit.set(pauses=with_pause(edit.state.pauses, selector, actor, edit.now, duration_s))
+            _note(edit, EventKind.PAUSED, f"{selector.text}{length}", actor, names)
+
+        await self.live.edit(change)
+        return names
+
+    async def resume(self, selector: Selector, actor: str) -> list[str]:
+        views = await self.list_devices()
+
+        def change(edit: Edit) -> list[str]:
+            rules = edit.state.pauses
+            # A pause can outlive its devices.
+            is_stored = any(rule.pauses and rule.match == selector.match for rule in rules)
+            names = list(map(name_of, filter(selector.fits, views) if is_stored else selector.select(views)))
+            edit.set(pauses=with_resume(rules, selector, actor, edit.now, views))
+            _note(edit, EventKind.RESUMED, selector.text, actor, names)
+            return names
+
+        return await self.live.edit(change)
+
+    async def restart(self, selector: Selector, actor: str) -> list[str]:
+        names = await self._names(selector)
+
+        def change(edit: Edit) -> None:
+            counts = edit.state.restarts
+            edit.set(restarts=counts | {name: counts.get(name, 0) + 1 for name in names})
+            _note(edit, EventKind.RESTARTED, selector.text, actor, names)
+
+        await self.live.edit(change)
+        return names
+
+    async def _names(self, selector: Selector) -> list[str]:
+        return [name_of(view) for view in selector.select(await self.list_devices())]
+
+
+def _note(edit: Edit, kind: EventKind, what: str, actor: str, names: list[str]) -> None:
+    chosen = "" if names == [what] else f": {listed(names)}"
+    edit.note(kind, f"{kind} {what}{chosen}", actor, names)
+
+
+async def _repeat(step: Callable[[], Awaitable[None]], interval_s: float) -> None:
+    is_failing = False
+    while True:
+        await asyncio.sleep(interval_s)
+        try:
+            await step()
+            is_failing = False
+        except DatabaseUnavailable as error:
+            if not is_failing:
+                log.warning("the last known profiles and pauses stay in force: %s", error)
+            is_failing = True

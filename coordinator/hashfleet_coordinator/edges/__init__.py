@@ -1,1 +1,0 @@
-"""The asyncio edges that carry out what the core decides."""

@@ -1,0 +1,60 @@
+"""The jobs that a share may still name."""
+
+from collections import deque
+from itertools import count
+from random import Random
+
+from hashfleet_coordinator.mining.outgoing import job_wire
+from hashfleet_coordinator.mining.pool_terms import PoolJob
+from hashfleet_coordinator.mining.sources import Job, Link
+from hashfleet_coordinator.mining.spaces import Spaces, header_digest
+from hashfleet_proto.v1.agent_pb2 import JobKey
+
+# Proof shares arrive up to a report interval late, and pool shares after an agent has reconnected.
+KEPT_AFTER_SUPERSEDED_S = 120
+_MOST_SUPERSEDED = 20_000
+
+
+class JobBook:
+    def __init__(self, rng: Random) -> None:
+        self.run = rng.getrandbits(64)
+        self._spaces = Spaces(rng)
+        self._connections = count(1)
+        self._jobs: dict[tuple[int, int], Job] = {}
+        self._superseded: deque[Job] = deque()
+
+    def find(self, key: JobKey) -> Job | None:
+        return self._jobs.get((key.connection, key.sequence)) if key.run == self.run else None
+
+    def add(self, link: Link, terms: PoolJob, now: float, *, is_reissue: bool = False) -> Job:
+        """Make this the link's job. A link that had none begins a new pool connection."""
+        earlier = link.job
+        connection, sequence = (
+            (earlier.connection, earlier.sequence + 1) if earlier else (next(self._connections), 1)
+        )
+        self.retire(link, now, void=terms.clean and not is_reissue)
+        space, digest = self._spaces.for_job(terms), header_digest(terms.work)
+        job = link.job = Job(link, connection, sequence, terms, space, space.admit(digest), digest, now)
+        job.wire = job_wire(self.run, job)
+        self._jobs[connection, sequence] = job
+        return job
+
+    def retire(self, link: Link, now: float, *, void: bool) -> None:
+        """Take the link's job away; with `void`, shares of it and of all before it are stale."""
+        job, link.job = link.job, None
+        if not job:
+            return
+        job.superseded_at = now
+        self._superseded.append(job)
+        while void and job and not job.is_void:
+            job.is_void = True
+            job = self._jobs.get((job.connection, job.sequence - 1))
+        self.forget_old(now)
+
+    def forget_old(self, now: float) -> None:
+        while self._superseded and (
+            now - (self._superseded[0].superseded_at or 0) > KEPT_AFTER_SUPERSEDED_S
+            or len(self._superseded) > _MOST_SUPERSEDED
+        ):
+            job = self._superseded.popleft()
+            del self._jobs[job.connection, job.sequence]

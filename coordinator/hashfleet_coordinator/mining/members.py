@@ -1,0 +1,117 @@
+"""What the core knows of each agent and device."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from hashfleet_coordinator.mining.leases import LeaseBook
+from hashfleet_coordinator.mining.limits import AgentLimits
+from hashfleet_coordinator.mining.policy import DeviceFacts, Directive
+from hashfleet_coordinator.mining.proofs import ReportTargets, VerifiedRate
+from hashfleet_proto.v1 import agent_pb2
+from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING, DeviceDetail, DeviceStatus
+from hashfleet_proto.v1.tasks_pb2 import Task
+
+if TYPE_CHECKING:
+    from hashfleet_coordinator.mining.sources import Link, Pool
+
+
+@dataclass(slots=True)
+class Totals:
+    """One device's work on one algorithm, since the coordinator started."""
+
+    claimed: int = 0
+    verified: float = 0.0
+    superseded: int = 0
+    mining_s: float = 0.0
+    positions: int = 0
+    proof_shares: int = 0
+    wrong_results: int = 0
+    approximate_results: int = 0
+    hits_lost: int = 0
+    rows_dropped: int = 0
+    verified_rate: VerifiedRate = field(default_factory=VerifiedRate)
+
+
+@dataclass(slots=True, eq=False)
+class Device:
+    agent: Agent
+    # Reading it from `facts` would make a new string for each record that the history holds.
+    address: str
+    facts: DeviceFacts
+
+    # What the agent reported.
+    status: DeviceStatus = field(default_factory=DeviceStatus)
+    detail: DeviceDetail = field(default_factory=DeviceDetail)
+    reported_at: float = 0.0
+
+    # What was decided. A paused device has the pool that it would mine, and no link.
+    pool_names: tuple[str, ...] = ()
+    pool: Pool | None = None
+    link: Link | None = None
+    algorithm: str = ""
+    # The pool that it last mined each algorithm for, since work is reported after a move as well.
+    last_pools: dict[str, str] = field(default_factory=dict)
+    directive: Directive | None = None
+    # The revision of the desired state that first carried the present settings.
+    settings_revision: int = 0
+    idle_reason: str = ""
+    leases: LeaseBook = field(default_factory=LeaseBook)
+    targets: ReportTargets = field(default_factory=ReportTargets)
+
+    totals: defaultdict[str, Totals] = field(default_factory=lambda: defaultdict(Totals))
+    shares: Counter[str] = field(default_factory=Counter)
+    restarts: int = 0
+    energy_j: float | None = None
+    # Credited work and its number of shares that the history has not been given yet, by algorithm.
+    unrecorded: dict[str, tuple[float, int]] = field(default_factory=dict)
+
+    @property
+    def is_mining(self) -> bool:
+        return self.agent.stream is not None and self.status.state == DEVICE_STATE_MINING
+
+    @property
+    def rate(self) -> float:
+        return self.status.rate if self.is_mining else 0.0
+
+    def credit(self, algorithm: str, work: float) -> None:
+        totals = self.totals[algorithm]
+        totals.verified += work
+        totals.proof_shares += 1
+        totals.verified_rate.credit(work)
+        earlier_work, earlier_shares = self.unrecorded.get(algorithm, (0.0, 0))
+        self.unrecorded[algorithm] = (earlier_work + work, earlier_shares + 1)
+
+
+@dataclass(slots=True)
+class Stream:
+    """What an agent's present stream has been sent, and what it is still owed."""
+
+    peer_address: str
+    desired_changed: bool = True
+    links: tuple[Link, ...] = ()
+    # The sequence number of the last job sent, by pool connection.
+    sent_jobs: dict[int, int] = field(default_factory=dict)
+    # When the job in the message last taken arrived from its pool, if it follows one sent before.
+    job_arrived_at: float | None = None
+    leases: list[agent_pb2.Lease] = field(default_factory=list)
+    acknowledgements: list[int] = field(default_factory=list)
+    tasks: list[Task] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Agent:
+    name: str
+    # When it connected or, with no stream, when it was last heard from.
+    since: float
+    hello: agent_pb2.Hello = field(default_factory=agent_pb2.Hello)
+    devices: dict[str, Device] = field(default_factory=dict)
+    stream: Stream | None = None
+    # False for a departed agent that another coordinator now answers for.
+    is_listed: bool = True
+    desired_revision: int = 0
+    limits: AgentLimits = field(default_factory=AgentLimits)
+    # Whether each recent pool share has been committed, by its id, oldest first.
+    pool_shares: dict[int, bool] = field(default_factory=dict)

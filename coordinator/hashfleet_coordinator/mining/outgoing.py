@@ -1,0 +1,91 @@
+"""The messages that agents are sent."""
+
+from hashfleet_coordinator.mining.leases import Lease
+from hashfleet_coordinator.mining.members import Agent, Device
+from hashfleet_coordinator.mining.sources import Job
+from hashfleet_kernels.work import Span
+from hashfleet_proto.v1 import agent_pb2
+
+
+def _span(span: Span) -> agent_pb2.Span:
+    return agent_pb2.Span(offset=span.offset, size=span.size)
+
+
+def job_wire(run: int, job: Job) -> bytes:
+    terms, work = job.terms, job.terms.work
+    message = agent_pb2.Job(
+        key=agent_pb2.JobKey(run=run, connection=job.connection, sequence=job.sequence),
+        pool=job.link.pool.name,
+        algorithm=terms.algorithm.name,
+        personalization=work.personalization,
+        header=work.header,
+        extranonce=_span(work.extranonce),
+        nonce=_span(work.nonce),
+        time=_span(work.time),
+        target=terms.algorithm.to_bytes(terms.target),
+        space=job.space_id,
+        clean=terms.clean,
+        max_age_s=terms.max_age_s,
+    )
+    return agent_pb2.ConnectResponse(jobs=[message]).SerializeToString()
+
+
+def lease_message(device: Device, lease: Lease) -> agent_pb2.Lease:
+    first, last = lease.bounds
+    return agent_pb2.Lease(
+        id=lease.id,
+        address=device.address,
+        worker_id=device.status.worker_id,
+        space=lease.space_id,
+        first=first,
+        last=last,
+    )
+
+
+def _assignment(device: Device) -> agent_pb2.Assignment:
+    assignment = agent_pb2.Assignment(address=device.address, idle_reason=device.idle_reason)
+    if device.link and device.link.job:
+        assignment.connection = device.link.job.connection
+    if directive := device.directive:
+        assignment.paused = bool(directive.pause_reason)
+        assignment.settings.CopyFrom(directive.settings)
+        assignment.restart_count = directive.restart_count
+    if report := device.targets.current:
+        assignment.report_target.number = report.number
+        assignment.report_target.algorithm = report.algorithm.name
+        assignment.report_target.target = report.algorithm.to_bytes(report.target)
+    return assignment
+
+
+def take_outgoing(agent: Agent) -> bytes:
+    """All that the agent is owed, as one serialised ConnectResponse; empty when it is up to date.
+
+    It is made only when the stream can take it, so a slow agent skips to the newest job. Serialised
+    messages merge when they are joined, which lets every stream share one copy of a job.
+    """
+    stream = agent.stream
+    if stream is None:
+        return b""
+    wire, stream.job_arrived_at = b"", None
+    if stream.desired_changed or stream.leases or stream.acknowledgements:
+        message = agent_pb2.ConnectResponse(leases=stream.leases, acknowledged_shares=stream.acknowledgements)
+        stream.leases, stream.acknowledgements = [], []
+        if stream.desired_changed:
+            stream.desired_changed = False
+            agent.desired_revision += 1
+            message.desired.revision = agent.desired_revision
+            message.desired.assignments.extend(map(_assignment, agent.devices.values()))
+            stream.links = tuple({device.link: None for device in agent.devices.values() if device.link})
+            in_use = {link.job.connection for link in stream.links if link.job}
+            stream.sent_jobs = {key: sent for key, sent in stream.sent_jobs.items() if key in in_use}
+        wire = message.SerializeToString()
+    if stream.tasks:
+        wire += agent_pb2.ConnectResponse(tasks=stream.tasks).SerializeToString()
+        stream.tasks = []
+    for link in stream.links:
+        if (job := link.job) and stream.sent_jobs.get(job.connection) != job.sequence:
+            if job.connection in stream.sent_jobs:
+                stream.job_arrived_at = job.arrived_at
+            stream.sent_jobs[job.connection] = job.sequence
+            wire += job.wire
+    return wire

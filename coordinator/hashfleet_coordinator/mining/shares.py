@@ -1,0 +1,221 @@
+"""Judging shares. Hashing happens between `receive` and `judge`, so that an edge can do it off the loop."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+from hashfleet_coordinator.mining.effects import Effects
+from hashfleet_coordinator.mining.jobs import JobBook
+from hashfleet_coordinator.mining.limits import BURST
+from hashfleet_coordinator.mining.members import Agent, Device
+from hashfleet_coordinator.mining.pool_terms import Answer, Submission, Verdict
+from hashfleet_coordinator.mining.proofs import ReportTarget
+from hashfleet_coordinator.mining.recent_hashes import MAX_HASH_BYTES, RecentHashes
+from hashfleet_coordinator.mining.records import EventKind, ShareRecord
+from hashfleet_coordinator.mining.sources import Job, Pool
+from hashfleet_kernels.work import Proof
+from hashfleet_proto.protocol import MAX_TEXT_LENGTH
+from hashfleet_proto.v1.agent_pb2 import Share
+
+# An agent's clock may run a little fast, and it rounds the seconds that it rolls.
+_ROLLED_TIME_SLACK_S = 30
+_MAX_SOLUTION_BYTES = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """A share that is within its lease, and waits for its hash."""
+
+    device: Device
+    job: Job
+    proof: Proof
+    report_target: ReportTarget | None
+    # Set when the agent takes it for a pool share, and resends it until it is acknowledged.
+    share_id: int | None
+
+
+def _fault(device: Device, job: Job, share: Share, now: float) -> str:
+    """What is wrong with a share, short of its hash. Empty when nothing is."""
+    work = job.terms.work
+    sizes = (len(share.extranonce), len(share.nonce), len(share.time))
+    if (
+        sizes != (work.extranonce.size, work.nonce.size, work.time.size)
+        or len(share.solution) > _MAX_SOLUTION_BYTES
+    ):
+        return "its fields do not fit its job"
+    if not device.leases.covers(job.space_id, int.from_bytes(share.extranonce)):
+        return "it is outside its sender's leases"
+    rolled_s = int.from_bytes(share.time, "little") - int.from_bytes(work.time.read(work.header), "little")
+    if not 0 <= rolled_s <= now - job.arrived_at + _ROLLED_TIME_SLACK_S:
+        return "its time is not its job's"
+    return ""
+
+
+class ShareDesk:
+    def __init__(
+        self,
+        jobs: JobBook,
+        pools: Mapping[str, Pool],
+        effects: Effects,
+        on_bad_share: Callable[[Agent, str, float], None],
+    ) -> None:
+        self._jobs = jobs
+        self._pools = pools
+        self._effects = effects
+        self._on_bad_share = on_bad_share
+        self._seen, self._seen_with_id = RecentHashes(), RecentHashes()
+
+    def receive(self, agent: Agent, share: Share, now: float) -> Check | None:
+        """Settle the share, or return what must be hashed to do so."""
+        share_id = share.id if share.HasField("claim") else None
+        if share_id is not None and self._is_resend(agent, share_id):
+            return None
+        device, job = agent.devices.get(share.address), self._jobs.find(share.job)
+        if share.job.run != self._jobs.run:
+            self._settle_unhashed(
+                agent, share, Answer(Verdict.UNKNOWN, "its job is from an earlier run"), now
+            )
+        elif not device or not job:
+            self._settle_unhashed(agent, share, Answer(Verdict.STALE, "its job is no longer known"), now)
+        elif fault := _fault(device, job, share, now):
+            self._settle_unhashed(agent, share, Answer(Verdict.INVALID, fault), now)
+            self._on_bad_share(agent, fault, now)
+        else:
+            work = job.terms.work.with_time(share.time)
+            proof = work.proof(int.from_bytes(share.extranonce), share.nonce, share.solution)
+            return Check(device, job, proof, device.targets.find(share.report_target_number), share_id)
+        return None
+
+    def judge(self, check: Check, pow_hash: int | None, now: float) -> None:
+        terms, report = check.job.terms, check.report_target
+        earns_credit = bool(
+            report and report.algorithm is terms.algorithm and (pow_hash or 0) <= report.target
+        )
+        is_pool_share = (pow_hash or 0) <= terms.target
+        # A proof share whose report target has been forgotten proves nothing, but is nobody's fault.
+        if pow_hash is None or not (
+            is_pool_share or (check.share_id is None and (earns_credit or not report))
+        ):
+            self._refuse(check, pow_hash, Answer(Verdict.INVALID, "it does not meet its target"), now)
+            return
+        # After a long backlog, a resend can come when its id alone has been forgotten.
+        if check.share_id is not None and not self._seen_with_id.add(pow_hash ^ check.share_id):
+            self._acknowledge(check.device.agent, check.share_id)
+            return
+        if not self._seen.add(pow_hash):
+            self._refuse(check, None, Answer(Verdict.DUPLICATE, "it has been sent before"), now)
+            return
+        if report and earns_credit:
+            check.device.credit(terms.algorithm.name, terms.algorithm.work_at(report.target))
+        pool = check.job.link.pool
+        pool.best_share_difficulty = max(
+            pool.best_share_difficulty, terms.algorithm.work_at(max(pow_hash, 1))
+        )
+        if is_pool_share:
+            self._submit(check, Submission(terms, check.proof, pow_hash), now)
+
+    def _is_resend(self, agent: Agent, share_id: int) -> bool:
+        if share_id in agent.pool_shares:
+            if agent.pool_shares[share_id]:
+                self._acknowledge(agent, share_id)
+            return True
+        agent.pool_shares[share_id] = False
+        # Committed ones matter only while their acknowledgement may be on its way.
+        while len(agent.pool_shares) > 256:
+            oldest = next(iter(agent.pool_shares))
+            if not agent.pool_shares[oldest] and len(agent.pool_shares) <= BURST:
+                break
+            del agent.pool_shares[oldest]
+        return False
+
+    def _acknowledge(self, agent: Agent, share_id: int | None) -> None:
+        if share_id is None:
+            return
+        if share_id in agent.pool_shares:
+            agent.pool_shares[share_id] = True
+        if agent.stream:
+            agent.stream.acknowledgements.append(share_id)
+            self._effects.streams.wake(agent)
+
+    def _settle_unhashed(self, agent: Agent, share: Share, answer: Answer, now: float) -> None:
+        if not share.HasField("claim"):
+            return
+        claim = share.claim
+        record = ShareRecord(
+            hash=claim.hash[:MAX_HASH_BYTES],
+            time=now + self._effects.unix_offset,
+            agent=agent.name,
+            device=share.address[:MAX_TEXT_LENGTH],
+            pool=claim.pool[:MAX_TEXT_LENGTH],
+            algorithm=claim.algorithm[:MAX_TEXT_LENGTH],
+            verdict=answer.verdict,
+            reason=answer.reason,
+        )
+        # The run that had it first may have counted it, whether or not that run could write its row.
+        if not (share.is_resend and answer.verdict is Verdict.UNKNOWN):
+            _count(self._pools.get(claim.pool), agent.devices.get(share.address), answer.verdict)
+        self._effects.history.share(record, partial(self._acknowledge, agent, share.id))
+
+    def _refuse(self, check: Check, pow_hash: int | None, answer: Answer, now: float) -> None:
+        """With no hash there is no row: the proof is invalid at any target, or has its row already."""
+        if check.share_id is not None:
+            _count(check.job.link.pool, check.device, answer.verdict)
+        if check.share_id is None or pow_hash is None:
+            self._acknowledge(check.device.agent, check.share_id)
+        else:
+            self._record(check, self._row(check, pow_hash, answer, now))
+        self._on_bad_share(check.device.agent, answer.reason, now)
+
+    def _submit(self, check: Check, submission: Submission, now: float) -> None:
+        if check.job.is_void:
+            _count(check.job.link.pool, check.device, Verdict.STALE)
+            stale = Answer(Verdict.STALE, "its job was superseded, or its pool connection lost")
+            self._record(check, self._row(check, submission.hash, stale, now))
+            return
+        row = replace(
+            self._row(check, submission.hash, Answer(Verdict.PENDING), now), is_block=submission.is_block
+        )
+        self._effects.links.submit(check.job.link, submission, partial(self._answered, check, row))
+        self._record(check, row)
+
+    def _answered(self, check: Check, row: ShareRecord, answer: Answer) -> None:
+        pool = check.job.link.pool
+        _count(pool, check.device, answer.verdict)
+        if answer.latency_s is not None:
+            pool.last_submit_latency_s = answer.latency_s
+            pool.submit_latency.add(answer.latency_s)
+        self._effects.history.share(
+            replace(row, verdict=answer.verdict, reason=answer.reason, latency_s=answer.latency_s)
+        )
+        if row.is_block and answer.verdict is not Verdict.STALE:
+            pool.blocks_submitted += 1
+            message = f"a block from {check.device.facts.name} was {answer.verdict}"
+            found_at = row.time - self._effects.unix_offset
+            self._effects.event(
+                found_at, EventKind.BLOCK, message, agent=row.agent, device=row.device, pool=row.pool
+            )
+
+    def _row(self, check: Check, pow_hash: int, answer: Answer, now: float) -> ShareRecord:
+        terms = check.job.terms
+        return ShareRecord(
+            hash=terms.algorithm.to_bytes(pow_hash),
+            time=now + self._effects.unix_offset,
+            agent=check.device.agent.name,
+            device=check.device.address,
+            pool=check.job.link.pool.name,
+            algorithm=terms.algorithm.name,
+            verdict=answer.verdict,
+            reason=answer.reason,
+            pool_job_id=terms.pool_job_id,
+            target=terms.algorithm.to_bytes(terms.target),
+            difficulty=terms.algorithm.work_at(terms.target),
+        )
+
+    def _record(self, check: Check, row: ShareRecord) -> None:
+        self._effects.history.share(row, partial(self._acknowledge, check.device.agent, check.share_id))
+
+
+def _count(pool: Pool | None, device: Device | None, verdict: Verdict) -> None:
+    for holder in (pool, device):
+        if holder:
+            holder.shares[verdict] += 1

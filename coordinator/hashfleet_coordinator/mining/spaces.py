@@ -1,0 +1,213 @@
+"""Extranonce spaces. Within one space id, no extranonce is ever handed out twice."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator
+from hashlib import blake2b
+from itertools import count
+from random import Random
+
+from hashfleet_coordinator.mining.cursors import (
+    Cursor,
+    Reservation,
+    ReservationRequest,
+    merge_headers,
+    reserve,
+)
+from hashfleet_coordinator.mining.pool_terms import PoolJob
+from hashfleet_kernels.work import Work
+
+WIDE_BYTES = 12
+RANDOM_BYTES = 8
+# The id of a job that no lease may be used with.
+NO_SPACE = 0
+# A narrow space is reserved in this many parts, and a lease takes at most a quarter of one.
+_RESERVATIONS = 1024
+_REMEMBERED_NARROW_SPACES = 1024
+
+
+def header_digest(work: Work) -> str:
+    """The same for two jobs that a miner could turn into the same header."""
+    header = work.header
+    for span in (work.extranonce, work.nonce, work.time):
+        header = span.write(header, bytes(span.size))
+    return blake2b(header + work.personalization, digest_size=8).hexdigest()
+
+
+class Space(ABC):
+    id: int
+
+    @abstractmethod
+    def admit(self, digest: str) -> int:
+        """Note a new job's header, and give the space id that the job is to carry."""
+
+    @abstractmethod
+    def serves(self, space_id: int, digest: str) -> bool:
+        """Whether what `take` gives may be searched with that job."""
+
+    @abstractmethod
+    def take(self, wanted: int) -> range:
+        """Up to `wanted` extranonces. Empty when there are none just now."""
+
+    @property
+    @abstractmethod
+    def part_left(self) -> float:
+        """From 1 for an untouched space to 0 for one that is used up."""
+
+
+class WideSpace(Space):
+    """Random leading bytes keep runs apart, so nothing is stored; the rest counts."""
+
+    def __init__(self, space_id: int, width: int, rng: Random) -> None:
+        self.id = space_id
+        self._rng = rng
+        self._counter_size: int = 256 ** (width - RANDOM_BYTES)
+        self._left = range(0)
+
+    def admit(self, digest: str) -> int:
+        return self.id
+
+    def serves(self, space_id: int, digest: str) -> bool:
+        return True
+
+    def take(self, wanted: int) -> range:
+        if not self._left:
+            first = self._rng.getrandbits(8 * RANDOM_BYTES) * self._counter_size
+            self._left = range(first, first + self._counter_size)
+        taken, self._left = self._left[:wanted], self._left[wanted:]
+        return taken
+
+    @property
+    def part_left(self) -> float:
+        return 1.0
+
+
+class NarrowSpace(Space):
+    """Hands out only what has been reserved from a stored cursor."""
+
+    def __init__(self, key: str, width: int, ids: Iterator[int], rng: Random) -> None:
+        self.key = key
+        self.id = next(ids)
+        self._ids = ids
+        self._rng = rng
+        self._size: int = 256**width
+        self._batch = max(self._size // _RESERVATIONS, 4)
+        self._generation = 0
+        self._headers: dict[str, int] = {}
+        self._headers_unsaved = False
+        self._awaited: ReservationRequest | None = None
+        self._forget_reservations()
+
+    def _forget_reservations(self) -> None:
+        self._in_hand: deque[range] = deque()
+        # Kept so that this run repeats nothing even when the cursor is lost or goes back.
+        self._ever_held: list[range] = []
+        self._unreserved = self._size
+        self._unstored_cursor: Cursor | None = None
+
+    def _reopen(self, generation: int) -> None:
+        self.id = next(self._ids)
+        self._generation = generation
+        self._forget_reservations()
+
+    def admit(self, digest: str) -> int:
+        if digest not in self._headers:
+            if self.part_left == 0:
+                self._reopen(self._generation + 1)
+            self._headers = merge_headers(self._headers, {digest: self._generation}, self._generation)
+            self._headers_unsaved = True
+        return self.id if self.serves(self.id, digest) else NO_SPACE
+
+    def serves(self, space_id: int, digest: str) -> bool:
+        return space_id == self.id and self._headers.get(digest) == self._generation
+
+    def take(self, wanted: int) -> range:
+        if not self._in_hand:
+            return range(0)
+        wanted = min(wanted, self._batch // 4)
+        held = self._in_hand.popleft()
+        if held[wanted:]:
+            self._in_hand.appendleft(held[wanted:])
+        return held[:wanted]
+
+    @property
+    def _held(self) -> int:
+        return sum(held.stop - held.start for held in self._in_hand)
+
+    @property
+    def part_left(self) -> float:
+        return (self._unreserved + self._held) / self._size
+
+    def next_request(self) -> ReservationRequest | None:
+        """What to ask of the stored cursor now, if anything. Each is answered before the next is made."""
+        wanted = self._batch if self._unreserved and self._held < self._batch // 2 else 0
+        if self._awaited or not (wanted or self._headers_unsaved):
+            return None
+        self._headers_unsaved = False
+        self._awaited = ReservationRequest(
+            self.key, self._size, wanted, self._generation, self._headers, self._rng.randrange(self._size)
+        )
+        return self._awaited
+
+    def reservation_failed(self) -> bool:
+        """Go on from a random point without the stored cursor. True once in each outage."""
+        request, self._awaited = self._awaited, None
+        if not request or not request.count:
+            return False
+        is_first = self._unstored_cursor is None
+        reservation = reserve(self._unstored_cursor, request)
+        self.reserved(reservation)
+        self._unstored_cursor = reservation.cursor
+        return is_first
+
+    def reserved(self, reservation: Reservation) -> None:
+        self._awaited = self._unstored_cursor = None
+        cursor = reservation.cursor
+        if cursor.generation < self._generation:
+            return
+        if self._generation and cursor.generation > self._generation:
+            self._reopen(cursor.generation)
+        self._generation = cursor.generation
+        self._headers = merge_headers(cursor.headers, self._headers, cursor.generation)
+        self._unreserved = self._size - cursor.used
+        self._in_hand.extend(self._first_held(reservation.extranonces))
+
+    def _first_held(self, extranonces: range) -> list[range]:
+        """Record `extranonces` as held, and return the parts that were not before."""
+        parts = [extranonces] if extranonces else []
+        for held in self._ever_held:
+            around = (
+                side
+                for part in parts
+                for side in (
+                    range(part.start, min(part.stop, held.start)),
+                    range(max(part.start, held.stop), part.stop),
+                )
+            )
+            parts = list(filter(None, around))
+        self._ever_held.extend(parts)
+        return parts
+
+
+class Spaces:
+    """The space of each job."""
+
+    def __init__(self, rng: Random) -> None:
+        self._rng = rng
+        self._ids = count(NO_SPACE + 1)
+        self._wide: dict[tuple[str, int], WideSpace] = {}
+        self._narrow: dict[str, NarrowSpace] = {}
+
+    def for_job(self, job: PoolJob) -> Space:
+        algorithm, width = job.algorithm.name, job.work.extranonce.size
+        if width >= WIDE_BYTES:
+            if (algorithm, width) not in self._wide:
+                self._wide[algorithm, width] = WideSpace(next(self._ids), width, self._rng)
+            return self._wide[algorithm, width]
+        key = f"{algorithm}/{job.pool_extranonce.hex()}/{width}"
+        # Put back last, so that the least recently used is the one to go.
+        space = self._narrow.pop(key, None) or NarrowSpace(key, width, self._ids, self._rng)
+        self._narrow[key] = space
+        if len(self._narrow) > _REMEMBERED_NARROW_SPACES:
+            del self._narrow[next(iter(self._narrow))]
+        return space

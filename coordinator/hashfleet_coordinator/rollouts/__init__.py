@@ -1,0 +1,1 @@
+"""Canary rollouts: trying a change on a few devices, judging it, and promoting it or rolling it back."""

@@ -1,0 +1,81 @@
+"""Two coordinators that both hold a stream of one agent."""
+
+import time
+
+import pytest
+from sqlalchemy import select
+
+from hashfleet_coordinator.api.rpc.agents import REPORT_INTERVAL_S
+from hashfleet_coordinator.auth.agent_registry import AgentRegistry
+from hashfleet_coordinator.auth.authority import Authority
+from hashfleet_coordinator.auth.tokens import TokenStore
+from hashfleet_coordinator.database.tables.fleet import agents
+from hashfleet_coordinator.errors import Unauthenticated
+from tests.support.simulation.bench import Bench, Rig
+
+
+@pytest.fixture
+async def join(database):
+    """Connects the one agent to a new coordinator."""
+    tokens = TokenStore(database, Authority.generate())
+    token = await tokens.create("rigs", "join", None)
+
+    async def join(coordinator, silent_s=0):
+        bench = Bench("main")
+        roster = AgentRegistry(database, tokens, bench.fleet, coordinator, lambda _: False)
+        await roster.admit("rig", "k" * 64, token.credential)
+        roster.note(Rig(bench, now=time.monotonic() - silent_s).agent)
+        await roster.save()
+        return bench, roster
+
+    return join
+
+
+def holder(database):
+    with database.transaction() as connection:
+        return connection.scalar(select(agents.c.coordinator))
+
+
+async def test_a_silent_stream_ends_once_its_agent_is_with_another_coordinator(join, database):
+    bench, roster = await join("one", silent_s=2 * REPORT_INTERVAL_S)
+    await roster.refresh()
+    assert not bench.ended
+
+    await join("other")
+    await roster.refresh()
+    ((agent, error),) = bench.ended
+    assert (str(error), agent.is_listed) == ("it has moved to coordinator other", False)
+    roster.note(agent)
+    await roster.save()
+    assert holder(database) == "other"
+
+
+async def test_a_stream_that_still_reports_wins_its_agent_back(join, database):
+    bench, roster = await join("one")
+    await join("other")
+    await roster.refresh()
+    await roster.save()
+    assert (bench.ended, bench.fleet.agents["rig"].is_listed, holder(database)) == ([], True, "one")
+
+
+async def test_a_forgotten_agent_leaves_nothing_behind(join):
+    bench, roster = await join("one")
+    await roster.forget("rig", "admin")
+    assert not bench.fleet.agents
+    assert [name for name, kept in vars(roster).items() if isinstance(kept, dict | set) and kept] == []
+
+
+async def test_a_refresh_under_way_does_not_bring_a_forgotten_agent_back(join, database, monkeypatch):
+    bench, roster = await join("one")
+
+    async def forget_once_read(work):
+        monkeypatch.undo()
+        rows = await database.run(work)
+        await roster.forget("rig", "admin")
+        return rows
+
+    monkeypatch.setattr(database, "run", forget_once_read)
+    await roster.refresh()
+    with pytest.raises(Unauthenticated):
+        await roster.admit("rig", "k" * 64, "")
+    assert not bench.fleet.agents
