@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 
 from hashfleet_kernels.algorithm import Algorithm
-from hashfleet_kernels.backends.base import ComputeDevice, Source
+from hashfleet_kernels.backends.base import ComputeDevice, DeviceInfo, Source
 from hashfleet_kernels.knobs import KnobValues
 from hashfleet_kernels.work import Work
 
@@ -104,6 +104,15 @@ class Plan(ABC):
     @abstractmethod
     def cuda_sources(self, compute_capability: int) -> Sequence[Source]:
         """Each CUDA program that `open` may build by default for such a card (86 for sm_86)."""
+
+    def race_candidates(self, info: DeviceInfo) -> Sequence[KnobValues]:
+        """The few knob sets that may be the fastest on this GPU, the likeliest first.
+
+        A race opens them in order until its time is up, so list at most about six. Each must find what the
+        defaults find, and should fit the device; one that does not open simply loses. The empty set stands
+        for what `open` picks by itself, which is what a device mines with until it has raced.
+        """
+        return [{}]
 
 
 def load_plan(algorithm: Algorithm) -> Plan:
