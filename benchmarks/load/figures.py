@@ -10,9 +10,10 @@ MEDIAN_RATIO = 1.5
 P99_RATIO = 2
 CORES = 0.6
 RSS_MB = 500
-# From the churn's first minute to its last. Less than this is ebb and flow.
-GROWTH = 0.02
-CHURN_MINUTES = 10
+# Memory must level off under churn: after the warm-up, the rest of the run may add only this much.
+GROWTH = 0.01
+WARM_UP_MINUTES = 10
+LEVEL_MINUTES = 20
 # Scrapes, calls and the database's log come and go.
 SPARE_FILES = 20
 RESTART_S = 30
@@ -116,11 +117,12 @@ class Figures:
         yield Check(rss_mb < RSS_MB, f"memory: {rss_mb:.0f} MB, of {RSS_MB}")
         if self.churn:
             minutes = self.churn.anonymous_mb_by_minute()
-            growth = minutes[-1] / minutes[0] - 1
+            warm, later = minutes[:WARM_UP_MINUTES][-1], minutes[WARM_UP_MINUTES:]
+            growth = minutes[-1] / warm - 1
             yield Check(
-                len(minutes) >= CHURN_MINUTES and growth < GROWTH,
-                f"growth: {growth:.1%}, of {GROWTH:.0%}, over {len(minutes)} minutes of churn,"
-                f" of {CHURN_MINUTES} at least",
+                len(later) >= LEVEL_MINUTES and growth < GROWTH,
+                f"growth: {growth:.1%}, of {GROWTH:.0%}, in the {len(later)} minutes of churn after"
+                f" a warm-up of {WARM_UP_MINUTES}, of {LEVEL_MINUTES} at least",
             )
             more_files = self.churn.open_files - self.steady.open_files
             yield Check(

@@ -1,24 +1,26 @@
-"""Fitting the process to a large fleet."""
+"""Process-wide settings for a large fleet: open files, the C heap and garbage collection."""
 
 import asyncio
 import atexit
 import ctypes
 import gc
 import resource
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from itertools import count
 
 _LIBC = ctypes.CDLL(None)
-_M_PERTURB = -6
 _M_ARENA_MAX = -8
 _YOUNG_COLLECTION_S = 1
-# A full collection does pause the loop, and only rare events leave anything for it.
+# A full collection pauses the event loop, and only rare events leave garbage for it.
 _TURNS_TO_FULL_COLLECTION = 3600
 _TURNS_TO_TRIM = 10
+# Python still collects by itself if this many new objects pile up between two scheduled collections.
+_NEW_OBJECTS_TO_COLLECTION = 500_000
 
 
 def raise_open_files_limit() -> int:
-    """Each agent takes a file, and the usual soft limit is 1,024. Returns the limit now in force."""
+    """Raise the soft limit on open files, since each agent takes one. Return the limit now in force."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     # Some systems refuse a soft limit as high as their hard one.
     with suppress(ValueError, OSError):
@@ -26,27 +28,39 @@ def raise_open_files_limit() -> int:
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
-def keep_memory_level() -> None:
-    """Make resident memory follow the size of the fleet, not its turnover. Call before threads start."""
-    # glibc gives each of gRPC's threads a heap, and what a departed agent frees in one is no use to the agent
-    # that another accepts.
-    _LIBC.mallopt(_M_ARENA_MAX, 1)
-    # A TLS connection has 34 kB of buffers and writes to few of their pages. The rest turn resident as agents
-    # come and go, which looks like a leak and outgrows a limit set by the first day. Filling each block as it
-    # is allocated claims them from the start.
-    _LIBC.mallopt(_M_PERTURB, 0xFF)
+def use_one_heap() -> None:
+    """Make all threads allocate from one C heap. Call this before any thread starts.
 
-
-async def keep_collecting_garbage() -> None:
-    """Take over garbage collection, until cancelled. Start it once the program has loaded.
-
-    Python collects when the number of objects has risen, and a fleet only replaces its objects. So a minute's
-    worth would be examined at once, and for 1,000 agents that holds a job up for a third of a second.
+    By default glibc gives each of gRPC's threads its own heap. Memory that a departed agent frees in one heap
+    could then not be reused for a new agent that another thread accepts.
     """
+    _LIBC.mallopt(_M_ARENA_MAX, 1)
+
+
+@asynccontextmanager
+async def scheduled_garbage_collection() -> AsyncIterator[None]:
+    """Collect garbage once a second while the body runs. If collecting fails, the body ends with that error.
+
+    Python collects only when the number of objects has risen, but a running fleet just replaces its objects.
+    A minute's worth would then be examined at once, delaying a job by a third of a second at 1,000 agents.
+    Enter this once the program has loaded, since objects that exist by then are never examined again.
+    """
+    thresholds, body = gc.get_threshold(), asyncio.current_task()
     gc.freeze()
-    gc.disable()
+    gc.set_threshold(_NEW_OBJECTS_TO_COLLECTION)
     # Collecting a large fleet on the way out would take seconds, for nothing.
     atexit.register(gc.freeze)
+    collector = asyncio.create_task(_keep_collecting())
+    collector.add_done_callback(lambda done: done.cancelled() or (body and body.cancel()))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        if not collector.cancel():
+            collector.result()
+
+
+async def _keep_collecting() -> None:
     for turn in count(1):
         await asyncio.sleep(_YOUNG_COLLECTION_S)
         gc.collect(generation=1 if turn % _TURNS_TO_FULL_COLLECTION else 2)

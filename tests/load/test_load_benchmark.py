@@ -53,14 +53,14 @@ def test_every_check_can_be_missed():
         p99_s=0.1,
         shares_per_s=400,
         cores=0.3,
-        memory=[Memory(300, 250)] * 600,
+        memory=[Memory(300, min(200 + second / 10, 250)) for second in range(1800)],
         open_files=30,
         streams_lost=0,
         load_average=0,
     )
     bad = replace(good, deliveries=9, median_s=0.08, p99_s=0.21, cores=0.6, streams_lost=1)
     # The kernel evicts mapped files meanwhile, so the resident total falls.
-    creeping = [Memory(500 - second / 10, 250 + second / 100) for second in range(600)]
+    creeping = [Memory(500 - second / 10, 250 + second / 400) for second in range(1800)]
     bad = replace(bad, shares_per_s=200, memory=creeping)
     met = Figures(10, good, good, Credit(5, 5, 10, 10), good, restart_s=30)
     missed = Figures(
@@ -69,7 +69,7 @@ def test_every_check_can_be_missed():
 
     assert all(check.is_met for check in (*met.soundness(), *met.targets()))
     assert not any(check.is_met for check in (*missed.soundness(), *missed.targets()))
-    brief = replace(met, churn=replace(good, memory=good.memory[:540]))
+    brief = replace(met, churn=replace(good, memory=good.memory[:1740]))
     assert [check.text.split(":")[0] for check in brief.targets() if not check.is_met] == ["growth"]
 
 

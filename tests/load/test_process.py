@@ -1,13 +1,11 @@
 import asyncio
 import gc
-import sys
 import weakref
 from pathlib import Path
 
 import pytest
 
 from hashfleet_coordinator import process
-from tests.support.fleet import run
 from tests.support.waiting import eventually
 
 
@@ -16,12 +14,16 @@ class Cycle:
         self.itself = self
 
 
-async def test_young_garbage_is_collected_at_once_and_old_garbage_in_the_end(monkeypatch):
+@pytest.fixture
+def quick_collections(monkeypatch):
     monkeypatch.setattr(process, "_YOUNG_COLLECTION_S", 0.01)
+    yield
+    gc.unfreeze()
+
+
+async def test_young_garbage_is_collected_at_once_and_old_garbage_in_the_end(quick_collections, monkeypatch):
     monkeypatch.setattr(process, "_TURNS_TO_FULL_COLLECTION", 10**9)
-    collecting = asyncio.create_task(process.keep_collecting_garbage())
-    try:
-        await eventually(lambda: not gc.isenabled(), "it to take over")
+    async with process.scheduled_garbage_collection():
         survivor, young = Cycle(), weakref.ref(Cycle())
         await eventually(lambda: young() is None, "a young collection")
         old, young = weakref.ref(survivor), weakref.ref(Cycle())
@@ -31,24 +33,28 @@ async def test_young_garbage_is_collected_at_once_and_old_garbage_in_the_end(mon
 
         monkeypatch.setattr(process, "_TURNS_TO_FULL_COLLECTION", 2)
         await eventually(lambda: old() is None, "a full collection")
-    finally:
-        collecting.cancel()
-        gc.enable()
-        gc.unfreeze()
 
 
-def test_a_buffer_is_resident_before_it_is_written_to():
-    script = """
-import ctypes, psutil
-from hashfleet_coordinator.process import keep_memory_level
+async def test_garbage_is_still_collected_while_the_schedule_cannot_run(quick_collections, monkeypatch):
+    monkeypatch.setattr(process, "_NEW_OBJECTS_TO_COLLECTION", 1000)
+    async with process.scheduled_garbage_collection():
+        first = weakref.ref(Cycle())
+        for _ in range(2000):
+            Cycle()
+        assert first() is None
 
-keep_memory_level()
-malloc, before = ctypes.CDLL(None).malloc, psutil.Process().memory_info().rss
-for _ in range(1000):
-    malloc(17_000)
-print(psutil.Process().memory_info().rss - before)
-"""
-    assert int(run(sys.executable, "-c", script).stdout) > 0.9 * 1000 * 17_000
+
+async def test_a_collector_that_fails_ends_the_program_with_its_error(quick_collections, monkeypatch):
+    monkeypatch.setattr(process, "_TURNS_TO_TRIM", 0)
+    thresholds = gc.get_threshold()
+
+    async def program():
+        async with process.scheduled_garbage_collection():
+            await asyncio.Event().wait()
+
+    with pytest.raises(ZeroDivisionError):
+        await asyncio.create_task(program())
+    assert gc.get_threshold() == thresholds
 
 
 @pytest.mark.parametrize("command", ["coordinator", "up"])

@@ -17,7 +17,7 @@ from hashfleet.running import run_until_signalled
 from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.history.retention_limits import Retention
 from hashfleet_coordinator.options import DEFAULT_METRICS_PORT, CoordinatorOptions
-from hashfleet_coordinator.process import keep_collecting_garbage, keep_memory_level
+from hashfleet_coordinator.process import scheduled_garbage_collection, use_one_heap
 from hashfleet_proto.channels import DEFAULT_PORT, Address
 
 COORDINATOR_EXAMPLES = examples(
@@ -84,12 +84,11 @@ with_coordinator_options = option_group("options", _coordinator_options)
 
 def run_fitted_to_a_fleet(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
     """`run_until_signalled`, for a process that holds a coordinator."""
-    keep_memory_level()
+    use_one_heap()
 
     async def run(stop: asyncio.Event) -> None:
-        collecting = asyncio.create_task(keep_collecting_garbage())
-        await main(stop)
-        collecting.cancel()
+        async with scheduled_garbage_collection():
+            await main(stop)
 
     run_until_signalled(run)
 
