@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
-from hashfleet_coordinator.config.fleetfile.profile import FAN_KEYS
+from hashfleet_coordinator.config.fleetfile.profile import FAN_KEYS, Profile
 from hashfleet_coordinator.config.index import MatchIndex
 from hashfleet_coordinator.mining.policy import DeviceFacts
 from hashfleet_proto.protocol import KNOB_PREFIX
@@ -13,7 +13,6 @@ from hashfleet_proto.v1.settings_pb2 import Settings
 
 # The keys whose field in Settings has another name.
 SETTINGS_FIELDS = {"yield_quiet_time": "yield_quiet_time_s"}
-_NOT_FOR_AGENTS = ("pools", "enabled")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,10 +53,33 @@ class Layers:
 
 
 def _settings(values: Mapping[str, Any]) -> Settings:
-    settings = Settings()
-    for key, value in values.items():
-        if key.startswith(KNOB_PREFIX):
-            settings.knobs[key.removeprefix(KNOB_PREFIX)] = value
-        elif key not in _NOT_FOR_AGENTS:
-            setattr(settings, SETTINGS_FIELDS.get(key, key), value)
-    return settings
+    """Build an agent's Settings. Each key is spelled out, so that mypy checks its name and its type."""
+    profile = Profile.model_construct(**values)
+    return Settings(
+        backend=profile.backend,
+        launch_ms=profile.launch_ms,
+        duty_cycle_percent=profile.duty_cycle_percent,
+        knobs={
+            key.removeprefix(KNOB_PREFIX): value
+            for key, value in values.items()
+            if key.startswith(KNOB_PREFIX)
+        },
+        power_limit_w=profile.power_limit_w,
+        core_offset_mhz=profile.core_offset_mhz,
+        memory_offset_mts=profile.memory_offset_mts,
+        voltage_offset_mv=profile.voltage_offset_mv,
+        core_lock_mhz=profile.core_lock_mhz,
+        memory_lock_mhz=profile.memory_lock_mhz,
+        fan_percent=profile.fan_percent,
+        temperature_target_c=profile.temperature_target_c,
+        pause_temperature_c=profile.pause_temperature_c,
+        resume_temperature_c=profile.resume_temperature_c,
+        pause_junction_temperature_c=profile.pause_junction_temperature_c,
+        resume_junction_temperature_c=profile.resume_junction_temperature_c,
+        pause_memory_temperature_c=profile.pause_memory_temperature_c,
+        resume_memory_temperature_c=profile.resume_memory_temperature_c,
+        yield_to_other_work=profile.yield_to_other_work,
+        yield_quiet_time_s=profile.yield_quiet_time,
+        yield_utilization_percent=profile.yield_utilization_percent,
+        yield_ignore=profile.yield_ignore,
+    )

@@ -78,7 +78,7 @@ class Fleet:
 
     def agent_connected(self, name: str, hello: Hello, peer_address: str, now: float) -> Agent:
         """The agent must have no stream. Raises OverLimit when it may not have one."""
-        limits.check_hello(hello)
+        limits.vet_hello(hello)
         agent = self.remember(name, hello, now)
         if now < agent.limits.refused_until:
             raise OverLimit(agent.limits.refusal)
@@ -96,7 +96,7 @@ class Fleet:
         try:
             agent.limits.check_message(message, len(agent.devices), now)
             if message.HasField("hello"):
-                limits.check_hello(message.hello)
+                limits.vet_hello(message.hello)
                 self._describe(agent, message.hello, now)
             for status in message.statuses:
                 if device := agent.devices.get(status.address):

@@ -1,10 +1,12 @@
 """The stated limits on what an agent sends. Each is far above what a working agent needs."""
 
+import re
 from math import isfinite
 
 from hashfleet_coordinator.errors import OverLimit
 from hashfleet_coordinator.mining.allowance import Allowance
 from hashfleet_proto import protocol
+from hashfleet_proto.readings import MAX_POWER_W, drop_implausible, repair_info
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, Hello
 from hashfleet_proto.v1.device_pb2 import DeviceStatus
 
@@ -22,10 +24,14 @@ _MAX_HELLO_BYTES = 256 * 1024
 _MAX_STATUS_BYTES = 256 * 1024
 _MAX_ADDRESS_LENGTH = 32
 _MAX_RATE = 1e18
+# A PCI address, "cpu", or what a 0.1.0 agent calls a card whose driver gives no address.
+_ADDRESS = re.compile(r"[0-9a-f:.pu]+|(?:cuda|opencl)[0-9]+")
+# A status can carry energy from before the previous one arrived, as after an outage or a stall.
+_ENERGY_BACKLOG_S = 3600
 
 
 class AgentLimits:
-    """Kept across an agent's streams, so that reconnecting wins it nothing."""
+    """One agent's rate limits. They outlast its streams, so that reconnecting does not reset them."""
 
     __slots__ = ("_bad_shares", "_events", "_messages", "_shares", "refusal", "refused_until")
 
@@ -56,33 +62,33 @@ class AgentLimits:
         return self._bad_shares.spend(1, now)
 
 
-def check_hello(hello: Hello) -> None:
+def vet_hello(hello: Hello) -> None:
+    """Repair odd card descriptions in place, and raise OverLimit for what no working agent sends."""
     if len(hello.devices) > protocol.MAX_DEVICES_PER_AGENT:
         raise OverLimit(
             f"it has more than {protocol.MAX_DEVICES_PER_AGENT} devices; split them with --devices"
         )
     if len(hello.labels) > protocol.MAX_LABELS:
         raise OverLimit(f"it has more than {protocol.MAX_LABELS} labels")
-    texts = (
-        hello.version,
-        *hello.labels,
-        *hello.labels.values(),
-        *(
-            text
-            for device in hello.devices
-            for text in (device.model, device.vendor, device.driver, device.uuid)
-        ),
-    )
+    for device in hello.devices:
+        if len(device.address) > _MAX_ADDRESS_LENGTH or not _ADDRESS.fullmatch(device.address):
+            raise OverLimit('it has a device whose address is neither a PCI address nor "cpu"')
+        repair_info(device)
+    texts = (hello.version, *hello.labels, *hello.labels.values())
     if hello.ByteSize() > _MAX_HELLO_BYTES or any(len(text) > protocol.MAX_TEXT_LENGTH for text in texts):
         raise OverLimit(f"it describes itself with text longer than {protocol.MAX_TEXT_LENGTH} characters")
-    for device in hello.devices:
-        if not 0 < len(device.address) <= _MAX_ADDRESS_LENGTH or device.address.strip("0123456789abcdef:.pu"):
-            raise OverLimit('it has a device whose address is neither a PCI address nor "cpu"')
 
 
-def check_status(status: DeviceStatus) -> None:
+def vet_status(status: DeviceStatus, elapsed_s: float) -> None:
+    """Drop implausible sensor readings in place, and raise OverLimit for what no working agent sends.
+
+    `elapsed_s` is the time since the device's previous status.
+    """
     if status.ByteSize() > _MAX_STATUS_BYTES or len(status.backend) > _MAX_ADDRESS_LENGTH:
         raise OverLimit(f"it sent a status of more than {_MAX_STATUS_BYTES} bytes")
-    amounts = (status.rate, status.energy_j, status.host_share, *(tally.mining_s for tally in status.tallies))
+    amounts = (status.rate, status.host_share, *(tally.mining_s for tally in status.tallies))
     if not all(isfinite(amount) and 0 <= amount < _MAX_RATE for amount in amounts):
-        raise OverLimit("it reported an impossible rate, energy or time")
+        raise OverLimit("it reported an impossible rate or time")
+    if not 0 <= status.energy_j <= MAX_POWER_W * (elapsed_s + _ENERGY_BACKLOG_S):
+        status.ClearField("energy_j")
+    drop_implausible(status.telemetry)

@@ -1,7 +1,7 @@
 """Taking in what agents report of their devices."""
 
 from hashfleet_coordinator.mining.effects import Effects
-from hashfleet_coordinator.mining.limits import check_status
+from hashfleet_coordinator.mining.limits import vet_status
 from hashfleet_coordinator.mining.members import Device
 from hashfleet_coordinator.mining.records import EventKind, WorkRecord
 from hashfleet_kernels.registry import ALGORITHMS
@@ -26,7 +26,7 @@ def take_event(agent: str, event: DeviceEvent, effects: Effects, now: float) -> 
 
 
 def take_status(device: Device, status: DeviceStatus, effects: Effects, now: float) -> None:
-    check_status(status)
+    vet_status(status, now - device.reported_at)
     device.leases.note_report(now - device.reported_at)
     if status.worker_id != device.status.worker_id:
         device.leases.finish()

@@ -184,12 +184,15 @@ class Welcome(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     REPORT_INTERVAL_S_FIELD_NUMBER: _builtins.int
     NEWLY_ENROLLED_FIELD_NUMBER: _builtins.int
+    MATCHES_MODEL_ALIAS_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     """The newest version that both sides speak."""
     version: _builtins.str
     report_interval_s: _builtins.float
     newly_enrolled: _builtins.bool
     """The agent was not enrolled before this stream: it is new, or was forgotten. It drops its missing devices."""
+    matches_model_alias: _builtins.bool
+    """Profiles here match DeviceInfo.model_alias too. If not, the agent sends the alias as the model."""
     def __init__(
         self,
         *,
@@ -197,10 +200,11 @@ class Welcome(_message.Message):
         version: _builtins.str = ...,
         report_interval_s: _builtins.float = ...,
         newly_enrolled: _builtins.bool = ...,
+        matches_model_alias: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["newly_enrolled", b"newly_enrolled", "protocol", b"protocol", "report_interval_s", b"report_interval_s", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["matches_model_alias", b"matches_model_alias", "newly_enrolled", b"newly_enrolled", "protocol", b"protocol", "report_interval_s", b"report_interval_s", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

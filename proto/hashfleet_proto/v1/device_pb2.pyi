@@ -131,14 +131,19 @@ class DeviceInfo(_message.Message):
     DRIVER_FIELD_NUMBER: _builtins.int
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     TUNABLE_FIELD_NUMBER: _builtins.int
+    MODEL_ALIAS_FIELD_NUMBER: _builtins.int
     address: _builtins.str
-    """The PCI address, as "0000:0a:00.0", or "cpu"."""
+    """The PCI address, as "0000:0a:00.0", or "cpu". A card whose driver gives no address gets a made-up one
+    that starts with "ffff:", or, from a 0.1.0 agent, a name such as "opencl0".
+    """
     uuid: _builtins.str
     model: _builtins.str
     vendor: _builtins.str
     """"nvidia", "amd", "intel" or "other"."""
     driver: _builtins.str
     memory_bytes: _builtins.int
+    model_alias: _builtins.str
+    """A second name that a profile's `model` also matches, such as "AMD 0x744c". Empty for most cards."""
     @_builtins.property
     def tunable(self) -> _containers.MessageMap[_builtins.str, Global___TunableRange]:
         """The hardware keys that this agent may write. Empty without --allow-tuning."""
@@ -153,10 +158,11 @@ class DeviceInfo(_message.Message):
         driver: _builtins.str = ...,
         memory_bytes: _builtins.int = ...,
         tunable: _abc.Mapping[_builtins.str, Global___TunableRange] | None = ...,
+        model_alias: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "driver", b"driver", "memory_bytes", b"memory_bytes", "model", b"model", "tunable", b"tunable", "uuid", b"uuid", "vendor", b"vendor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "driver", b"driver", "memory_bytes", b"memory_bytes", "model", b"model", "model_alias", b"model_alias", "tunable", b"tunable", "uuid", b"uuid", "vendor", b"vendor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -101,6 +101,7 @@ class AgentService:
             name, key, authorization = (metadata_text(context, each) for each in keys)
             first = await self._read_hello(context)
             welcome = Welcome(protocol=_common_protocol(first.hello), version=protocol.VERSION)
+            welcome.matches_model_alias = True
             welcome.newly_enrolled = await self._roster.admit(name, key, authorization)
             if earlier := self._fleet.agents.get(name):
                 replaced = Conflict(f"agent {name} connected again; two hosts must not share a state folder")

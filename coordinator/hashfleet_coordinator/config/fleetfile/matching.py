@@ -91,11 +91,15 @@ class DeviceMatch(TimedHostMatch):
         """Every key but `when`."""
         return (
             self.fits_host(device.agent, device.labels)
-            and fits(self.model, device.info.model)
+            and self._fits_model(device)
             and fits(self.vendor, device.info.vendor)
             and fits(self.algorithm, algorithm)
             and (not self.device or any(fits(self.device, name) for name in names_of(device)))
         )
+
+    def _fits_model(self, device: DeviceFacts) -> bool:
+        alias = device.info.model_alias
+        return fits(self.model, device.info.model) or (bool(alias) and fits(self.model, alias))
 
 
 def names_of(device: DeviceFacts) -> tuple[str, str, str]:

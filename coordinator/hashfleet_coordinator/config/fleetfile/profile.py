@@ -73,6 +73,7 @@ class Profile(Entry):
     yield_to_other_work: Switch | None = None
     yield_quiet_time: Seconds | None = None
     yield_utilization_percent: Annotated[float, number(0, 100, PERCENT)] | None = None
+    yield_ignore: Annotated[tuple[str, ...], BeforeValidator(comma_separated)] | None = None
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
