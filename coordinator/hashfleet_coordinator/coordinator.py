@@ -19,7 +19,7 @@ from hashfleet_coordinator.api.rpc.profiles import ProfileService
 from hashfleet_coordinator.api.rpc.server import create_server
 from hashfleet_coordinator.api.rpc.tasks import TaskService
 from hashfleet_coordinator.api.rpc.tokens import TokenService
-from hashfleet_coordinator.api.share_hashing import Hasher
+from hashfleet_coordinator.api.share_hashing import ShareHasher
 from hashfleet_coordinator.auth.agent_registry import AgentRegistry
 from hashfleet_coordinator.auth.bootstrap import Credentials, establish
 from hashfleet_coordinator.auth.tokens import TokenStore
@@ -41,7 +41,7 @@ from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_coordinator.mining.views import Views
 from hashfleet_coordinator.options import CoordinatorOptions
 from hashfleet_coordinator.peers import Peers
-from hashfleet_coordinator.pools.links import PoolLinks
+from hashfleet_coordinator.pools.clients import PoolClients
 from hashfleet_coordinator.process import raise_open_files_limit
 from hashfleet_coordinator.rollouts.trials import Trials
 from hashfleet_coordinator.state_folder import StateFolder
@@ -81,11 +81,11 @@ class Coordinator:
         self._name = f"{socket.gethostname()}:{self._bound.port}"
 
         self._journal = Journal(database)
-        self._streams, self._links = AgentStreams(), PoolLinks()
+        self._streams, self._links = AgentStreams(), PoolClients()
         cursors = CursorStore(database, self._folder.cursor_witnesses)
         effects = Effects(self._streams, self._links, cursors, self._journal, time.time() - time.monotonic())
         self._fleet = self._links.fleet = cursors.fleet = Fleet(effects, SystemRandom())
-        self._hasher = Hasher(self._fleet.shares)
+        self._hasher = ShareHasher(self._fleet.shares)
 
         self._leadership = Leadership(database)
         is_leader = self._leadership.is_leader

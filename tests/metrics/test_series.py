@@ -15,7 +15,7 @@ from hashfleet_coordinator.errors import NotFound
 from hashfleet_coordinator.mining.effects import Effects
 from hashfleet_coordinator.mining.fleet import Fleet
 from hashfleet_coordinator.mining.policy import Directive
-from hashfleet_coordinator.mining.sources import PoolSpec
+from hashfleet_coordinator.mining.pools import PoolSpec
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.protocol import algorithm_capability
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, Hello
@@ -98,7 +98,7 @@ def test_what_is_forgotten_leaves_no_series(rig):
 
 
 def test_a_scrape_works_while_the_coordinator_hangs_up_on_its_pools(rig):
-    rig.fleet.pools["main"].links.clear()
+    rig.fleet.pools["main"].connections.clear()
     assert rig.scrape().values("pool_state", state="down") == [1]
 
 

@@ -123,17 +123,19 @@ def test_a_fleet_spreads_over_connections_to_stay_under_a_pools_submit_limit():
     bench.job("main", 1, **terms)
     rigs = [Rig(bench, f"rig-{number}") for number in range(12)]
     bench.fleet.tick(5)
-    for link in (1, 2):
-        bench.job("main", 1, link=link, **terms)
+    for connection in (1, 2):
+        bench.job("main", 1, connection=connection, **terms)
     bench.fleet.tick(10)
-    assert [len(link.devices) for link in bench.links] == [4, 4, 4]
+    assert [len(connection.devices) for connection in bench.connections] == [4, 4, 4]
 
     for rig in rigs:
         rig.report(11, rate=100)
     bench.fleet.tick(15)
-    assert len(bench.links) == 4
+    assert len(bench.connections) == 4
 
     for rig in rigs:
         rig.report(16, rate=0.01)
     bench.fleet.tick(20)
-    assert [(len(link.devices), bool(link.job)) for link in bench.links] == [(12, True)]
+    assert [(len(connection.devices), bool(connection.job)) for connection in bench.connections] == [
+        (12, True)
+    ]

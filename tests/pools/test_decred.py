@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 import pytest
 
 from hashfleet_coordinator.mining.pool_terms import PoolState, Verdict
-from hashfleet_coordinator.pools.connection import Timing
+from hashfleet_coordinator.pools.connection import Timeouts
 from hashfleet_kernels.decred import BLAKE256
 from tests.support.mocks.decred import Dcrd, Dcrpool
 from tests.support.mocks.miner import mining
@@ -20,7 +20,7 @@ async def test_a_burst_is_paced_with_its_block_first():
             job = await miner.job()
             shares = [miner.find(job) for _ in range(8)]
             shares[-1] = replace(shares[-1], hash=0)
-            answers = await asyncio.gather(*map(miner.link.submit, shares))
+            answers = await asyncio.gather(*map(miner.client.submit, shares))
     assert job.max_submit_rate == 5
     assert {answer.verdict for answer in answers} == {Verdict.ACCEPTED}
     assert pool.shares[0].header == shares[-1].proof.header
@@ -116,11 +116,11 @@ async def test_the_default_deadlines_bear_the_slow_first_getwork_after_a_new_tip
     async def subscribing():
         node = Dcrd()
         node.first_getwork_s = 5.5
-        async with node, mining(node.keys, asdict(Timing())) as miner:
+        async with node, mining(node.keys, asdict(Timeouts())) as miner:
             return await miner.submit(await miner.job()), miner.states
 
     async def polling():
-        async with Dcrd(scheme="https") as node, mining(node.keys, asdict(Timing())) as miner:
+        async with Dcrd(scheme="https") as node, mining(node.keys, asdict(Timeouts())) as miner:
             job = await miner.job()
             node.first_getwork_s = 5.5
             node.push_job()

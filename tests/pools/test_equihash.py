@@ -42,9 +42,9 @@ async def test_each_pool_accepts_rejects_and_calls_stale(flavour):
             pool.keys, extranonce_subscribe=True, personalization=first.personalization
         ) as miner:
             job = await miner.job()
-            answers = [await miner.link.submit(share(job, first)) for _ in range(2)]
+            answers = [await miner.client.submit(share(job, first)) for _ in range(2)]
             pool.jobs.clear()
-            answers.append(await miner.link.submit(share(job, second)))
+            answers.append(await miner.client.submit(share(job, second)))
     assert [answer.verdict for answer in answers] == [Verdict.ACCEPTED, Verdict.REJECTED, Verdict.STALE]
     assert answers[1].reason == "duplicate share"
     assert "mining.extranonce.subscribe" in [request["method"] for request in pool.received]
@@ -80,8 +80,8 @@ async def test_aion_gets_only_the_lowest_hash_of_a_nonce(solo):
         async with mining(pool.keys, personalization=proofs[0].personalization) as miner:
             job = await miner.job(1 if solo else 2)
             shares = sorted((share(job, proof) for proof in proofs), key=lambda each: -each.hash)
-            answers = await asyncio.gather(*map(miner.link.submit, shares))
-            answers.insert(0, await miner.link.submit(replace(shares[0], hash=0)))
+            answers = await asyncio.gather(*map(miner.client.submit, shares))
+            answers.insert(0, await miner.client.submit(replace(shares[0], hash=0)))
     assert (job.solo, job.target) == (solo, pool.job.target - 1)
     assert [answer.verdict for answer in answers] == [Verdict.DUPLICATE] * len(proofs) + [Verdict.ACCEPTED]
     assert [each.solution for each in pool.shares] == [shares[-1].proof.solution]

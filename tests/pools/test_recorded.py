@@ -113,7 +113,7 @@ async def test_dcrd_work():
             job = await miner.job()
             proof = found(job.work, bytes.fromhex(case["header"]))
             assert job.algorithm.pow_hash(proof) == int(case["pow_hash"], 16) <= job.target
-            assert (await miner.link.submit(Submission(job, proof, 0))).verdict is Verdict.ACCEPTED
+            assert (await miner.client.submit(Submission(job, proof, 0))).verdict is Verdict.ACCEPTED
         assert submitted == [case["submitted_data"]]
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from hashfleet_coordinator.mining.shares import Check, ShareDesk
+from hashfleet_coordinator.mining.shares import ShareValidator, UnhashedShare
 from hashfleet_kernels.algorithm import Algorithm
 
 # A batch of Quantus proofs costs as much to begin as 500 more proofs would.
@@ -15,8 +15,8 @@ _BATCH_SIZE = 1000
 _MOST_WAITING_PROOFS = 100_000
 
 
-def _hash_all(checks: Sequence[Check]) -> list[tuple[Check, int | None]]:
-    by_algorithm: defaultdict[Algorithm, list[Check]] = defaultdict(list)
+def _hash_all(checks: Sequence[UnhashedShare]) -> list[tuple[UnhashedShare, int | None]]:
+    by_algorithm: defaultdict[Algorithm, list[UnhashedShare]] = defaultdict(list)
     for check in checks:
         by_algorithm[check.job.terms.algorithm].append(check)
     return [
@@ -26,17 +26,17 @@ def _hash_all(checks: Sequence[Check]) -> list[tuple[Check, int | None]]:
     ]
 
 
-class Hasher:
-    def __init__(self, desk: ShareDesk) -> None:
+class ShareHasher:
+    def __init__(self, desk: ShareValidator) -> None:
         self._desk = desk
-        self._pool_shares: list[Check] = []
-        self._proofs: list[Check] = []
+        self._pool_shares: list[UnhashedShare] = []
+        self._proofs: list[UnhashedShare] = []
         self._pool_share_waiting = asyncio.Event()
         self._threads = ThreadPoolExecutor(2, "hashing")
         # Proof shares that were never checked because too many were waiting.
         self.dropped = 0
 
-    def add(self, checks: Iterable[Check]) -> None:
+    def add(self, checks: Iterable[UnhashedShare]) -> None:
         for check in checks:
             if check.share_id is not None:
                 self._pool_shares.append(check)
@@ -66,7 +66,7 @@ class Hasher:
             await asyncio.sleep(_BATCH_INTERVAL_S)
             await self._drain(self._proofs)
 
-    async def _drain(self, waiting: list[Check]) -> None:
+    async def _drain(self, waiting: list[UnhashedShare]) -> None:
         """Only those that wait now. Chasing later ones would keep a thread busy with ever smaller batches."""
         checks = waiting.copy()
         waiting.clear()

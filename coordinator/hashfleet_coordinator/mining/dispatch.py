@@ -7,11 +7,11 @@ from itertools import count
 from hashfleet_coordinator.mining.effects import Effects
 from hashfleet_coordinator.mining.failover import choose_pool
 from hashfleet_coordinator.mining.leases import OPEN_LEASES, Lease, lease_size
-from hashfleet_coordinator.mining.members import Agent, Device
+from hashfleet_coordinator.mining.members import Agent, FleetDevice
 from hashfleet_coordinator.mining.outgoing import lease_message
 from hashfleet_coordinator.mining.policy import Policy
+from hashfleet_coordinator.mining.pools import Job, Pool, PoolConnection
 from hashfleet_coordinator.mining.records import EventKind
-from hashfleet_coordinator.mining.sources import Job, Link, Pool
 from hashfleet_coordinator.mining.spaces import NarrowSpace, Space
 from hashfleet_proto.protocol import algorithm_capability
 
@@ -33,12 +33,12 @@ class Dispatcher:
         self._lease_ids = count(1)
         self._moves: Counter[tuple[str, str]] = Counter()
 
-    def consult_policy(self, device: Device, now: float) -> None:
+    def consult_policy(self, device: FleetDevice, now: float) -> None:
         device.pool_names = self.policy.pools_for(device.facts)
         self.place(device, now, reconsult=True)
 
-    def place(self, device: Device, now: float, *, reconsult: bool = False) -> None:
-        """Choose the device's pool and link, and supply it."""
+    def place(self, device: FleetDevice, now: float, *, reconsult: bool = False) -> None:
+        """Choose the device's pool and connection, and supply it."""
         configured = [self._pools[name] for name in device.pool_names if name in self._pools]
         capabilities = device.agent.hello.capabilities
         minable = [pool for pool in configured if algorithm_capability(_algorithm_of(pool)) in capabilities]
@@ -58,27 +58,27 @@ class Dispatcher:
         if pause_reason or not pool:
             self.move(device, None, now)
             self._explain(device, pause_reason or _why_no_pool(configured, minable))
-        elif device.link in pool.live_links:
+        elif device.connection in pool.live_connections:
             self.supply(device, now)
         else:
-            self.move(device, min(pool.live_links, key=lambda link: len(link.devices)), now)
+            self.move(device, min(pool.live_connections, key=lambda connection: len(connection.devices)), now)
 
-    def move(self, device: Device, link: Link | None, now: float) -> None:
-        if link is device.link:
+    def move(self, device: FleetDevice, connection: PoolConnection | None, now: float) -> None:
+        if connection is device.connection:
             return
-        if device.link:
-            del device.link.devices[device]
-            device.link.forget_order()
-        device.link = link
+        if device.connection:
+            del device.connection.devices[device]
+            device.connection.forget_order()
+        device.connection = connection
         self._desired_changed(device.agent)
-        if link:
-            link.devices[device] = None
-            link.forget_order()
+        if connection:
+            connection.devices[device] = None
+            connection.forget_order()
             self.supply(device, now)
 
-    def supply(self, device: Device, now: float) -> None:
+    def supply(self, device: FleetDevice, now: float) -> None:
         """Keep the device's report target fitting its job and rate, and its leases topped up."""
-        job, status = device.link and device.link.job, device.status
+        job, status = device.connection and device.connection.job, device.status
         if not job:
             return
         # Only a worker that has loaded, self-tested and timed the job's algorithm reports it.
@@ -104,7 +104,7 @@ class Dispatcher:
             self._effects.event(now, EventKind.FAILOVER, message, pool=joined)
         self._moves.clear()
 
-    def _grant(self, device: Device, job: Job, now: float) -> bool:
+    def _grant(self, device: FleetDevice, job: Job, now: float) -> bool:
         extranonces = job.space.take(lease_size(job.terms.algorithm, device.status.rate))
         self.keep_reserved(job.space)
         if not extranonces or not device.agent.stream:
@@ -116,7 +116,7 @@ class Dispatcher:
         self._effects.streams.wake(device.agent)
         return True
 
-    def _direct(self, device: Device) -> None:
+    def _direct(self, device: FleetDevice) -> None:
         earlier, directive = device.directive, self.policy.directive_for(device.facts, device.algorithm)
         if directive == earlier:
             return
@@ -125,7 +125,7 @@ class Dispatcher:
             device.settings_revision = device.agent.desired_revision + 1
         self._desired_changed(device.agent)
 
-    def _explain(self, device: Device, idle_reason: str) -> None:
+    def _explain(self, device: FleetDevice, idle_reason: str) -> None:
         if idle_reason != device.idle_reason:
             device.idle_reason = idle_reason
             self._desired_changed(device.agent)

@@ -8,10 +8,15 @@ from hashfleet_coordinator.errors import CoordinatorError
 from hashfleet_coordinator.mining.cursors import ReservationRequest
 from hashfleet_coordinator.mining.members import Agent
 from hashfleet_coordinator.mining.pool_terms import Answer, Submission
-from hashfleet_coordinator.mining.records import EventKind, EventRecord, ShareRecord, WorkRecord
-from hashfleet_coordinator.mining.sources import Link
+from hashfleet_coordinator.mining.pools import PoolConnection
+from hashfleet_coordinator.mining.records import (
+    EventKind,
+    EventRecord,
+    LatencyHistograms,
+    ShareRecord,
+    WorkRecord,
+)
 from hashfleet_coordinator.mining.spaces import NarrowSpace
-from hashfleet_coordinator.mining.timings import Timings
 from hashfleet_proto.protocol import MAX_TEXT_LENGTH
 
 
@@ -22,12 +27,14 @@ class Streams(Protocol):
     def end(self, agent: Agent, error: CoordinatorError) -> None: ...
 
 
-class Links(Protocol):
-    def open(self, link: Link) -> None: ...
+class PoolConnections(Protocol):
+    def open(self, connection: PoolConnection) -> None: ...
 
-    def close(self, link: Link) -> None: ...
+    def close(self, connection: PoolConnection) -> None: ...
 
-    def submit(self, link: Link, submission: Submission, on_answer: Callable[[Answer], None]) -> None: ...
+    def submit(
+        self, connection: PoolConnection, submission: Submission, on_answer: Callable[[Answer], None]
+    ) -> None: ...
 
 
 class Cursors(Protocol):
@@ -46,12 +53,12 @@ class History(Protocol):
 @dataclass(slots=True)
 class Effects:
     streams: Streams
-    links: Links
+    connections: PoolConnections
     cursors: Cursors
     history: History
     # The core's `now` never jumps. Adding this gives the Unix time that records carry.
     unix_offset: float = 0.0
-    timings: Timings = field(default_factory=Timings)
+    timings: LatencyHistograms = field(default_factory=LatencyHistograms)
 
     def event(self, now: float, kind: EventKind, message: str, **subject: str) -> None:
         self.history.event(EventRecord(now + self.unix_offset, kind, message[:MAX_TEXT_LENGTH], **subject))

@@ -10,7 +10,7 @@ _MOST_DOUBLINGS = 4
 
 
 @dataclass(slots=True)
-class Standing:
+class PoolHealth:
     """How far a pool can be trusted. One that keeps failing the fleet must stay healthy ever longer."""
 
     failback_after_s: float
@@ -48,18 +48,18 @@ class Standing:
         self.live_since = None
 
 
-class _HasStanding(Protocol):
-    standing: Standing
+class _HasHealth(Protocol):
+    health: PoolHealth
 
 
-P = TypeVar("P", bound=_HasStanding)
+P = TypeVar("P", bound=_HasHealth)
 
 
 def choose_pool(in_order: Sequence[P], current: P | None, now: float) -> P | None:
     """The first that is trusted or already in use; failing that, any that is live."""
     for pool in in_order:
-        if pool.standing.is_trusted(now) or (pool is current and pool.standing.is_live):
+        if pool.health.is_trusted(now) or (pool is current and pool.health.is_live):
             return pool
-        if pool.standing.is_awaited(now):
-            return current if current in in_order and current and current.standing.is_live else None
-    return next((pool for pool in in_order if pool.standing.is_live), None)
+        if pool.health.is_awaited(now):
+            return current if current in in_order and current and current.health.is_live else None
+    return next((pool for pool in in_order if pool.health.is_live), None)

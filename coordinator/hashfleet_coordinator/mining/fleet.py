@@ -8,17 +8,17 @@ from hashfleet_coordinator.mining import limits
 from hashfleet_coordinator.mining.cursors import Reservation
 from hashfleet_coordinator.mining.dispatch import Dispatcher
 from hashfleet_coordinator.mining.effects import Effects
-from hashfleet_coordinator.mining.failover import Standing
-from hashfleet_coordinator.mining.jobs import JobBook
-from hashfleet_coordinator.mining.members import Agent, Device, Stream
+from hashfleet_coordinator.mining.failover import PoolHealth
+from hashfleet_coordinator.mining.jobs import JobRegistry
+from hashfleet_coordinator.mining.members import Agent, FleetDevice, Stream
 from hashfleet_coordinator.mining.policy import DeviceFacts, Policy
 from hashfleet_coordinator.mining.pool_terms import PoolJob, PoolState
+from hashfleet_coordinator.mining.pools import Job, Pool, PoolConnection, PoolSpec
 from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_coordinator.mining.reports import take_event, take_status
-from hashfleet_coordinator.mining.shares import Check, ShareDesk
-from hashfleet_coordinator.mining.sources import Job, Link, Pool, PoolSpec
+from hashfleet_coordinator.mining.shares import ShareValidator, UnhashedShare
 from hashfleet_coordinator.mining.spaces import NO_SPACE, NarrowSpace
-from hashfleet_coordinator.mining.spreading import balancing_moves, links_wanted
+from hashfleet_coordinator.mining.spreading import balancing_moves, connections_wanted
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, Hello
 from hashfleet_proto.v1.device_pb2 import DeviceDetail, DeviceStatus
 
@@ -32,13 +32,13 @@ class Fleet:
         self.agents: dict[str, Agent] = {}
         self.pools: dict[str, Pool] = {}
         self.effects = effects
-        self.jobs = JobBook(rng)
-        self.shares = ShareDesk(self.jobs, self.pools, effects, self._bad_share)
+        self.jobs = JobRegistry(rng)
+        self.shares = ShareValidator(self.jobs, self.pools, effects, self._bad_share)
         self._dispatcher = Dispatcher(self.pools, effects)
         self._outlook: list[object] = []
         self._balanced_at = float("-inf")
 
-    def connected_devices(self) -> Iterator[Device]:
+    def connected_devices(self) -> Iterator[FleetDevice]:
         return (device for agent in self.agents.values() if agent.stream for device in agent.devices.values())
 
     # The operator
@@ -51,10 +51,10 @@ class Fleet:
         for name in self.pools.keys() - wanted.keys():
             self._resize(self.pools.pop(name), 0, now)
         for name in [*(name for name in wanted if name not in self.pools), *reconnect]:
-            standing = Standing(wanted[name].failback_after_s, now)
-            pool = self.pools.setdefault(name, Pool(wanted[name], standing))
+            health = PoolHealth(wanted[name].failback_after_s, now)
+            pool = self.pools.setdefault(name, Pool(wanted[name], health))
             self._resize(pool, 0, now)
-            pool.spec, pool.standing = wanted[name], standing
+            pool.spec, pool.health = wanted[name], health
             self._resize(pool, 1, now)
         self._dispatcher.policy = policy
         for device in self.connected_devices():
@@ -91,7 +91,7 @@ class Fleet:
         self.effects.event(now, EventKind.AGENT_JOINED, message, agent=name)
         return agent
 
-    def agent_reported(self, agent: Agent, message: ConnectRequest, now: float) -> list[Check]:
+    def agent_reported(self, agent: Agent, message: ConnectRequest, now: float) -> list[UnhashedShare]:
         """Returns the shares to hash; each goes on to `shares.judge`."""
         try:
             agent.limits.check_message(message, len(agent.devices), now)
@@ -129,7 +129,7 @@ class Fleet:
         labels = dict(hello.labels)
         for address, info in {info.address: info for info in hello.devices}.items():
             facts = DeviceFacts(agent.name, info, labels)
-            device = earlier.pop(address, None) or Device(agent, address, facts, reported_at=now)
+            device = earlier.pop(address, None) or FleetDevice(agent, address, facts, reported_at=now)
             agent.devices[address] = device
             device.facts = facts
         for device in earlier.values():
@@ -140,7 +140,7 @@ class Fleet:
             for device in agent.devices.values():
                 self._dispatcher.consult_policy(device, now)
 
-    def _release(self, device: Device, now: float) -> None:
+    def _release(self, device: FleetDevice, now: float) -> None:
         self._dispatcher.move(device, None, now)
         device.pool = None
         device.leases.finish()
@@ -157,31 +157,35 @@ class Fleet:
 
     # Pools
 
-    def job_arrived(self, link: Link, terms: PoolJob, now: float) -> None:
-        earlier = link.job
-        job = self.jobs.add(link, terms, now)
-        link.state, link.reason = PoolState.LIVE, ""
+    def job_arrived(self, connection: PoolConnection, terms: PoolJob, now: float) -> None:
+        earlier = connection.job
+        job = self.jobs.add(connection, terms, now)
+        connection.state, connection.reason = PoolState.LIVE, ""
         self._dispatcher.keep_reserved(job.space)
-        for agent in link.agents_fastest_first():
+        for agent in connection.agents_fastest_first():
             self.effects.streams.wake(agent)
-        if not link.pool.standing.is_live:
-            link.pool.standing.went_live(now)
-            self.effects.event(now, EventKind.POOL_UP, f"pool {link.pool.name} is live", pool=link.pool.name)
+        if not connection.pool.health.is_live:
+            connection.pool.health.went_live(now)
+            self.effects.event(
+                now, EventKind.POOL_UP, f"pool {connection.pool.name} is live", pool=connection.pool.name
+            )
         if not earlier or earlier.terms.algorithm is not terms.algorithm:
             self._place_all(now)
         elif earlier.space_id != job.space_id or earlier.terms.target != terms.target:
-            for device in link.devices:
+            for device in connection.devices:
                 self._dispatcher.supply(device, now)
 
-    def link_changed(self, link: Link, state: PoolState, reason: str, now: float) -> None:
-        """The link is no longer live, or has a new reason not to be."""
-        pool, earlier = link.pool, (link.pool.state, link.pool.reason)
-        if (link.state, link.reason) == (state, reason):
+    def connection_changed(
+        self, connection: PoolConnection, state: PoolState, reason: str, now: float
+    ) -> None:
+        """The connection is no longer live, or has a new reason not to be."""
+        pool, earlier = connection.pool, (connection.pool.state, connection.pool.reason)
+        if (connection.state, connection.reason) == (state, reason):
             return
-        self.jobs.retire(link, now, void=True)
-        link.state, link.reason = state, reason
-        if not pool.job and (pool.standing.is_live or state is not PoolState.CONNECTING):
-            pool.standing.went_down(now)
+        self.jobs.retire(connection, now, void=True)
+        connection.state, connection.reason = state, reason
+        if not pool.job and (pool.health.is_live or state is not PoolState.CONNECTING):
+            pool.health.went_down(now)
             if (pool.state, pool.reason) != earlier:
                 message = f"pool {pool.name} is {state}{f': {reason}' if reason else ''}"
                 self.effects.event(now, EventKind.POOL_DOWN, message, pool=pool.name)
@@ -206,31 +210,31 @@ class Fleet:
         self.effects.event(now, EventKind.OVERLAP_POSSIBLE, message)
 
     def _resupply(self, space: NarrowSpace, now: float) -> None:
-        devices: list[Device] = []
-        for link in (link for pool in self.pools.values() for link in pool.links):
-            if link.job and link.job.space is space:
-                self._withdraw_if_searched(link, link.job, now)
-                devices += link.devices
+        devices: list[FleetDevice] = []
+        for connection in (connection for pool in self.pools.values() for connection in pool.connections):
+            if connection.job and connection.job.space is space:
+                self._withdraw_if_searched(connection, connection.job, now)
+                devices += connection.devices
         # A reservation may not be enough for all, so those that have waited longest go first.
         for device in sorted(devices, key=lambda device: device.leases.newest_id):
             self._dispatcher.supply(device, now)
         self._dispatcher.keep_reserved(space)
 
-    def _withdraw_if_searched(self, link: Link, job: Job, now: float) -> None:
+    def _withdraw_if_searched(self, connection: PoolConnection, job: Job, now: float) -> None:
         """The stored cursor can show, after a job has gone out, that its header has been searched."""
         if job.space_id != NO_SPACE and not job.space.serves(job.space_id, job.digest):
-            self.jobs.add(link, job.terms, now, is_reissue=True)
-            for agent in link.agents_fastest_first():
+            self.jobs.add(connection, job.terms, now, is_reissue=True)
+            for agent in connection.agents_fastest_first():
                 self.effects.streams.wake(agent)
 
-    def _resize(self, pool: Pool, links: int, now: float) -> None:
-        while len(pool.links) < links:
-            pool.links.append(Link(pool))
-            self.effects.links.open(pool.links[-1])
-        while len(pool.links) > links:
-            link = pool.links.pop()
-            self.jobs.retire(link, now, void=True)
-            self.effects.links.close(link)
+    def _resize(self, pool: Pool, connections: int, now: float) -> None:
+        while len(pool.connections) < connections:
+            pool.connections.append(PoolConnection(pool))
+            self.effects.connections.open(pool.connections[-1])
+        while len(pool.connections) > connections:
+            connection = pool.connections.pop()
+            self.jobs.retire(connection, now, void=True)
+            self.effects.connections.close(connection)
 
     def _place_all(self, now: float) -> None:
         for device in self.connected_devices():
@@ -246,7 +250,7 @@ class Fleet:
             for pool in self.pools.values():
                 self._balance(pool, now)
         outlook: list[object] = [
-            (pool.standing.is_trusted(now), pool.standing.is_awaited(now)) for pool in self.pools.values()
+            (pool.health.is_trusted(now), pool.health.is_awaited(now)) for pool in self.pools.values()
         ]
         if outlook != self._outlook:
             self._outlook = outlook
@@ -254,14 +258,14 @@ class Fleet:
         self._dispatcher.report_moves(now)
 
     def _balance(self, pool: Pool, now: float) -> None:
-        if (wanted := links_wanted(pool)) != len(pool.links):
-            # Live links first, so that shrinking never takes the pool's last job away.
-            pool.links.sort(key=lambda link: link.job is None)
+        if (wanted := connections_wanted(pool)) != len(pool.connections):
+            # Live connections first, so that shrinking never takes the pool's last job away.
+            pool.connections.sort(key=lambda connection: connection.job is None)
             self._resize(pool, wanted, now)
             self._place_all(now)
-        for device, link in balancing_moves(pool):
-            self._dispatcher.move(device, link, now)
-        for link in pool.links:
-            link.forget_order()
+        for device, connection in balancing_moves(pool):
+            self._dispatcher.move(device, connection, now)
+        for connection in pool.connections:
+            connection.forget_order()
             # Sorted now, so that the next job does not wait for it.
-            link.agents_fastest_first()
+            connection.agents_fastest_first()

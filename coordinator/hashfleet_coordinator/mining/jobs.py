@@ -6,7 +6,7 @@ from random import Random
 
 from hashfleet_coordinator.mining.outgoing import job_wire
 from hashfleet_coordinator.mining.pool_terms import PoolJob
-from hashfleet_coordinator.mining.sources import Job, Link
+from hashfleet_coordinator.mining.pools import Job, PoolConnection
 from hashfleet_coordinator.mining.spaces import Spaces, header_digest
 from hashfleet_proto.v1.agent_pb2 import JobKey
 
@@ -15,40 +15,42 @@ KEPT_AFTER_SUPERSEDED_S = 120
 _MOST_SUPERSEDED = 20_000
 
 
-class JobBook:
+class JobRegistry:
     def __init__(self, rng: Random) -> None:
         self.run = rng.getrandbits(64)
         self._spaces = Spaces(rng)
-        self._connections = count(1)
+        self._connection_ids = count(1)
         self._jobs: dict[tuple[int, int], Job] = {}
         self._superseded: deque[Job] = deque()
 
     def find(self, key: JobKey) -> Job | None:
         return self._jobs.get((key.connection, key.sequence)) if key.run == self.run else None
 
-    def add(self, link: Link, terms: PoolJob, now: float, *, is_reissue: bool = False) -> Job:
-        """Make this the link's job. A link that had none begins a new pool connection."""
-        earlier = link.job
-        connection, sequence = (
-            (earlier.connection, earlier.sequence + 1) if earlier else (next(self._connections), 1)
+    def add(self, connection: PoolConnection, terms: PoolJob, now: float, *, is_reissue: bool = False) -> Job:
+        """Make this the connection's job. A connection that had none begins a new pool connection."""
+        earlier = connection.job
+        connection_id, sequence = (
+            (earlier.connection_id, earlier.sequence + 1) if earlier else (next(self._connection_ids), 1)
         )
-        self.retire(link, now, void=terms.clean and not is_reissue)
+        self.retire(connection, now, void=terms.clean and not is_reissue)
         space, digest = self._spaces.for_job(terms), header_digest(terms.work)
-        job = link.job = Job(link, connection, sequence, terms, space, space.admit(digest), digest, now)
+        job = connection.job = Job(
+            connection, connection_id, sequence, terms, space, space.admit(digest), digest, now
+        )
         job.wire = job_wire(self.run, job)
-        self._jobs[connection, sequence] = job
+        self._jobs[connection_id, sequence] = job
         return job
 
-    def retire(self, link: Link, now: float, *, void: bool) -> None:
-        """Take the link's job away; with `void`, shares of it and of all before it are stale."""
-        job, link.job = link.job, None
+    def retire(self, connection: PoolConnection, now: float, *, void: bool) -> None:
+        """Take the connection's job away; with `void`, shares of it and of all before it are stale."""
+        job, connection.job = connection.job, None
         if not job:
             return
         job.superseded_at = now
         self._superseded.append(job)
         while void and job and not job.is_void:
             job.is_void = True
-            job = self._jobs.get((job.connection, job.sequence - 1))
+            job = self._jobs.get((job.connection_id, job.sequence - 1))
         self.forget_old(now)
 
     def forget_old(self, now: float) -> None:
@@ -57,4 +59,4 @@ class JobBook:
             or len(self._superseded) > _MOST_SUPERSEDED
         ):
             job = self._superseded.popleft()
-            del self._jobs[job.connection, job.sequence]
+            del self._jobs[job.connection_id, job.sequence]

@@ -35,7 +35,7 @@ def lease_size(algorithm: Algorithm, rate: float) -> int:
     return max(ceil(rate * LEASE_S / algorithm.work_per_position / algorithm.nonces_per_extranonce), 1)
 
 
-class LeaseBook:
+class DeviceLeases:
     __slots__ = ("_contact_s", "_leases")
 
     def __init__(self) -> None:

@@ -4,7 +4,7 @@ import re
 from math import isfinite
 
 from hashfleet_coordinator.errors import OverLimit
-from hashfleet_coordinator.mining.allowance import Allowance
+from hashfleet_coordinator.pacing import TokenBucket
 from hashfleet_proto import protocol
 from hashfleet_proto.readings import MAX_POWER_W, drop_implausible, repair_info
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, Hello
@@ -36,10 +36,10 @@ class AgentLimits:
     __slots__ = ("_bad_shares", "_events", "_messages", "_shares", "refusal", "refused_until")
 
     def __init__(self) -> None:
-        self._messages = Allowance(BURST, MESSAGES_PER_DEVICE_S)
-        self._shares = Allowance(BURST, SHARES_PER_DEVICE_S)
-        self._events = Allowance(EVENT_BURST, EVENTS_PER_DEVICE_S)
-        self._bad_shares = Allowance(BAD_SHARES, BAD_SHARES_PER_S)
+        self._messages = TokenBucket(BURST, MESSAGES_PER_DEVICE_S)
+        self._shares = TokenBucket(BURST, SHARES_PER_DEVICE_S)
+        self._events = TokenBucket(EVENT_BURST, EVENTS_PER_DEVICE_S)
+        self._bad_shares = TokenBucket(BAD_SHARES, BAD_SHARES_PER_S)
         self.refused_until = float("-inf")
         self.refusal = ""
 

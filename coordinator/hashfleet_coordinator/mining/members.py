@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from hashfleet_coordinator.mining.leases import LeaseBook
+from hashfleet_coordinator.mining.leases import DeviceLeases
 from hashfleet_coordinator.mining.limits import AgentLimits
 from hashfleet_coordinator.mining.policy import DeviceFacts, Directive
 from hashfleet_coordinator.mining.proofs import ReportTargets, VerifiedRate
@@ -15,7 +15,7 @@ from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING, DeviceDetail, Dev
 from hashfleet_proto.v1.tasks_pb2 import Task
 
 if TYPE_CHECKING:
-    from hashfleet_coordinator.mining.sources import Link, Pool
+    from hashfleet_coordinator.mining.pools import Pool, PoolConnection
 
 
 @dataclass(slots=True)
@@ -36,7 +36,7 @@ class Totals:
 
 
 @dataclass(slots=True, eq=False)
-class Device:
+class FleetDevice:
     agent: Agent
     # Reading it from `facts` would make a new string for each record that the history holds.
     address: str
@@ -47,10 +47,10 @@ class Device:
     detail: DeviceDetail = field(default_factory=DeviceDetail)
     reported_at: float = 0.0
 
-    # What was decided. A paused device has the pool that it would mine, and no link.
+    # What was decided. A paused device has the pool that it would mine, and no connection.
     pool_names: tuple[str, ...] = ()
     pool: Pool | None = None
-    link: Link | None = None
+    connection: PoolConnection | None = None
     algorithm: str = ""
     # The pool that it last mined each algorithm for, since work is reported after a move as well.
     last_pools: dict[str, str] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class Device:
     # The revision of the desired state that first carried the present settings.
     settings_revision: int = 0
     idle_reason: str = ""
-    leases: LeaseBook = field(default_factory=LeaseBook)
+    leases: DeviceLeases = field(default_factory=DeviceLeases)
     targets: ReportTargets = field(default_factory=ReportTargets)
 
     totals: defaultdict[str, Totals] = field(default_factory=lambda: defaultdict(Totals))
@@ -91,7 +91,7 @@ class Stream:
 
     peer_address: str
     desired_changed: bool = True
-    links: tuple[Link, ...] = ()
+    connections: tuple[PoolConnection, ...] = ()
     # The sequence number of the last job sent, by pool connection.
     sent_jobs: dict[int, int] = field(default_factory=dict)
     # When the job in the message last taken arrived from its pool, if it follows one sent before.
@@ -107,7 +107,7 @@ class Agent:
     # When it connected or, with no stream, when it was last heard from.
     since: float
     hello: agent_pb2.Hello = field(default_factory=agent_pb2.Hello)
-    devices: dict[str, Device] = field(default_factory=dict)
+    devices: dict[str, FleetDevice] = field(default_factory=dict)
     stream: Stream | None = None
     # False for a departed agent that another coordinator now answers for.
     is_listed: bool = True

@@ -1,8 +1,8 @@
 """The messages that agents are sent."""
 
 from hashfleet_coordinator.mining.leases import Lease
-from hashfleet_coordinator.mining.members import Agent, Device
-from hashfleet_coordinator.mining.sources import Job
+from hashfleet_coordinator.mining.members import Agent, FleetDevice
+from hashfleet_coordinator.mining.pools import Job
 from hashfleet_kernels.work import Span
 from hashfleet_proto.v1 import agent_pb2
 
@@ -14,8 +14,8 @@ def _span(span: Span) -> agent_pb2.Span:
 def job_wire(run: int, job: Job) -> bytes:
     terms, work = job.terms, job.terms.work
     message = agent_pb2.Job(
-        key=agent_pb2.JobKey(run=run, connection=job.connection, sequence=job.sequence),
-        pool=job.link.pool.name,
+        key=agent_pb2.JobKey(run=run, connection=job.connection_id, sequence=job.sequence),
+        pool=job.connection.pool.name,
         algorithm=terms.algorithm.name,
         personalization=work.personalization,
         header=work.header,
@@ -30,7 +30,7 @@ def job_wire(run: int, job: Job) -> bytes:
     return agent_pb2.ConnectResponse(jobs=[message]).SerializeToString()
 
 
-def lease_message(device: Device, lease: Lease) -> agent_pb2.Lease:
+def lease_message(device: FleetDevice, lease: Lease) -> agent_pb2.Lease:
     first, last = lease.bounds
     return agent_pb2.Lease(
         id=lease.id,
@@ -42,10 +42,10 @@ def lease_message(device: Device, lease: Lease) -> agent_pb2.Lease:
     )
 
 
-def _assignment(device: Device) -> agent_pb2.Assignment:
+def _assignment(device: FleetDevice) -> agent_pb2.Assignment:
     assignment = agent_pb2.Assignment(address=device.address, idle_reason=device.idle_reason)
-    if device.link and device.link.job:
-        assignment.connection = device.link.job.connection
+    if device.connection and device.connection.job:
+        assignment.connection = device.connection.job.connection_id
     if directive := device.directive:
         assignment.paused = bool(directive.pause_reason)
         assignment.settings.CopyFrom(directive.settings)
@@ -75,17 +75,19 @@ def take_outgoing(agent: Agent) -> bytes:
             agent.desired_revision += 1
             message.desired.revision = agent.desired_revision
             message.desired.assignments.extend(map(_assignment, agent.devices.values()))
-            stream.links = tuple({device.link: None for device in agent.devices.values() if device.link})
-            in_use = {link.job.connection for link in stream.links if link.job}
+            stream.connections = tuple(
+                {device.connection: None for device in agent.devices.values() if device.connection}
+            )
+            in_use = {connection.job.connection_id for connection in stream.connections if connection.job}
             stream.sent_jobs = {key: sent for key, sent in stream.sent_jobs.items() if key in in_use}
         wire = message.SerializeToString()
     if stream.tasks:
         wire += agent_pb2.ConnectResponse(tasks=stream.tasks).SerializeToString()
         stream.tasks = []
-    for link in stream.links:
-        if (job := link.job) and stream.sent_jobs.get(job.connection) != job.sequence:
-            if job.connection in stream.sent_jobs:
+    for connection in stream.connections:
+        if (job := connection.job) and stream.sent_jobs.get(job.connection_id) != job.sequence:
+            if job.connection_id in stream.sent_jobs:
                 stream.job_arrived_at = job.arrived_at
-            stream.sent_jobs[job.connection] = job.sequence
+            stream.sent_jobs[job.connection_id] = job.sequence
             wire += job.wire
     return wire

@@ -1,7 +1,10 @@
-"""What the coordinator hands to its history. Times are Unix seconds."""
+"""What the core records: rows for the history, with times in Unix seconds, and latency histograms."""
 
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections import defaultdict
+from dataclasses import dataclass, field
 from enum import StrEnum
+from math import inf
 
 from hashfleet_coordinator.mining.pool_terms import Verdict
 
@@ -88,3 +91,31 @@ class EventRecord:
     pool: str = ""
     # The name of the token behind an operator's change.
     actor: str = ""
+
+
+# Finest around 25 ms, where a job switch and a fan-out usually fall.
+_BOUNDS_MS = (1, 2.5, 5, 10, 15, 20, 25, 30, 40, 50, 75, 100, 150, 250, 500, 1000, 2500, 5000, 10_000, inf)
+BOUNDS_S = tuple(bound_ms / 1000 for bound_ms in _BOUNDS_MS)
+
+
+@dataclass(slots=True)
+class DurationHistogram:
+    # Each counts those above the previous bound and up to its own.
+    counts: list[int] = field(default_factory=lambda: [0] * len(BOUNDS_S))
+    total_s: float = 0.0
+
+    def add(self, duration_s: float) -> None:
+        # An agent's figure may be anything, and one NaN would spoil the total for good.
+        if 0 <= duration_s < inf:
+            self.counts[bisect_left(BOUNDS_S, duration_s)] += 1
+            self.total_s += duration_s
+
+
+@dataclass(slots=True)
+class LatencyHistograms:
+    # From a job's arrival until it is written to an agent's stream, once for each agent.
+    job_fan_out: DurationHistogram = field(default_factory=DurationHistogram)
+    # From a job's arrival at an agent until a device hashes it, by algorithm.
+    job_switch: defaultdict[str, DurationHistogram] = field(
+        default_factory=lambda: defaultdict(DurationHistogram)
+    )

@@ -2,7 +2,7 @@
 
 from hashfleet_coordinator.mining.effects import Effects
 from hashfleet_coordinator.mining.limits import vet_status
-from hashfleet_coordinator.mining.members import Device
+from hashfleet_coordinator.mining.members import FleetDevice
 from hashfleet_coordinator.mining.records import EventKind, WorkRecord
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.v1.agent_pb2 import DeviceEvent
@@ -25,7 +25,7 @@ def take_event(agent: str, event: DeviceEvent, effects: Effects, now: float) -> 
         effects.event(now, kind, message, agent=agent, device=event.address)
 
 
-def take_status(device: Device, status: DeviceStatus, effects: Effects, now: float) -> None:
+def take_status(device: FleetDevice, status: DeviceStatus, effects: Effects, now: float) -> None:
     vet_status(status, now - device.reported_at)
     device.leases.note_report(now - device.reported_at)
     if status.worker_id != device.status.worker_id:
@@ -60,7 +60,7 @@ def take_status(device: Device, status: DeviceStatus, effects: Effects, now: flo
     device.reported_at = now
 
 
-def _add_up(device: Device, tally: WorkTally) -> None:
+def _add_up(device: FleetDevice, tally: WorkTally) -> None:
     totals = device.totals[tally.algorithm]
     totals.claimed += tally.work
     totals.superseded += tally.superseded_work
@@ -74,7 +74,7 @@ def _add_up(device: Device, tally: WorkTally) -> None:
 
 
 def _record(
-    device: Device,
+    device: FleetDevice,
     tally: WorkTally,
     time: float,
     observed_s: float = 0.0,

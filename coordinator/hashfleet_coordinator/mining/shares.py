@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from hashfleet_coordinator.mining.effects import Effects
-from hashfleet_coordinator.mining.jobs import JobBook
+from hashfleet_coordinator.mining.jobs import JobRegistry
 from hashfleet_coordinator.mining.limits import BURST
-from hashfleet_coordinator.mining.members import Agent, Device
+from hashfleet_coordinator.mining.members import Agent, FleetDevice
 from hashfleet_coordinator.mining.pool_terms import Answer, Submission, Verdict
+from hashfleet_coordinator.mining.pools import Job, Pool
 from hashfleet_coordinator.mining.proofs import ReportTarget
 from hashfleet_coordinator.mining.recent_hashes import MAX_HASH_BYTES, RecentHashes
 from hashfleet_coordinator.mining.records import EventKind, ShareRecord
-from hashfleet_coordinator.mining.sources import Job, Pool
 from hashfleet_kernels.work import Proof
 from hashfleet_proto.protocol import MAX_TEXT_LENGTH
 from hashfleet_proto.v1.agent_pb2 import Share
@@ -23,10 +23,10 @@ _MAX_SOLUTION_BYTES = 4096
 
 
 @dataclass(frozen=True, slots=True)
-class Check:
+class UnhashedShare:
     """A share that is within its lease, and waits for its hash."""
 
-    device: Device
+    device: FleetDevice
     job: Job
     proof: Proof
     report_target: ReportTarget | None
@@ -34,7 +34,7 @@ class Check:
     share_id: int | None
 
 
-def _fault(device: Device, job: Job, share: Share, now: float) -> str:
+def _fault(device: FleetDevice, job: Job, share: Share, now: float) -> str:
     """What is wrong with a share, short of its hash. Empty when nothing is."""
     work = job.terms.work
     sizes = (len(share.extranonce), len(share.nonce), len(share.time))
@@ -51,10 +51,10 @@ def _fault(device: Device, job: Job, share: Share, now: float) -> str:
     return ""
 
 
-class ShareDesk:
+class ShareValidator:
     def __init__(
         self,
-        jobs: JobBook,
+        jobs: JobRegistry,
         pools: Mapping[str, Pool],
         effects: Effects,
         on_bad_share: Callable[[Agent, str, float], None],
@@ -65,7 +65,7 @@ class ShareDesk:
         self._on_bad_share = on_bad_share
         self._seen, self._seen_with_id = RecentHashes(), RecentHashes()
 
-    def receive(self, agent: Agent, share: Share, now: float) -> Check | None:
+    def receive(self, agent: Agent, share: Share, now: float) -> UnhashedShare | None:
         """Settle the share, or return what must be hashed to do so."""
         share_id = share.id if share.HasField("claim") else None
         if share_id is not None and self._is_resend(agent, share_id):
@@ -83,10 +83,12 @@ class ShareDesk:
         else:
             work = job.terms.work.with_time(share.time)
             proof = work.proof(int.from_bytes(share.extranonce), share.nonce, share.solution)
-            return Check(device, job, proof, device.targets.find(share.report_target_number), share_id)
+            return UnhashedShare(
+                device, job, proof, device.targets.find(share.report_target_number), share_id
+            )
         return None
 
-    def judge(self, check: Check, pow_hash: int | None, now: float) -> None:
+    def judge(self, check: UnhashedShare, pow_hash: int | None, now: float) -> None:
         terms, report = check.job.terms, check.report_target
         earns_credit = bool(
             report and report.algorithm is terms.algorithm and (pow_hash or 0) <= report.target
@@ -107,7 +109,7 @@ class ShareDesk:
             return
         if report and earns_credit:
             check.device.credit(terms.algorithm.name, terms.algorithm.work_at(report.target))
-        pool = check.job.link.pool
+        pool = check.job.connection.pool
         pool.best_share_difficulty = max(
             pool.best_share_difficulty, terms.algorithm.work_at(max(pow_hash, 1))
         )
@@ -156,30 +158,32 @@ class ShareDesk:
             _count(self._pools.get(claim.pool), agent.devices.get(share.address), answer.verdict)
         self._effects.history.share(record, partial(self._acknowledge, agent, share.id))
 
-    def _refuse(self, check: Check, pow_hash: int | None, answer: Answer, now: float) -> None:
+    def _refuse(self, check: UnhashedShare, pow_hash: int | None, answer: Answer, now: float) -> None:
         """With no hash there is no row: the proof is invalid at any target, or has its row already."""
         if check.share_id is not None:
-            _count(check.job.link.pool, check.device, answer.verdict)
+            _count(check.job.connection.pool, check.device, answer.verdict)
         if check.share_id is None or pow_hash is None:
             self._acknowledge(check.device.agent, check.share_id)
         else:
             self._record(check, self._row(check, pow_hash, answer, now))
         self._on_bad_share(check.device.agent, answer.reason, now)
 
-    def _submit(self, check: Check, submission: Submission, now: float) -> None:
+    def _submit(self, check: UnhashedShare, submission: Submission, now: float) -> None:
         if check.job.is_void:
-            _count(check.job.link.pool, check.device, Verdict.STALE)
+            _count(check.job.connection.pool, check.device, Verdict.STALE)
             stale = Answer(Verdict.STALE, "its job was superseded, or its pool connection lost")
             self._record(check, self._row(check, submission.hash, stale, now))
             return
         row = replace(
             self._row(check, submission.hash, Answer(Verdict.PENDING), now), is_block=submission.is_block
         )
-        self._effects.links.submit(check.job.link, submission, partial(self._answered, check, row))
+        self._effects.connections.submit(
+            check.job.connection, submission, partial(self._answered, check, row)
+        )
         self._record(check, row)
 
-    def _answered(self, check: Check, row: ShareRecord, answer: Answer) -> None:
-        pool = check.job.link.pool
+    def _answered(self, check: UnhashedShare, row: ShareRecord, answer: Answer) -> None:
+        pool = check.job.connection.pool
         _count(pool, check.device, answer.verdict)
         if answer.latency_s is not None:
             pool.last_submit_latency_s = answer.latency_s
@@ -195,14 +199,14 @@ class ShareDesk:
                 found_at, EventKind.BLOCK, message, agent=row.agent, device=row.device, pool=row.pool
             )
 
-    def _row(self, check: Check, pow_hash: int, answer: Answer, now: float) -> ShareRecord:
+    def _row(self, check: UnhashedShare, pow_hash: int, answer: Answer, now: float) -> ShareRecord:
         terms = check.job.terms
         return ShareRecord(
             hash=terms.algorithm.to_bytes(pow_hash),
             time=now + self._effects.unix_offset,
             agent=check.device.agent.name,
             device=check.device.address,
-            pool=check.job.link.pool.name,
+            pool=check.job.connection.pool.name,
             algorithm=terms.algorithm.name,
             verdict=answer.verdict,
             reason=answer.reason,
@@ -211,11 +215,11 @@ class ShareDesk:
             difficulty=terms.algorithm.work_at(terms.target),
         )
 
-    def _record(self, check: Check, row: ShareRecord) -> None:
+    def _record(self, check: UnhashedShare, row: ShareRecord) -> None:
         self._effects.history.share(row, partial(self._acknowledge, check.device.agent, check.share_id))
 
 
-def _count(pool: Pool | None, device: Device | None, verdict: Verdict) -> None:
+def _count(pool: Pool | None, device: FleetDevice | None, verdict: Verdict) -> None:
     for holder in (pool, device):
         if holder:
             holder.shares[verdict] += 1

@@ -3,29 +3,36 @@
 from collections.abc import Iterator
 from math import ceil
 
-from hashfleet_coordinator.mining.members import Device
-from hashfleet_coordinator.mining.sources import Link, Pool
+from hashfleet_coordinator.mining.members import FleetDevice
+from hashfleet_coordinator.mining.pools import Pool, PoolConnection
 
 # Shares come in bursts, so a connection is planned for this part of its limit.
 _PLANNED_LOAD = 0.5
-# Rates wander; devices move only for a difference larger than this part of the busier link's.
+# Rates wander; devices move only for a difference larger than this part of the busier connection's.
 _TOLERATED_IMBALANCE = 0.2
 
 
-def links_wanted(pool: Pool) -> int:
-    job, present = pool.job, len(pool.links)
+def connections_wanted(pool: Pool) -> int:
+    job, present = pool.job, len(pool.connections)
     if not job or not job.terms.max_submit_rate:
         return present
-    shares_per_s = sum(link.rate for link in pool.links) / job.terms.algorithm.work_at(job.terms.target)
+    shares_per_s = sum(connection.rate for connection in pool.connections) / job.terms.algorithm.work_at(
+        job.terms.target
+    )
     needed = ceil(shares_per_s / (job.terms.max_submit_rate * _PLANNED_LOAD))
-    needed = max(min(needed, pool.spec.max_connections, sum(len(link.devices) for link in pool.links)), 1)
+    needed = max(
+        min(
+            needed, pool.spec.max_connections, sum(len(connection.devices) for connection in pool.connections)
+        ),
+        1,
+    )
     # Closing a connection loses its shares in flight, so spare ones stay until they are the greater part.
     return present if needed <= present <= 2 * needed else needed
 
 
-def balancing_moves(pool: Pool) -> Iterator[tuple[Device, Link]]:
-    """Moves that even out the live links' rates. The caller makes each before it takes the next."""
-    rates = {link: link.rate for link in pool.live_links}
+def balancing_moves(pool: Pool) -> Iterator[tuple[FleetDevice, PoolConnection]]:
+    """Moves that even out the live connections' rates. The caller makes each before it takes the next."""
+    rates = {connection: connection.rate for connection in pool.live_connections}
     while len(rates) > 1:
         busiest, quietest = max(rates, key=rates.__getitem__), min(rates, key=rates.__getitem__)
         gap = rates[busiest] - rates[quietest]

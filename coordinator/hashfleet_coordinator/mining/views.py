@@ -6,21 +6,21 @@ from dataclasses import dataclass
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from hashfleet_coordinator.mining.fleet import Fleet
-from hashfleet_coordinator.mining.members import Agent, Device
-from hashfleet_coordinator.mining.sources import Pool
+from hashfleet_coordinator.mining.members import Agent, FleetDevice
+from hashfleet_coordinator.mining.pools import Pool
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.v1 import device_pb2
 from hashfleet_proto.v1.fleet_pb2 import AgentView, DeviceView, LeaseView, PoolView
 
 
-def device_state(device: Device) -> device_pb2.DeviceState.ValueType:
+def device_state(device: FleetDevice) -> device_pb2.DeviceState.ValueType:
     if device.agent.stream is None:
         return device_pb2.DEVICE_STATE_OFFLINE
     return device.status.state or device_pb2.DEVICE_STATE_STARTING
 
 
-def is_on_backup_pool(device: Device) -> bool:
-    return device.link is not None and device.pool_names[:1] != (device.link.pool.name,)
+def is_on_backup_pool(device: FleetDevice) -> bool:
+    return device.connection is not None and device.pool_names[:1] != (device.connection.pool.name,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ class Views:
             since=self._timestamp(agent.since),
         )
 
-    def device(self, device: Device, *, with_worker_log: bool = False) -> DeviceView:
+    def device(self, device: FleetDevice, *, with_worker_log: bool = False) -> DeviceView:
         status, state = device.status, device_state(device)
         algorithm = ALGORITHMS.get(status.algorithm if device.is_mining else device.algorithm)
         view = DeviceView(
@@ -52,7 +52,7 @@ class Views:
             info=device.facts.info,
             state=state,
             reason=(state == device_pb2.DEVICE_STATE_WAITING and device.idle_reason) or status.reason,
-            pool=device.link.pool.name if device.link else "",
+            pool=device.connection.pool.name if device.connection else "",
             backend=status.backend,
             claimed_rate=device.rate,
             shares=device.shares,
@@ -79,7 +79,7 @@ class Views:
             view.verified_rate, view.verified_rate_error = estimate
         return view
 
-    def leases(self, device: Device) -> Iterator[LeaseView]:
+    def leases(self, device: FleetDevice) -> Iterator[LeaseView]:
         for lease in device.leases.unfinished():
             first, last = lease.bounds
             yield LeaseView(
@@ -103,9 +103,9 @@ class Views:
             unit=algorithm.unit,
             state=pool.state,
             reason=pool.reason,
-            connections=len(pool.live_links),
-            devices=sum(len(link.devices) for link in pool.links),
-            rate=sum(link.rate for link in pool.links),
+            connections=len(pool.live_connections),
+            devices=sum(len(connection.devices) for connection in pool.connections),
+            rate=sum(connection.rate for connection in pool.connections),
             shares=pool.shares,
             submit_latency_s=pool.last_submit_latency_s,
             practice=pool.spec.is_practice,

@@ -13,8 +13,8 @@ USER_AGENT = f"hashfleet/{VERSION}"
 
 
 @dataclass(frozen=True, slots=True)
-class Timing:
-    """Every wait that a link makes, in seconds."""
+class Timeouts:
+    """Every wait that a client makes, in seconds."""
 
     # For each step before the first job. dcrd can take 5.5 s to give work.
     handshake_s: float = 15
@@ -35,7 +35,7 @@ class Timing:
 
 
 class PoolFailure(Exception):
-    """Ends a connection. The reason may quote the pool, since the link redacts it."""
+    """Ends a connection. The reason may quote the pool, since the client redacts it."""
 
     def __init__(self, reason: str, state: PoolState = PoolState.DOWN) -> None:
         super().__init__(reason)
@@ -64,7 +64,7 @@ class Session(Protocol):
     config: PoolConfig
     # Differs from the configured one after a redirect.
     url: PoolUrl
-    timing: Timing
+    timing: Timeouts
 
     def awaiting(self, step: str) -> None:
         """Start the deadline of a handshake step, named so as to follow "waiting for"."""

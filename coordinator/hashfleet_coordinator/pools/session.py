@@ -9,9 +9,9 @@ from typing import Protocol
 
 from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, PoolState, Submission, Verdict
 from hashfleet_coordinator.pools.config import PoolConfig
-from hashfleet_coordinator.pools.connection import Connection, PoolFailure, Refusal, Throttled, Timing
+from hashfleet_coordinator.pools.connection import Connection, PoolFailure, Refusal, Throttled, Timeouts
 from hashfleet_coordinator.pools.redaction import redact
-from hashfleet_coordinator.pools.submit_queue import SubmitQueue, Ticket
+from hashfleet_coordinator.pools.submit_queue import QueuedShare, SubmitQueue
 from hashfleet_coordinator.pools.urls import PoolUrl
 from hashfleet_coordinator.pools.wire.sockets import explain
 from hashfleet_kernels.work import Span
@@ -34,13 +34,13 @@ JobIdentity = tuple[str, bytes]
 
 class PoolListener(Protocol):
     def job_arrived(self, job: PoolJob) -> None:
-        """The link is live, and this is its newest job."""
+        """The connection is live, and this is its newest job."""
 
     def state_changed(self, state: PoolState, reason: str) -> None:
-        """The link is not live, and all its jobs are void."""
+        """The connection is not live, and all its jobs are void."""
 
     def fleet_rate(self) -> float:
-        """The work a second now done on this link's jobs."""
+        """The work a second now done on this connection's jobs."""
 
 
 class JobExpired(PoolFailure):
@@ -63,7 +63,7 @@ class PoolSession:
         self,
         config: PoolConfig,
         url: PoolUrl,
-        timing: Timing,
+        timing: Timeouts,
         listener: PoolListener,
         expired: JobExpired | None,
     ) -> None:
@@ -79,7 +79,7 @@ class PoolSession:
         self._watchdog: asyncio.TimerHandle | None = None
         self._queue = SubmitQueue()
         self._free_slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
-        self._in_flight: dict[int, Ticket] = {}
+        self._in_flight: dict[int, QueuedShare] = {}
         self._rejects = self._unanswered = 0
         self._notes: dict[str, set[str]] = {}
         self._live_since: float | None = None
@@ -111,7 +111,7 @@ class PoolSession:
     def submit(self, submission: Submission, answer: asyncio.Future[Answer]) -> None:
         origin = submission.job.context
         if isinstance(origin, _Origin) and origin.connection_key is self._key and not self._ended.done():
-            self._queue.put(Ticket(replace(submission, job=origin.job), answer))
+            self._queue.put(QueuedShare(replace(submission, job=origin.job), answer))
         else:
             answer.set_result(Answer(Verdict.STALE, CONNECTION_GONE))
 
@@ -194,7 +194,7 @@ class PoolSession:
             self._in_flight[id(ticket)] = ticket
             self._start(self._send(connection, ticket))
 
-    async def _send(self, connection: Connection, ticket: Ticket) -> None:
+    async def _send(self, connection: Connection, ticket: QueuedShare) -> None:
         ticket.attempts += 1
         sent_at = self._loop.time()
         try:
@@ -216,7 +216,7 @@ class PoolSession:
         ticket.resolve(Answer(answer.verdict, redact(answer.reason, self.config), latency_s))
         self._count(answer)
 
-    def _land(self, ticket: Ticket) -> None:
+    def _land(self, ticket: QueuedShare) -> None:
         del self._in_flight[id(ticket)]
         self._free_slots.release()
 

@@ -12,7 +12,7 @@ _BURST = 3
 
 
 @dataclass(slots=True)
-class Ticket:
+class QueuedShare:
     submission: Submission
     answer: asyncio.Future[Answer]
     attempts: int = 0
@@ -45,11 +45,11 @@ class SubmitQueue:
 
     def __init__(self) -> None:
         self.pace = Pace()
-        self._blocks: deque[Ticket] = deque()
-        self._shares: deque[Ticket] = deque()
+        self._blocks: deque[QueuedShare] = deque()
+        self._shares: deque[QueuedShare] = deque()
         self._arrived = asyncio.Event()
 
-    def put(self, ticket: Ticket) -> None:
+    def put(self, ticket: QueuedShare) -> None:
         (self._blocks if ticket.submission.is_block else self._shares).append(ticket)
         if len(self._blocks) + len(self._shares) > MOST_WAITING:
             reason = (
@@ -58,12 +58,12 @@ class SubmitQueue:
             (self._shares or self._blocks).popleft().resolve(Answer(Verdict.STALE, reason))
         self._arrived.set()
 
-    def put_back(self, ticket: Ticket) -> None:
+    def put_back(self, ticket: QueuedShare) -> None:
         """The pool's own bucket is empty, so ours is emptied too."""
         self.pace.spend(asyncio.get_running_loop().time(), _BURST)
         self.put(ticket)
 
-    async def take(self) -> Ticket:
+    async def take(self) -> QueuedShare:
         clock = asyncio.get_running_loop().time
         while True:
             if not (self._blocks or self._shares):

@@ -1,4 +1,4 @@
-"""A link with a recording listener, and a slow honest miner, for testing dialects without a fleet."""
+"""A client with a recording listener, and a slow honest miner, for testing dialects without a fleet."""
 
 import asyncio
 from contextlib import asynccontextmanager, suppress
@@ -6,14 +6,15 @@ from dataclasses import replace
 from itertools import count
 
 from hashfleet_coordinator.mining.pool_terms import Submission
+from hashfleet_coordinator.pools.clients import PoolClient
 from hashfleet_coordinator.pools.config import PoolConfig
-from hashfleet_coordinator.pools.link import PoolLink, Timing
+from hashfleet_coordinator.pools.connection import Timeouts
 from hashfleet_coordinator.pools.urls import parse_url
 from hashfleet_kernels.registry import ALGORITHMS
 from tests.support.waiting import eventually
 
 # Nothing times out unless a test shortens it.
-PATIENT = Timing(handshake_s=80, pong_s=80, answer_s=80, poll_s=0.02, retry_s=(0.01, 0.05))
+PATIENT = Timeouts(handshake_s=80, pong_s=80, answer_s=80, poll_s=0.02, retry_s=(0.01, 0.05))
 
 
 def pool_config(keys, **changes):
@@ -23,7 +24,7 @@ def pool_config(keys, **changes):
 
 class Miner:
     def __init__(self, config, timing):
-        self.link = PoolLink(config, self, timing)
+        self.client = PoolClient(config, self, timing)
         self.jobs, self.states, self.rate = [], [], 0
         self._extranonces = count(1)
 
@@ -54,13 +55,13 @@ class Miner:
                 return Submission(job, proof, pow_hash)
 
     def submit(self, job):
-        return self.link.submit(self.find(job))
+        return self.client.submit(self.find(job))
 
 
 @asynccontextmanager
 async def mining(keys, timing=(), **changes):
     miner = Miner(pool_config(keys, **changes), replace(PATIENT, **dict(timing)))
-    task = asyncio.create_task(miner.link.run())
+    task = asyncio.create_task(miner.client.run())
     try:
         yield miner
     finally:

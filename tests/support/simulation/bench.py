@@ -5,7 +5,7 @@ from itertools import count
 from hashfleet_coordinator.mining.cursors import reserve
 from hashfleet_coordinator.mining.outgoing import take_outgoing
 from hashfleet_coordinator.mining.pool_terms import PoolState
-from hashfleet_coordinator.mining.sources import PoolSpec
+from hashfleet_coordinator.mining.pools import PoolSpec
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, ConnectResponse, PoolClaim, Share
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING, DeviceStatus
 from tests.support.simulation.toy import TOY, Edges, FixedPolicy, toy_hello, toy_job
@@ -17,11 +17,13 @@ class Bench(Edges):
         self.cursors = {}
         self.fleet.configure([PoolSpec(name, name, TOY, **spec) for name in pools], (), FixedPolicy(pools), 0)
 
-    def job(self, pool, block, now=0, link=0, **terms):
-        self.fleet.job_arrived(self.fleet.pools[pool].links[link], toy_job(block, **terms), now)
+    def job(self, pool, block, now=0, connection=0, **terms):
+        self.fleet.job_arrived(self.fleet.pools[pool].connections[connection], toy_job(block, **terms), now)
 
     def drop(self, pool, now):
-        self.fleet.link_changed(self.fleet.pools[pool].links[0], PoolState.DOWN, "it hung up", now)
+        self.fleet.connection_changed(
+            self.fleet.pools[pool].connections[0], PoolState.DOWN, "it hung up", now
+        )
 
     def answer_reservations(self, now=0):
         while self.reservations:
@@ -74,7 +76,7 @@ class Rig:
 
     @property
     def pool(self):
-        return self.device.link and self.device.link.pool.name
+        return self.device.connection and self.device.connection.pool.name
 
     def find(self, wanted=None, *, claimed=True, extranonce=None):
         """A share whose hash is `wanted`; by default, one that meets its job's target."""

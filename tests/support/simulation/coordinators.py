@@ -101,36 +101,42 @@ class ModelCoordinator:
             self.fleet.shares.judge(check, TOY.pow_hash(check.proof), now)
 
     def _serve_pools(self, now):
-        for link, submission, on_answer in self._due(self.edges.submissions):
-            if (session := self._sessions.get(link)) and session.is_open:
-                session.answers.append((on_answer, self._world.pools[link.pool.name].judge(submission)))
+        for pool_connection, submission, on_answer in self._due(self.edges.submissions):
+            if (session := self._sessions.get(pool_connection)) and session.is_open:
+                session.answers.append(
+                    (on_answer, self._world.pools[pool_connection.pool.name].judge(submission))
+                )
             else:
                 on_answer(Answer(Verdict.STALE))
-        for link, session in list(self._sessions.items()):
-            if session.is_open and link in self.edges.links:
-                self._listen(link, session, now)
+        for pool_connection, session in list(self._sessions.items()):
+            if session.is_open and pool_connection in self.edges.connections:
+                self._listen(pool_connection, session, now)
             else:
-                self._hang_up(link, now)
-        for link in [link for link in self.edges.links if link not in self._sessions]:
-            if (pool := self._world.pools[link.pool.name]).is_up:
-                self._sessions[link] = pool.connect()
+                self._hang_up(pool_connection, now)
+        for pool_connection in [
+            pool_connection
+            for pool_connection in self.edges.connections
+            if pool_connection not in self._sessions
+        ]:
+            if (pool := self._world.pools[pool_connection.pool.name]).is_up:
+                self._sessions[pool_connection] = pool.connect()
             else:
-                self.fleet.link_changed(link, PoolState.DOWN, "refused", now)
+                self.fleet.connection_changed(pool_connection, PoolState.DOWN, "refused", now)
 
-    def _listen(self, link, session, now):
+    def _listen(self, pool_connection, session, now):
         for on_answer, answer in self._due(session.answers):
             on_answer(answer)
         for job in self._due(session.jobs):
-            self.fleet.job_arrived(link, job, now)
+            self.fleet.job_arrived(pool_connection, job, now)
             self._world.note_job(job)
 
-    def _hang_up(self, link, now):
-        session = self._sessions.pop(link)
+    def _hang_up(self, pool_connection, now):
+        session = self._sessions.pop(pool_connection)
         session.is_open = False
         for on_answer, _ in session.answers:
             on_answer(Answer(Verdict.UNANSWERED))
-        if link in self.edges.links:
-            self.fleet.link_changed(link, PoolState.DOWN, "it hung up", now)
+        if pool_connection in self.edges.connections:
+            self.fleet.connection_changed(pool_connection, PoolState.DOWN, "it hung up", now)
 
     def _use_database(self, now):
         # A tiny space needs several reservations to feed its devices for one round.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from hashfleet_coordinator.mining.cursors import Cursor, reserve
 from hashfleet_coordinator.mining.pool_terms import Answer, Verdict
-from hashfleet_coordinator.mining.sources import PoolSpec
+from hashfleet_coordinator.mining.pools import PoolSpec
 from tests.support.promises import Receipt
 from tests.support.simulation.toy import TOY, WIDE, toy_job
 

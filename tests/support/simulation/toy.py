@@ -79,7 +79,7 @@ class Edges:
     def __init__(self, seed=0):
         # A dict, to keep the order in which agents were woken.
         self.woken = {}
-        self.ended, self.links, self.events, self.work_records = [], [], [], []
+        self.ended, self.connections, self.events, self.work_records = [], [], [], []
         self.submissions, self.reservations, self.uncommitted = deque(), deque(), deque()
         self.fleet = Fleet(Effects(self, self, self, self), Random(seed))
 
@@ -89,14 +89,14 @@ class Edges:
     def end(self, agent, error):
         self.ended.append((agent, error))
 
-    def open(self, link):
-        self.links.append(link)
+    def open(self, connection):
+        self.connections.append(connection)
 
-    def close(self, link):
-        self.links.remove(link)
+    def close(self, connection):
+        self.connections.remove(connection)
 
-    def submit(self, link, submission, on_answer):
-        self.submissions.append((link, submission, on_answer))
+    def submit(self, connection, submission, on_answer):
+        self.submissions.append((connection, submission, on_answer))
 
     def reserve(self, space, request):
         self.reservations.append((space, request))

@@ -14,8 +14,8 @@ from prometheus_client.utils import floatToGoString
 from hashfleet_coordinator.api.metrics.catalog import Metric
 from hashfleet_coordinator.api.metrics.members import FINAL_VERDICTS, member_series
 from hashfleet_coordinator.mining.fleet import Fleet
-from hashfleet_coordinator.mining.sources import Pool
-from hashfleet_coordinator.mining.timings import BOUNDS_S, Durations
+from hashfleet_coordinator.mining.pools import Pool
+from hashfleet_coordinator.mining.records import BOUNDS_S, DurationHistogram
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.protocol import VERSION
 
@@ -44,7 +44,7 @@ def _family(metric: Metric, values: Mapping[LabelValues, float]) -> Family:
     return family
 
 
-def _histogram(metric: Metric, values: Mapping[LabelValues, Durations]) -> Family:
+def _histogram(metric: Metric, values: Mapping[LabelValues, DurationHistogram]) -> Family:
     family = HistogramMetricFamily(metric.exported_name, metric.description, labels=metric.labels)
     for labels, durations in values.items():
         buckets = list(zip(_BOUND_LABELS, accumulate(durations.counts), strict=True))
@@ -59,8 +59,8 @@ def _pool_families(pools: list[Pool]) -> Iterator[Family]:
     yield _family(Metric.POOL_STATE, {(pool.name, pool.state): 1 for pool in pools})
     kinds = [(pool.name, pool.algorithm.name, str(pool.spec.is_practice).lower()) for pool in pools]
     yield _family(Metric.POOL_INFO, dict.fromkeys(kinds, 1))
-    yield _family(Metric.POOL_CONNECTIONS, {(pool.name,): len(pool.live_links) for pool in pools})
-    devices = {(pool.name,): sum(len(link.devices) for link in pool.links) for pool in pools}
+    yield _family(Metric.POOL_CONNECTIONS, {(pool.name,): len(pool.live_connections) for pool in pools})
+    devices = {(pool.name,): sum(len(link.devices) for link in pool.connections) for pool in pools}
     yield _family(Metric.POOL_DEVICES, devices)
     yield _histogram(
         Metric.POOL_SUBMIT_LATENCY_SECONDS, {(pool.name,): pool.submit_latency for pool in pools}
@@ -76,7 +76,7 @@ def _job_families(pools: list[Pool], now: float) -> Iterator[Family]:
             algorithm = job.terms.algorithm
             ages[pool.name,] = now - job.arrived_at
             difficulties[pool.name, algorithm.name] = algorithm.work_at(job.terms.target)
-            spaces[pool.name,] = min(link.job.space.part_left for link in pool.links if link.job)
+            spaces[pool.name,] = min(link.job.space.part_left for link in pool.connections if link.job)
     yield _family(Metric.POOL_JOB_AGE_SECONDS, ages)
     yield _family(Metric.POOL_DIFFICULTY, difficulties)
     yield _family(Metric.POOL_LEASE_SPACE_LEFT_RATIO, spaces)
@@ -111,7 +111,7 @@ class Exporter:
         yield _family(Metric.BUILD_INFO, {(VERSION,): 1})
 
         timings = self.fleet.effects.timings
-        switches = {pool.algorithm.name: Durations() for pool in pools} | timings.job_switch
+        switches = {pool.algorithm.name: DurationHistogram() for pool in pools} | timings.job_switch
         yield _histogram(Metric.JOB_SWITCH_SECONDS, {(name,): each for name, each in switches.items()})
         yield _histogram(Metric.JOB_FAN_OUT_SECONDS, {(): timings.job_fan_out})
         yield _family(Metric.DROPPED_PROOF_SHARES_TOTAL, {(): self.dropped_proof_shares()})

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from zlib import crc32
 
 from hashfleet_coordinator.api.metrics.catalog import Metric
-from hashfleet_coordinator.mining.members import Agent, Device, Totals
+from hashfleet_coordinator.mining.members import Agent, FleetDevice, Totals
 from hashfleet_coordinator.mining.pool_terms import Verdict
 from hashfleet_coordinator.mining.views import device_state, is_on_backup_pool
 from hashfleet_kernels.algorithm import Unit
@@ -81,9 +81,9 @@ class _Subjects:
 
     def __init__(self) -> None:
         self.listed_agents: dict[str, Agent] = {}
-        self.devices: dict[str, Device] = {}
-        self.listed: dict[str, Device] = {}
-        self.connected: dict[str, Device] = {}
+        self.devices: dict[str, FleetDevice] = {}
+        self.listed: dict[str, FleetDevice] = {}
+        self.connected: dict[str, FleetDevice] = {}
         self.work: dict[str, Totals] = {}
         self.solver_work: dict[str, Totals] = {}
 
@@ -101,7 +101,7 @@ class _Subjects:
         for labels, device in devices.items():
             self._add_work(labels, device)
 
-    def _add_work(self, labels: str, device: Device) -> None:
+    def _add_work(self, labels: str, device: FleetDevice) -> None:
         # Zeros for the assigned algorithm let Prometheus see the first wrong result as an increase.
         for name, totals in ({device.algorithm: _NO_WORK} | device.totals).items():
             if algorithm := ALGORITHMS.get(name):
@@ -129,7 +129,7 @@ def _ones(more_labels: Callable[[T], str]) -> Writer[T]:
     return write
 
 
-def _readings(sensors: list[_Sensor], name: str, subjects: Sequence[Labelled[Device]]) -> list[str]:
+def _readings(sensors: list[_Sensor], name: str, subjects: Sequence[Labelled[FleetDevice]]) -> list[str]:
     return [
         f"{name}{{{labels}{more_labels}}} {value * to_base_unit:g}\n"
         for labels, device in subjects
@@ -139,7 +139,7 @@ def _readings(sensors: list[_Sensor], name: str, subjects: Sequence[Labelled[Dev
     ]
 
 
-def _throttling(name: str, subjects: Sequence[Labelled[Device]]) -> list[str]:
+def _throttling(name: str, subjects: Sequence[Labelled[FleetDevice]]) -> list[str]:
     return [
         f'{name}{{{labels},cause="power-cap"}} {int(causes.power_cap)}\n'
         f'{name}{{{labels},cause="thermal"}} {int(causes.thermal)}\n'
@@ -151,7 +151,7 @@ def _throttling(name: str, subjects: Sequence[Labelled[Device]]) -> list[str]:
     ]
 
 
-def _shares(name: str, subjects: Sequence[Labelled[Device]]) -> list[str]:
+def _shares(name: str, subjects: Sequence[Labelled[FleetDevice]]) -> list[str]:
     return [
         f"{name}{{{labels}{verdict_label}}} {device.shares.get(verdict, 0)}\n"
         for labels, device in subjects
@@ -159,27 +159,27 @@ def _shares(name: str, subjects: Sequence[Labelled[Device]]) -> list[str]:
     ]
 
 
-def _identity(device: Device) -> str:
+def _identity(device: FleetDevice) -> str:
     info = device.facts.info
     return f'model="{_escaped(info.model)}",vendor="{_escaped(info.vendor)}",driver="{_escaped(info.driver)}"'
 
 
-def _assignment(device: Device) -> str:
-    pool = _escaped(device.link.pool.name) if device.link else ""
+def _assignment(device: FleetDevice) -> str:
+    pool = _escaped(device.connection.pool.name) if device.connection else ""
     return f'algorithm="{device.algorithm}",pool="{pool}",backend="{_escaped(device.status.backend)}"'
 
 
-def _state(device: Device) -> str:
+def _state(device: FleetDevice) -> str:
     # A newer agent may know a state that this coordinator does not.
     return f'state="{_STATE_NAMES.get(device_state(device), "unspecified")}"'
 
 
-def _settings_checksum(device: Device) -> int | None:
+def _settings_checksum(device: FleetDevice) -> int | None:
     directive = device.directive
     return crc32(directive.settings.SerializeToString(deterministic=True)) if directive else None
 
 
-_CONNECTED_READERS: dict[Metric, Callable[[Device], float | None]] = {
+_CONNECTED_READERS: dict[Metric, Callable[[FleetDevice], float | None]] = {
     Metric.DEVICE_PROFILE_REVISION: lambda device: device.directive.revision if device.directive else None,
     Metric.DEVICE_SETTINGS_CHECKSUM: _settings_checksum,
     Metric.DEVICE_REFUSED_SETTINGS: lambda device: sum(bool(key.refusal) for key in device.detail.settings),

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import grpc
 
 from hashfleet_coordinator.api.rpc.guard import errors_as_status, metadata_text
-from hashfleet_coordinator.api.share_hashing import Hasher
+from hashfleet_coordinator.api.share_hashing import ShareHasher
 from hashfleet_coordinator.auth.agent_registry import AgentRegistry
 from hashfleet_coordinator.benchmarks.routing import Router
 from hashfleet_coordinator.context import ServicerContext
@@ -77,7 +77,7 @@ class AgentService:
         fleet: Fleet,
         streams: AgentStreams,
         roster: AgentRegistry,
-        hasher: Hasher,
+        hasher: ShareHasher,
         router: Router,
         on_hello: Callable[[Agent], None],
     ) -> None:

@@ -11,7 +11,7 @@ from hashfleet_coordinator.pools.wire.lines import LineConnection
 from hashfleet_coordinator.pools.wire.messages import as_bytes, as_list, as_name, as_target
 from hashfleet_kernels import equihash
 
-# A nonce's solutions are found together, so they reach the link within this time of each other.
+# A nonce's solutions are found together, so they reach the client within this time of each other.
 _GATHER_S = 0.05
 _NONCES_REMEMBERED = 4096
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from hashfleet_coordinator.mining.pool_terms import PoolState, Submission, Verdict
+from hashfleet_coordinator.pools.clients import Backoff
 from hashfleet_coordinator.pools.dialects.practice import SECONDS_A_SHARE
-from hashfleet_coordinator.pools.link import Backoff
 from hashfleet_coordinator.pools.redaction import LONGEST_REASON
 from hashfleet_coordinator.pools.session import REJECTS_TO_STOP, UNANSWERED_TO_STOP
 from hashfleet_coordinator.pools.submit_queue import MOST_WAITING
@@ -65,7 +65,7 @@ async def test_silence_after_a_share_ends_a_connection_that_has_no_keepalive():
 async def test_the_queue_is_bounded_and_every_share_gets_an_answer():
     async with QuantusPool() as pool, mining(pool.keys, max_submit_rate=0.001) as miner:
         share = miner.find(await miner.job())
-        answers = [miner.link.submit(share) for _ in range(MOST_WAITING + 1)]
+        answers = [miner.client.submit(share) for _ in range(MOST_WAITING + 1)]
         assert "waiting" in answers[0].result().reason
         await answers[1]
     assert {answer.result().verdict for answer in answers[2:]} == {Verdict.STALE}
@@ -107,6 +107,6 @@ async def test_the_practice_pool_checks_shares_itself():
         job = await eventually(lambda: miner.jobs[-1].target > hard.target and miner.jobs[-1], "an easy job")
         share = miner.find(job)
         lie = Submission(hard, hard.work.proof(1, b"abcd"), 0)
-        answers = [await miner.link.submit(each) for each in (share, share, lie, replace(share, job=hard))]
+        answers = [await miner.client.submit(each) for each in (share, share, lie, replace(share, job=hard))]
     assert answers[0].verdict is Verdict.ACCEPTED
     assert [answer.reason.split()[0] for answer in answers[1:]] == ["duplicate", "low", "not"]

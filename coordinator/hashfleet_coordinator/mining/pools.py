@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
-from hashfleet_coordinator.mining.failover import Standing
-from hashfleet_coordinator.mining.members import Agent, Device
+from hashfleet_coordinator.mining.failover import PoolHealth
+from hashfleet_coordinator.mining.members import Agent, FleetDevice
 from hashfleet_coordinator.mining.pool_terms import PoolJob, PoolState
+from hashfleet_coordinator.mining.records import DurationHistogram
 from hashfleet_coordinator.mining.spaces import Space
-from hashfleet_coordinator.mining.timings import Durations
 from hashfleet_kernels.algorithm import Algorithm
 
 
@@ -27,8 +27,8 @@ class PoolSpec:
 
 @dataclass(slots=True, eq=False)
 class Job:
-    link: Link
-    connection: int
+    connection: PoolConnection
+    connection_id: int
     sequence: int
     terms: PoolJob
     space: Space
@@ -43,7 +43,7 @@ class Job:
 
 
 @dataclass(slots=True, eq=False)
-class Link:
+class PoolConnection:
     """One place for a connection to a pool. It is live while it has a job."""
 
     pool: Pool
@@ -51,7 +51,7 @@ class Link:
     reason: str = ""
     job: Job | None = None
     # Not a set, whose order would differ from run to run.
-    devices: dict[Device, None] = field(default_factory=dict)
+    devices: dict[FleetDevice, None] = field(default_factory=dict)
     _fastest_first: list[Agent] | None = None
 
     @property
@@ -73,25 +73,25 @@ class Link:
 @dataclass(slots=True, eq=False)
 class Pool:
     spec: PoolSpec
-    standing: Standing
-    links: list[Link] = field(default_factory=list)
+    health: PoolHealth
+    connections: list[PoolConnection] = field(default_factory=list)
     shares: Counter[str] = field(default_factory=Counter)
     blocks_submitted: int = 0
     best_share_difficulty: float = 0.0
     last_submit_latency_s: float | None = None
-    submit_latency: Durations = field(default_factory=Durations)
+    submit_latency: DurationHistogram = field(default_factory=DurationHistogram)
 
     @property
     def name(self) -> str:
         return self.spec.name
 
     @property
-    def live_links(self) -> list[Link]:
-        return [link for link in self.links if link.job]
+    def live_connections(self) -> list[PoolConnection]:
+        return [connection for connection in self.connections if connection.job]
 
     @property
     def job(self) -> Job | None:
-        return next((link.job for link in self.links if link.job), None)
+        return next((connection.job for connection in self.connections if connection.job), None)
 
     @property
     def algorithm(self) -> Algorithm:
@@ -101,9 +101,9 @@ class Pool:
     def state(self) -> PoolState:
         if self.job:
             return PoolState.LIVE
-        # Only a coordinator that is stopping has no link.
-        return self.links[0].state if self.links else PoolState.DOWN
+        # Only a coordinator that is stopping has no connection.
+        return self.connections[0].state if self.connections else PoolState.DOWN
 
     @property
     def reason(self) -> str:
-        return "" if self.job or not self.links else self.links[0].reason
+        return "" if self.job or not self.connections else self.connections[0].reason
