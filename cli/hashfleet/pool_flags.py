@@ -10,6 +10,7 @@ import typer
 from hashfleet.option_groups import option_group
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.document import Document
+from hashfleet_coordinator.config.fleetfile.errors import KeyPath
 from hashfleet_coordinator.config.fleetfile.loading import (
     FleetFile,
     read_fleet_file,
@@ -17,7 +18,6 @@ from hashfleet_coordinator.config.fleetfile.loading import (
     validate,
 )
 from hashfleet_coordinator.config.fleetfile.pool import CONFIG_FIELDS, FILE_KEYS, Pool
-from hashfleet_coordinator.config.fleetfile.problems import KeyPath
 from hashfleet_coordinator.config.startup import DEFAULT_ALGORITHM, StartupConfiguration
 from hashfleet_coordinator.errors import BadInput
 from hashfleet_coordinator.pools.config import usable_keys

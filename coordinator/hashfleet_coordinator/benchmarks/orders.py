@@ -2,7 +2,7 @@
 
 import math
 
-from hashfleet_coordinator.config.fleetfile.problems import nearest
+from hashfleet_coordinator.config.fleetfile.errors import nearest
 from hashfleet_coordinator.errors import BadInput, CoordinatorError
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto import protocol

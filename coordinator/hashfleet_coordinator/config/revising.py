@@ -5,8 +5,8 @@ from glob import escape
 from typing import Any
 
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
-from hashfleet_coordinator.config.fleetfile.loading import FleetFile, validate
-from hashfleet_coordinator.config.fleetfile.problems import Problem
+from hashfleet_coordinator.config.fleetfile.errors import KeyPath, dotted
+from hashfleet_coordinator.config.fleetfile.loading import FleetFile, refuse, validate
 from hashfleet_coordinator.config.fleetfile.profile import FAN_KEYS
 from hashfleet_coordinator.config.fleetfile.writing import Change, changes_between
 from hashfleet_coordinator.config.store import Edit, changed_entries
@@ -20,9 +20,8 @@ DEVICE_PROFILE_PRIORITY = 1000
 
 
 def merge_file(file: FleetFile, live: Configuration, *, without: Collection[str] = ()) -> Configuration:
-    with file.locating_problems():
-        merged = live.without(without).merged_with(file.configuration.with_secrets_of(live))
-        merged.check_pool_names()
+    merged = live.without(without).merged_with(file.with_secrets(file.configuration, live))
+    file.refuse(merged.undefined_pools())
     return merged
 
 
@@ -91,15 +90,13 @@ def with_device_keys(
             for displaced in FAN_KEYS if key in FAN_KEYS else ():
                 holder.pop(displaced, None)
             holder[key.removeprefix(KNOB_PREFIX)] = value
-    own = validate(Configuration, {"profiles": {name: stated}}, lambda path, _is_valid: str(path[-1]))
+    own = validate(Configuration, {"profiles": {name: stated}}, _last_key)
     if not own.profiles[name].settings():
         return live.without([f"profiles.{name}"])
     merged = live.merged_with(own)
-    try:
-        own.check_knobs()
-        merged.check_pool_names()
-    except Problem as problem:
-        raise BadInput(
-            f"{'.'.join(key for key in problem.path[2:] if isinstance(key, str))}: {problem}"
-        ) from None
+    refuse(merged.undefined_pools(), _last_key)
     return merged
+
+
+def _last_key(path: KeyPath, _is_valid_key: bool) -> str:
+    return dotted(path[2:])

@@ -1,15 +1,15 @@
 """A whole fleet file, which is also what a revision holds."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, Field
 
+from hashfleet_coordinator.config.fleetfile.errors import FieldError, nearest, shown
 from hashfleet_coordinator.config.fleetfile.matching import HostMatch
 from hashfleet_coordinator.config.fleetfile.pool import Pool
 from hashfleet_coordinator.config.fleetfile.prices import Price
-from hashfleet_coordinator.config.fleetfile.problems import Problem, nearest, shown
 from hashfleet_coordinator.config.fleetfile.profile import Profile
 from hashfleet_coordinator.config.fleetfile.values import WATTS, Entry, Word, number
 
@@ -33,7 +33,7 @@ class Budget(Entry):
 
 
 class Configuration(Entry):
-    """An entry's full name is "SECTION.NAME", as in "pools.backup"."""
+    """Every section of a fleet file. An entry's full name is "SECTION.NAME", as in "pools.backup"."""
 
     pools: dict[Name, Pool] = Field(default_factory=dict)
     profiles: dict[Name, Profile] = Field(default_factory=dict)
@@ -60,34 +60,34 @@ class Configuration(Entry):
         return self._with({"pools": {name: pool.redacted() for name, pool in self.pools.items()}})
 
     def with_secrets_of(self, stored: "Configuration") -> Self:
+        """Replace each `<redacted>` with the stored password."""
         pools = {}
         for name, pool in self.pools.items():
             try:
                 pools[name] = pool.with_secrets_of(stored.pools.get(name))
-            except Problem as problem:
-                raise Problem(str(problem), "pools", name, *problem.path) from None
+            except FieldError as error:
+                raise error.under("pools", name) from None
         return self._with({"pools": pools})
 
-    def check_pool_names(self) -> None:
+    def undefined_pools(self) -> Iterator[FieldError]:
+        """Yield an error for each pool that a profile names and that is not defined."""
         for name, profile in self.profiles.items():
             for index, pool in enumerate(profile.pools or ()):
                 if pool not in self.pools:
                     advice = nearest(pool, self.pools) if self.pools else "define it under pools"
                     cause = f"{shown(pool)} is not a defined pool; {advice}"
-                    raise Problem(cause, "profiles", name, "pools", index)
+                    yield FieldError(cause, "profiles", name, "pools", index)
 
-    def check_knobs(self) -> None:
-        for name, profile in self.profiles.items():
-            try:
-                profile.check_knobs()
-            except Problem as problem:
-                raise Problem(str(problem), "profiles", name, *problem.path) from None
+    def objections(self) -> Iterator[FieldError]:
+        for section, named in self:
+            for name, entry in named.items():
+                yield from (error.under(section, name) for error in entry.objections())
 
     def _with(self, sections: Mapping[str, Any]) -> Self:
         return self.model_copy(update=sections)
 
 
 def _merged(older: dict[str, T], newer: dict[str, T]) -> dict[str, T]:
-    """The entries that `newer` names take its order, and the others keep their places."""
+    """Lay `newer` over `older`. Its entries take its order, and the other entries keep their places."""
     both, in_new_order = older | newer, iter(newer)
     return {name: both[name] for name in [next(in_new_order) if name in newer else name for name in both]}

@@ -10,13 +10,14 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from hashfleet_coordinator.config.fleetfile.problems import KeyPath, shown
+from hashfleet_coordinator.config.fleetfile.errors import KeyPath, dotted, shown
+from hashfleet_coordinator.config.fleetfile.pasted import describe_pasted
 from hashfleet_coordinator.errors import BadInput
 
 LARGEST_FILE_BYTES = 1 << 20
 _DEEPEST_NESTING = 16
 _STANDARD_TAG = "tag:yaml.org,2002:"
-# Here `null` and `~` are what the operator means to send.
+# Under these keys, `null` and `~` are text that the operator means to send.
 _VERBATIM_KEYS = (("user",), ("password",))
 
 
@@ -27,13 +28,13 @@ class Document:
     lines: dict[KeyPath, int] = field(default_factory=dict)
 
     def line_of(self, path: KeyPath) -> int:
-        """For a key that is missing, the line of what should hold it."""
+        """Return a key's line or, if the key is missing, the line of the entry that should hold it."""
         while path and path not in self.lines:
             path = path[:-1]
         return self.lines.get(path, 1)
 
     def locate(self, path: KeyPath, is_valid_key: bool = True) -> str:
-        keys = ".".join(key for key in (path if is_valid_key else path[:-1]) if isinstance(key, str))
+        keys = dotted(path if is_valid_key else path[:-1])
         return f"{self.name}:{self.line_of(path)}" + (f": {keys}" if keys else "")
 
 
@@ -68,14 +69,15 @@ def _compose(data: bytes, name: str) -> Node | None:
 
 
 def _syntax_message(error: MarkedYAMLError, data: bytes, name: str) -> str:
-    """The library's own text would quote the line, which may hold a password."""
+    """Word a syntax error. The library's own message quotes the line, which may hold a password."""
     problem, mark = str(error.problem), error.problem_mark
     if error.context_mark and re.search("quoted scalar|simple key", error.context or ""):
         mark = error.context_mark
     lines = data.decode(errors="replace").split("\n")
+    nearby = "".join(line.partition(" #")[0] for line in lines[max(mark.line - 1, 0) : mark.line + 1])
     if "depth" in problem:
         cause = "this is nested too deeply; flatten it"
-    elif "\N{NO-BREAK SPACE}" in "".join(lines[max(mark.line - 1, 0) : mark.line + 1]):
+    elif "\N{NO-BREAK SPACE}" in nearby:
         cause = "this line or the one above has a no-break space, as web pages do; retype its spaces"
     elif "'`'" in problem:
         cause = "YAML does not allow a backtick here; remove Markdown's ``` lines, or quote the value"
@@ -85,6 +87,8 @@ def _syntax_message(error: MarkedYAMLError, data: bytes, name: str) -> str:
         cause = 'no anchor has this name; put a value that starts with * in quotes, as "*RTX 4090*"'
     elif "another document" in problem:
         cause = "a second document starts here; remove the --- and join the two"
+    elif pasted := describe_pasted(nearby.removeprefix("\N{BYTE ORDER MARK}")):
+        cause = pasted.replace("this", "this line or the one above", 1)
     else:
         without_text = re.sub(r""",? (but (found|got) )?(?!'[:,\]}]')['"].*""", "", problem)
         cause = f"this is not valid YAML ({without_text}); check the indentation, colons and quotes"

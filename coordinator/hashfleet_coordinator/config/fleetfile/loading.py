@@ -1,25 +1,28 @@
-"""From a fleet file's bytes to a checked `Configuration`."""
+"""Reads a fleet file's bytes into a checked `Configuration`."""
 
+import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.document import LARGEST_FILE_BYTES, Document, parse_document
+from hashfleet_coordinator.config.fleetfile.errors import BadKey, FieldError, KeyPath, walk
+from hashfleet_coordinator.config.fleetfile.pasted import describe_pasted, pasted_characters
 from hashfleet_coordinator.config.fleetfile.pool import FILE_KEYS
-from hashfleet_coordinator.config.fleetfile.problems import KeyPath, Problem
-from hashfleet_coordinator.config.fleetfile.values import UnknownKey
+from hashfleet_coordinator.config.fleetfile.values import Entry
 from hashfleet_coordinator.errors import BadInput
 
-Model = TypeVar("Model", bound=BaseModel)
+Model = TypeVar("Model", bound=Entry)
+# Says where the value at a path is, for a message. The second argument is False to leave out the last key.
+Locate = Callable[[KeyPath, bool], str]
 
-_MOST_PROBLEMS = 10
+_MOST_ERRORS = 20
 _SHAPES = {
     "missing": "this key is missing; add it",
     "dict_type": "this must be indented `name: value` lines, with no dashes before them",
@@ -35,25 +38,30 @@ class FleetFile:
     attachments: Mapping[str, str] = field(repr=False)
     # From the `revision` key that `get` prints: what the file's author last saw.
     seen_revision: int | None
+    # Where it can be read again on this host. None for flags, a pipe, or a file that a caller sent.
+    path: Path | None = None
 
-    @contextmanager
-    def locating_problems(self) -> Iterator[None]:
+    def refuse(self, errors: Iterable[FieldError]) -> None:
+        """Raise BadInput with the file and line of each error, if there are any."""
+        refuse(errors, self.document.locate)
+
+    def with_secrets(self, configuration: Configuration, stored: Configuration) -> Configuration:
+        """Replace each `<redacted>` that came from this file with the stored password."""
         try:
-            yield
-        except Problem as problem:
-            raise BadInput(f"{self.document.locate(problem.path)}: {problem}") from None
+            return configuration.with_secrets_of(stored)
+        except FieldError as error:
+            raise BadInput(f"{self.document.locate(error.path)}: {error}") from None
 
 
 def read_fleet_file(path: Path) -> FleetFile:
     """Read a file on this host, or standard input for "-", and the files that it names."""
+    is_stdin = str(path) == "-"
     try:
-        if str(path) == "-":
-            data, name = sys.stdin.buffer.read(LARGEST_FILE_BYTES + 1), "stdin"
-        else:
-            data, name = _read_bounded(path), str(path)
+        data = sys.stdin.buffer.read(LARGEST_FILE_BYTES + 1) if is_stdin else _read_bounded(path)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}; check the path") from None
-    return _load(data, name, lambda typed: read_named_file(path.parent, typed))
+    file = _load(data, "stdin" if is_stdin else str(path), lambda typed: read_named_file(path.parent, typed))
+    return replace(file, path=path.absolute()) if not is_stdin and path.is_file() else file
 
 
 def receive_fleet_file(data: bytes, name: str, attachments: Mapping[str, str]) -> FleetFile:
@@ -70,7 +78,7 @@ def receive_fleet_file(data: bytes, name: str, attachments: Mapping[str, str]) -
 
 
 def read_named_file(folder: Path, typed: str) -> str:
-    """The content of a `*_file`. Errors leave out the path, in case the secret itself was typed there."""
+    """Return a `*_file`'s content. Errors leave out the path, in case the secret itself was typed there."""
     try:
         data = _read_bounded(folder / Path(typed).expanduser())
         content = data.decode("utf-8-sig").strip()
@@ -83,22 +91,60 @@ def read_named_file(folder: Path, typed: str) -> str:
     return content
 
 
-def validate(model: type[Model], content: object, locate: Callable[[KeyPath, bool], str]) -> Model:
-    """`locate(path, is_valid_key)` says where a problem is. Raises BadInput with a line for each."""
+def validate(model: type[Model], content: object, locate: Locate) -> Model:
+    """Check new input. Raises BadInput with a line for each error."""
+    entry, errors = _check(model, content)
+    refuse(errors, locate)
+    assert entry is not None
+    return entry
+
+
+def objections_to(entry: Entry) -> list[FieldError]:
+    """Return the errors that refuse `entry` as new input, although it can be loaded."""
+    return [*pasted_characters(entry.stated()), *entry.objections()]
+
+
+def refuse(errors: Iterable[FieldError], locate: Locate) -> None:
+    """Raise BadInput with a line for each error, if there are any."""
+    errors = list(errors)
+    lines = [f"{locate(each.path, not isinstance(each, BadKey))}: {each}" for each in errors[:_MOST_ERRORS]]
+    if len(errors) > _MOST_ERRORS:
+        lines.append(f"and {len(errors) - _MOST_ERRORS} more errors")
+    if lines:
+        raise BadInput("\n".join(lines))
+
+
+def _check(model: type[Model], content: object) -> tuple[Model | None, list[FieldError]]:
     try:
-        return model.model_validate(content)
+        entry = model.model_validate(content)
     except ValidationError as error:
-        lines = [_describe(each, locate) for each in error.errors()[:_MOST_PROBLEMS]]
-        raise BadInput("\n".join(lines)) from None
+        typed = dict(walk(content))
+        return None, [_blaming_pasted_text(_field_error(each), typed) for each in error.errors()]
+    # Reading an address encodes its host name, after which a pasted character no longer shows.
+    addresses = [
+        (path, each) for path, each in walk(content) if path and path[-1] in ("url", "reconnect_hosts")
+    ]
+    causes = [(describe_pasted(each.strip()), path) for path, each in addresses if isinstance(each, str)]
+    return entry, [*objections_to(entry), *(FieldError(cause, *path) for cause, path in causes if cause)]
 
 
-def _describe(error: ErrorDetails, locate: Callable[[KeyPath, bool], str]) -> str:
-    cause = error.get("ctx", {}).get("error")
-    path = (*error["loc"], *cause.path) if isinstance(cause, Problem) else error["loc"]
+def _field_error(error: ErrorDetails) -> FieldError:
+    cause, path = error.get("ctx", {}).get("error"), error["loc"]
+    if isinstance(cause, FieldError):
+        return cause.under(*path)
     if path[-1:] == ("[key]",):
-        return f"{locate(path[:-1], False)}: {cause}"
-    message = cause or _SHAPES.get(error["type"], error["msg"])
-    return f"{locate(path, not isinstance(cause, UnknownKey))}: {message}"
+        return BadKey(str(cause), *path[:-1])
+    return FieldError(str(cause or _SHAPES.get(error["type"], error["msg"])), *path)
+
+
+def _blaming_pasted_text(error: FieldError, typed: Mapping[KeyPath, object]) -> FieldError:
+    """Name a pasted character in the wrong key or value, since the text looks right to its author."""
+    value = error.path[-1] if isinstance(error, BadKey) else typed.get(error.path)
+    text = "".join(each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str))
+    # A number may start with a minus sign and a range may hold any dash, so these are seldom the cause.
+    if "when" in error.path or text.startswith("\N{MINUS SIGN}"):
+        text = re.sub("[\N{MINUS SIGN}\N{EN DASH}\N{EM DASH}]", "", text)
+    return type(error)(cause, *error.path) if (cause := describe_pasted(text)) else error
 
 
 def _read_bounded(path: Path) -> bytes:
@@ -112,12 +158,14 @@ def _load(data: bytes, name: str, read: Callable[[str], str]) -> FleetFile:
     for key in [key for key in content if key.startswith("x-")]:
         del content[key]
     seen_revision = _take_revision(content, document)
-    attachments = _inline_files(content, document, read)
-    configuration = validate(Configuration, document.content, document.locate)
-    file = FleetFile(configuration, document, data, attachments, seen_revision)
-    with file.locating_problems():
-        configuration.check_knobs()
-    return file
+    attachments, unread = _inline_files(content, document, read)
+    configuration, errors = _check(Configuration, document.content)
+    # A pool whose file could not be read would also be blamed for lacking that file's content.
+    lacking = {(*each.path[:2], FILE_KEYS[str(each.path[2])]) for each in unread}
+    errors = [*unread, *(each for each in errors if each.path not in lacking)]
+    refuse(sorted(errors, key=lambda each: document.line_of(each.path)), document.locate)
+    assert configuration is not None
+    return FleetFile(configuration, document, data, attachments, seen_revision)
 
 
 def _take_revision(content: dict[str, Any], document: Document) -> int | None:
@@ -127,8 +175,12 @@ def _take_revision(content: dict[str, Any], document: Document) -> int | None:
     return None if typed is None else int(typed)
 
 
-def _inline_files(content: dict[str, Any], document: Document, read: Callable[[str], str]) -> dict[str, str]:
+def _inline_files(
+    content: dict[str, Any], document: Document, read: Callable[[str], str]
+) -> tuple[dict[str, str], list[FieldError]]:
+    """Replace each `*_file` key with its file's content. Return the contents by path, and any errors."""
     attachments: dict[str, str] = {}
+    errors = []
     pools = content.get("pools")
     for name, pool in pools.items() if isinstance(pools, dict) else ():
         for file_key, key in FILE_KEYS.items():
@@ -142,6 +194,6 @@ def _inline_files(content: dict[str, Any], document: Document, read: Callable[[s
                     raise ValueError("this must be a file's path")
                 pool[key] = attachments[typed] = attachments.get(typed) or read(typed)
             except ValueError as error:
-                raise BadInput(f"{document.locate(path)}: {error}") from None
-            document.lines["pools", name, key] = document.line_of(path)
-    return attachments
+                errors.append(FieldError(describe_pasted(str(typed)) or str(error), *path))
+            document.lines.setdefault(("pools", name, key), document.line_of(path))
+    return attachments, errors

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from hashfleet_coordinator.config.fleetfile.problems import nearest, shown
+from hashfleet_coordinator.config.fleetfile.errors import nearest, shown
 from hashfleet_coordinator.config.fleetfile.values import Entry, Word, Words, algorithm_choice
 from hashfleet_coordinator.config.fleetfile.windows import TimeWindow
 from hashfleet_coordinator.mining.policy import DeviceFacts

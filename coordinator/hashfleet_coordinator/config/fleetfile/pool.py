@@ -6,9 +6,10 @@ from urllib.parse import quote
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from hashfleet_coordinator.config.fleetfile.problems import Problem, nearest, shown
+from hashfleet_coordinator.config.fleetfile.errors import FieldError, nearest, shown
 from hashfleet_coordinator.config.fleetfile.values import (
     Entry,
+    Personalization,
     Seconds,
     Switch,
     Text,
@@ -54,7 +55,7 @@ class Pool(Entry):
     url: Annotated[Text, AfterValidator(lambda typed: str(parse_url(typed)))]
     user: Text | None = None
     password: Text | None = Field(default=None, repr=False)
-    personalization: Word | None = None
+    personalization: Personalization = None
     cert_sha256: Annotated[Text, AfterValidator(parse_pin)] | None = None
     ca_certificate: Annotated[Text, AfterValidator(_certificates)] | None = None
     network: Annotated[Word, AfterValidator(_network)] | None = None
@@ -80,7 +81,7 @@ class Pool(Entry):
             self.config("")
         except BadPoolKey as error:
             keys = {name: key for key, name in CONFIG_FIELDS.items()}
-            raise Problem(str(error), keys.get(error.key, error.key)) from None
+            raise FieldError(str(error), keys.get(error.key, error.key)) from None
         return self
 
     def config(self, name: str) -> PoolConfig:
@@ -107,14 +108,14 @@ class Pool(Entry):
         restored: dict[str, str | None] = {}
         if self.proxy and parse_proxy(self.proxy).password == REDACTED:
             if not stored or stored._redacted_proxy != self._redacted_proxy:
-                raise Problem("no password is stored for this proxy and user; give it again", "proxy")
+                raise FieldError("no password is stored for this proxy and user; give it again", "proxy")
             restored["proxy"] = stored.proxy
         if self.password == REDACTED:
             if not stored or not stored.password:
-                raise Problem("no password is stored for this pool; give it again", "password")
+                raise FieldError("no password is stored for this pool; give it again", "password")
             if stored._route != self._route:
                 cause = "the stored password is not sent to a changed url, proxy or reconnect_hosts"
-                raise Problem(f"{cause}; give it again", "password")
+                raise FieldError(f"{cause}; give it again", "password")
             restored["password"] = stored.password
         return self.model_copy(update=restored)
 

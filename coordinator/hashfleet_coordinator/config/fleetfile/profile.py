@@ -1,11 +1,12 @@
-"""A profile's entry in the fleet file. Ranges here catch slips; each agent checks its own card's."""
+"""A profile's entry in the fleet file. Its ranges catch typing errors; agents check each card's range."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from hashfleet_coordinator.config.fleetfile.errors import FieldError, nearest, shown
 from hashfleet_coordinator.config.fleetfile.matching import DeviceMatch, fits
-from hashfleet_coordinator.config.fleetfile.problems import Problem, nearest, shown
 from hashfleet_coordinator.config.fleetfile.values import (
     CELSIUS,
     MEGAHERTZ,
@@ -22,7 +23,7 @@ from hashfleet_coordinator.config.fleetfile.values import (
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.protocol import KNOB_PREFIX
 
-# A fan follows one of these, so a profile that sets one displaces the other.
+# A fan follows only one of these keys, so a profile that sets one cancels the other in lower profiles.
 FAN_KEYS = ("fan_percent", "temperature_target_c")
 
 _BACKENDS = ("cuda", "opencl")
@@ -78,37 +79,37 @@ class Profile(Entry):
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         if all(getattr(self, key) is not None for key in FAN_KEYS):
-            raise Problem(f"a fan follows {' or '.join(FAN_KEYS)}, not both; remove one", FAN_KEYS[0])
+            raise FieldError(f"a fan follows {' or '.join(FAN_KEYS)}, not both; remove one", FAN_KEYS[0])
         for sensor in _SENSORS:
             pause, resume = f"pause_{sensor}temperature_c", f"resume_{sensor}temperature_c"
             if (getattr(self, resume) or 0) >= (getattr(self, pause) or float("inf")):
-                raise Problem(f"this must be below {pause}", resume)
+                raise FieldError(f"this must be below {pause}", resume)
         if self.pools and self.match.algorithm:
             cause = "the pools decide the algorithm, so a profile that matches on algorithm cannot set them"
-            raise Problem(f"{cause}; use two profiles", "pools")
+            raise FieldError(f"{cause}; use two profiles", "pools")
         if self.pools and len(set(self.pools)) < len(self.pools):
-            raise Problem("a pool is listed twice; keep one", "pools")
+            raise FieldError("a pool is listed twice; keep one", "pools")
         if self.reserve_memory_mb is not None and "reserve_memory_mb" in self.knobs:
-            raise Problem("this is also under knobs; keep one", "reserve_memory_mb")
+            raise FieldError("this is also under knobs; keep one", "reserve_memory_mb")
         return self
 
-    def check_knobs(self) -> None:
-        """Not part of validation, so that a stored revision still loads after a release drops a knob."""
+    def objections(self) -> Iterator[FieldError]:
+        """Check the knobs. A release may drop a knob, and a stored revision that sets it must still load."""
         algorithms = [each for name, each in ALGORITHMS.items() if fits(self.match.algorithm, name)]
         offered = [knob for algorithm in algorithms for knob in algorithm.knobs]
         for name, value in self.knobs.items():
             named = [knob for knob in offered if knob.name == name]
             if not named:
                 advice = nearest(name, (knob.name for knob in offered))
-                raise Problem(
+                yield FieldError(
                     f"no algorithm that this profile matches has this knob; {advice}", "knobs", name
                 )
-            if not any(value in knob.values for knob in named):
+            elif not any(value in knob.values for knob in named):
                 ranges = "; or ".join(dict.fromkeys(knob.describe_values() for knob in named))
-                raise Problem(f"{value} is out of range; give {ranges}", "knobs", name)
+                yield FieldError(f"{value} is out of range; give {ranges}", "knobs", name)
 
     def settings(self) -> dict[str, Any]:
-        """The keys that layer over other profiles', with each knob as "knobs.NAME"."""
+        """Return the keys that layer over other profiles', with each knob as "knobs.NAME"."""
         keys = {key: value for key, value in self if value is not None and key not in ("match", "priority")}
         knobs = dict(keys.pop("knobs"))
         if "reserve_memory_mb" in keys:

@@ -1,12 +1,21 @@
-"""The fleet file's kinds of value. Each reads what people type, and also what it stored earlier."""
+"""The fleet file's types of value. Each type reads what people write, and also its own stored form."""
 
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ModelWrapValidatorHandler,
+    ValidationError,
+    model_validator,
+)
 
-from hashfleet_coordinator.config.fleetfile.problems import Problem, nearest, shown
+from hashfleet_coordinator.config.fleetfile.errors import BadKey, FieldError, closest, nearest, shown
+from hashfleet_coordinator.config.fleetfile.other_miners import meaning_of
 from hashfleet_coordinator.durations import parse_duration
 from hashfleet_kernels.registry import ALGORITHMS, Choice, UnknownAlgorithm, choose
 
@@ -28,33 +37,59 @@ class Entry(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _check_keys(cls, given: Any) -> Any:
+    def _check_keys(cls, given: Any, check_values: ModelWrapValidatorHandler[Self]) -> Self:
+        """Report every wrong key and every wrong value together, so that one edit can fix them all."""
         if given is None or isinstance(given, cls):
-            return given or {}
+            return check_values(given or {})
         if not isinstance(given, dict):
-            raise Problem(f"this must be indented `key: value` lines; {nearest('', cls.model_fields)}")
+            raise FieldError(f"this must be indented `key: value` lines; {nearest('', cls.model_fields)}")
+        wrong_keys = dict(cls._wrong_keys(given))
+        errors: list[Any] = [
+            {"type": "value_error", "loc": (), "input": None, "ctx": {"error": error}} for error in wrong_keys
+        ]
+        try:
+            entry = check_values({k: v for k, v in given.items() if k in cls.model_fields and v is not None})
+        except ValidationError as error:
+            # A required key that was misspelt has been reported once already.
+            reported = [("missing", (key,)) for key in wrong_keys.values()]
+            errors += [each for each in error.errors() if (each["type"], each["loc"]) not in reported]
+        if errors:
+            raise ValidationError.from_exception_data(cls.__name__, errors)
+        return entry
+
+    @classmethod
+    def _wrong_keys(cls, given: Mapping[str, object]) -> Iterator[tuple[FieldError, str | None]]:
+        """Yield an error for each key that is unknown or has no value, with the key that was likely meant."""
         for key, value in given.items():
             if key not in cls.model_fields:
-                # A key with no value may be the tail of a password that held a comma.
+                meant, advice = _advice_on_key(key, tuple(cls.known_keys()))
+                # A key with no value may be the end of a password that held a comma.
                 name = "this" if value is None else shown(key)
-                raise UnknownKey(f"{name} is not a key here; {nearest(key, cls.known_keys())}", key)
-            if value is None and cls.model_fields[key].default_factory is None:
-                raise Problem("this has no value; give one, in quotes if it starts with # or &", key)
-        return {key: value for key, value in given.items() if value is not None}
+                yield BadKey(f"{name} is not a key here; {advice}", key), meant
+            elif value is None and cls.model_fields[key].default_factory is None:
+                yield FieldError("this has no value; give one, in quotes if it starts with # or &", key), key
 
     @classmethod
     def known_keys(cls) -> list[str]:
         return list(cls.model_fields)
 
+    def objections(self) -> Iterator[FieldError]:
+        """Yield the errors that refuse new input, but are only warnings in a stored revision.
+
+        A check that an earlier release lacked belongs here, so that what that release stored still loads.
+        """
+        yield from ()
+
     def stated(self) -> dict[str, Any]:
-        """The keys that were given, in the form that is stored and read back."""
+        """Return the keys that were given, in the form that is stored and read back."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
 
-class UnknownKey(Problem):
-    """Its path ends with the key, which only the message may repeat."""
+@lru_cache(maxsize=256)
+def _advice_on_key(key: str, valid: tuple[str, ...]) -> tuple[str | None, str]:
+    return meaning_of(key, valid) or (closest(key, valid), nearest(key, valid))
 
 
 def text(value: object) -> str:
@@ -64,7 +99,7 @@ def text(value: object) -> str:
 
 
 def word(value: object) -> str:
-    """A name or a pattern."""
+    """Read a name or a pattern."""
     cleaned = text(value).strip()
     if not cleaned or not cleaned.isprintable() or len(cleaned) > _LONGEST_TEXT:
         raise ValueError(f"this must be one line of 1 to {_LONGEST_TEXT} characters")
@@ -72,7 +107,7 @@ def word(value: object) -> str:
 
 
 def words(value: object) -> tuple[str, ...]:
-    """A list, or one item by itself."""
+    """Read a list of words, or one word by itself."""
     items = value if isinstance(value, list | tuple) else [value]
     if not items:
         raise ValueError("the list is empty; name something, or remove the key")
@@ -104,7 +139,7 @@ def read_number(value: object, units: Mapping[str, float]) -> float:
 def number(
     lowest: float, highest: float, units: Mapping[str, float] | None = None, *, whole: bool = False
 ) -> BeforeValidator:
-    """The first of `units` is the one that a bare number has."""
+    """Return a validator for a number in a range. A bare number has the first of `units`."""
 
     def read(value: object) -> float:
         amount = read_number(value, units or {})
@@ -125,6 +160,11 @@ def _seconds(value: object) -> float:
         raise ValueError(f"{shown(value)} is not a length of time; write it like 30s, 15m or 1h30m") from None
 
 
+def _personalization(value: object) -> str | None:
+    """Other miners' `auto` takes it from the pool's jobs, which is what happens here when it is not set."""
+    return None if word(value).lower() == "auto" else word(value)
+
+
 def algorithm_choice(name: str) -> Choice:
     try:
         return choose(name)
@@ -139,4 +179,5 @@ Word = Annotated[str, BeforeValidator(word)]
 Words = Annotated[tuple[str, ...], BeforeValidator(words)]
 Switch = Annotated[bool, BeforeValidator(switch)]
 Seconds = Annotated[float, BeforeValidator(_seconds)]
+Personalization = Annotated[str | None, BeforeValidator(_personalization)]
 Priority = Annotated[int, number(-1e9, 1e9, whole=True)]

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator
 
-from hashfleet_coordinator.config.fleetfile.problems import nearest, shown
+from hashfleet_coordinator.config.fleetfile.errors import nearest, shown
 from hashfleet_coordinator.config.fleetfile.values import Entry, Word, comma_separated
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")

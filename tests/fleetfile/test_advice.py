@@ -1,0 +1,103 @@
+"""Pasted text, other miners' words, and files with several mistakes."""
+
+import pytest
+
+from hashfleet.pool_flags import startup_configuration
+from hashfleet_coordinator.errors import BadInput
+from hashfleet_kernels.registry import UnknownAlgorithm, canonical_name
+from tests.fleetfile.test_reading import POOL, PROFILE, load, refusal
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "character"),
+    [
+        (POOL.replace("user: u", "user: \u201ct1Example.rig\u201d"), 5, "left double quotation mark"),
+        (POOL.replace("user: u", "user: \u2018t1Example\u2019"), 5, "U+2018"),
+        (POOL.replace("user: u", "user: t1Example.rig\u20131"), 5, "en dash"),
+        (POOL.replace("user: u", "user: t1Exa\u2026ple"), 5, "ellipsis"),
+        (POOL.replace("user: u", "user: t1Example\u200b"), 5, "zero width space"),
+        (POOL.replace("user: u", "\u200euser: u"), 5, "left-to-right mark"),
+        (POOL.replace("decred", "\u201cdecred\u201d"), 3, "U+201C"),
+        (POOL.replace("url: ", "url: \u201e"), 4, "U+201E"),
+        (POOL.replace("url: ", "url\uff1a"), 4, "fullwidth colon"),
+        (POOL + "    password: \u201cx\u201d", 6, "U+201C"),
+        (PROFILE + "match:\n      model: \u201c*RTX 4090*\u201d", 4, "U+201C"),
+        (PROFILE + "match:\n      model: '*RTX\u00a04090*'", 4, "no-break space"),
+        (PROFILE + "match: {agent: [rig1, rig\u20112]}", 3, "non-breaking hyphen"),
+        (PROFILE + "match: {labels: {site: \u00abbarn\u00bb}}", 3, "U+00AB"),
+        (PROFILE + "match: {labels: {\u201csite\u201d: barn}}", 3, "U+201C"),
+        (PROFILE + "core_offset_mhz: \u2013200", 3, "en dash"),
+    ],
+)
+def test_a_pasted_character_is_named_with_its_line(text, line, character):
+    message = refusal(text)
+    assert message.startswith(f"f.yaml:{line}:")
+    assert character in message
+
+
+def test_a_pasted_character_is_named_in_a_flag():
+    with pytest.raises(BadInput, match=r"--user: .*U\+201C"):
+        startup_configuration(algorithm="decred", pool=["a:1"], user="\u201cu\u201d")
+
+
+def test_such_characters_are_kept_where_they_can_be_meant():
+    match = "match: {labels: {site: Bob\u2019s barn}, when: {hours: 16\u201321, zone: UTC}}"
+    text = f"{POOL}    password: a\u2013b # \u201cx\u201d\n{PROFILE}{match}\n    core_offset_mhz: \u2212200"
+    configuration = load(text)
+    assert configuration.pools["p"].password == "a\u2013b"
+    assert configuration.profiles["a"].core_offset_mhz == -200
+
+
+@pytest.mark.parametrize(
+    ("word", "keys"),
+    [
+        ("core_clock", ["core_offset_mhz", "core_lock_mhz"]),
+        ("core_clock_mhz", ["core_offset_mhz", "core_lock_mhz"]),
+        ("gpu-cclock0", ["core_offset_mhz", "core_lock_mhz"]),
+        ("memory_clock", ["memory_offset_mts", "memory_lock_mhz"]),
+        ("memory_offset_mhz", ["memory_offset_mts"]),
+        ("coff", ["core_offset_mhz"]),
+        ("cclk", ["core_lock_mhz"]),
+        ("mclk", ["memory_lock_mhz"]),
+        ("PLIMIT", ["power_limit_w"]),
+        ("temp_limit", ["pause_temperature_c"]),
+    ],
+)
+def test_another_miners_word_gets_its_meaning(word, keys):
+    advice = refusal(f"{PROFILE}{word}: 200").partition(";")[2]
+    assert [each.strip(",") for each in advice.split() if "_" in each] == keys
+    assert "did you mean" not in advice
+
+
+def test_every_mistake_is_reported_once_and_in_line_order():
+    text = POOL.replace("algorithm", "algo").replace("user", "wallet") + "    password_file: x\n"
+    text += PROFILE + "fan_percent: 140\n    pl: 1\n    launch_ms:\n    match: {modle: x}\nbudget: {}"
+    assert [int(line.split(":")[1]) for line in refusal(text).splitlines()] == [3, 5, 6, 9, 10, 11, 12, 13]
+    assert refusal(PROFILE + "\n    ".join(f"k{n}: 1" for n in range(25))).endswith("and 5 more errors")
+
+
+@pytest.mark.parametrize(
+    ("names", "ours"),
+    [
+        ("ZEC Zcash", "zcash"),
+        ("EQUI192_7 192,7 192_7 equihash192_7 Equihash(192,7) equihash192", "equihash-192-7"),
+        ("ZHash equihash144 144_5", "equihash-144-5"),
+        ("DCR blake3_decred", "decred"),
+        ("QUAN", "quantus"),
+    ],
+)
+def test_the_names_that_pools_and_miners_use_are_accepted(names, ours):
+    assert set(map(canonical_name, names.split())) == {ours}
+
+
+@pytest.mark.parametrize(
+    "name", ["etchash", "ethash", "kawpow", "bitcoin", "ETC", "ZEN", "equihash-125-4", "zelhash", "blake3"]
+)
+def test_what_is_not_mined_is_not_taken_for_a_misspelling(name):
+    with pytest.raises(UnknownAlgorithm, match="does not mine it"):
+        canonical_name(name)
+
+
+def test_an_automatic_personalization_is_the_pools_or_else_the_coins():
+    pool = load(POOL.replace("decred", "BTCZ") + "    personalization: auto").pools["p"]
+    assert pool.config("p").job_personalization == b"BitcoinZ"
