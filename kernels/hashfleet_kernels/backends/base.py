@@ -1,7 +1,7 @@
 """The interface that launch plans program against."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self
@@ -57,6 +57,8 @@ class DeviceInfo:
     max_allocation_bytes: int
     # 86 for sm_86; 0 for a card that is not NVIDIA's.
     compute_capability: int = 0
+    # Whether the driver limits a kernel's time, as NVIDIA's does while a desktop runs on the card.
+    has_watchdog: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +136,13 @@ class Queue(ABC):
     @abstractmethod
     def run_after(self, marker: Marker) -> None:
         """Hold later commands back until another queue has passed `marker`."""
+
+    def record(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        """Return a function that queues what `enqueue` does, at less cost to the host where possible.
+
+        `enqueue` must only launch and clear on this queue, and do the same each time. Nothing is queued yet.
+        """
+        return enqueue
 
 
 class ComputeDevice(ABC):

@@ -1,14 +1,15 @@
 """NVIDIA cards through CuPy. NVRTC compiles at run time, so a host needs only its driver."""
 
 import ctypes
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, cast
 from uuid import UUID
 
-import cupy
 import numpy as np
-from cupy.cuda import runtime
+from cuda import pathfinder
 from numpy.typing import NDArray
 
 from hashfleet_kernels.backends.base import (
@@ -27,14 +28,45 @@ from hashfleet_kernels.backends.base import (
     pci_address,
 )
 
+
+@contextmanager
+def _without_cutensor() -> Iterator[None]:
+    """Keep CuPy from looking for cuTENSOR while it is imported.
+
+    On a host with a CUDA toolkit that search loads cuBLAS, which costs each worker 97 MB and is never used.
+    """
+    load = pathfinder.load_nvidia_dynamic_lib
+
+    def load_others(name: str) -> object:
+        if name == "cutensor":
+            raise pathfinder.DynamicLibNotFoundError(name)
+        return load(name)
+
+    # CuPy's modules may keep the function that they find here, so it loads every other library.
+    pathfinder.load_nvidia_dynamic_lib = load_others
+    try:
+        yield
+    finally:
+        pathfinder.load_nvidia_dynamic_lib = load
+
+
+with _without_cutensor():
+    import cupy
+    from cupy.cuda import runtime
+
+# Each hardware queue takes 7 MB of host memory, and the driver opens 8 unless it is told otherwise. A stop
+# word must not share one with the kernels that it overtakes.
+os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "4")
+
 _DRIVER_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
 _OUT_OF_MEMORY = 2
 _DRIVER_TOO_OLD = 35
 _NO_DEVICE = 100
+_KERNEL_TIMEOUT_ATTRIBUTE = 17
 
 
 class _Using:
-    """Selects a device, which each thread must do for itself, and words the driver's errors."""
+    """Selects a device, which each thread must do for itself, and converts CUDA's errors to DeviceError."""
 
     __slots__ = ("_action", "_index")
 
@@ -50,7 +82,13 @@ class _Using:
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         if error and isinstance(error, _DRIVER_ERRORS):
-            raise DeviceError(f"CUDA could not {self._action}: {error}") from error
+            kind = OutOfDeviceMemory if getattr(error, "status", None) == _OUT_OF_MEMORY else DeviceError
+            raise kind(f"CUDA could not {self._action}: {error}") from error
+
+
+def _return_freed_memory() -> None:
+    """Give the system back the heap that NVRTC has freed, which glibc would otherwise keep."""
+    ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
 def _version_text(version: int) -> str:
@@ -64,7 +102,8 @@ def list_devices() -> list[DeviceInfo]:
         if error.status == _NO_DEVICE:
             return []
         if error.status != _DRIVER_TOO_OLD:
-            raise DeviceError(f"CUDA could not list its devices: {error}") from error
+            kind = OutOfDeviceMemory if error.status == _OUT_OF_MEMORY else DeviceError
+            raise kind(f"CUDA could not list its devices: {error}") from error
         if not (version := runtime.driverGetVersion()):
             raise DeviceError("CUDA found no NVIDIA driver; install one to use NVIDIA cards") from error
         raise DeviceError(
@@ -97,6 +136,7 @@ def _describe(index: int) -> DeviceInfo:
         memory_bytes=properties["totalGlobalMem"],
         max_allocation_bytes=properties["totalGlobalMem"],
         compute_capability=properties["major"] * 10 + properties["minor"],
+        has_watchdog=bool(runtime.deviceGetAttribute(_KERNEL_TIMEOUT_ATTRIBUTE, index)),
     )
 
 
@@ -203,6 +243,21 @@ class _Queue(Queue):
         with _Using(self.index, "order two streams"):
             self.stream.wait_event(cast(_Marker, marker).event)
 
+    def record(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        """Capture the commands as a CUDA graph, which takes one call to launch."""
+        with _Using(self.index, "record a graph"):
+            self.stream.begin_capture()
+            try:
+                enqueue()
+            finally:
+                graph = self.stream.end_capture()
+
+        def replay() -> None:
+            with _Using(self.index, "launch a graph"):
+                graph.launch(self.stream)
+
+        return replay
+
 
 class _Device(ComputeDevice):
     def __init__(self, info: DeviceInfo) -> None:
@@ -220,6 +275,7 @@ class _Device(ComputeDevice):
                 f"NVRTC could not compile {source.name} for sm_{self.info.compute_capability} "
                 f"(cards older than sm_75 need hashfleet[cuda12]): {error}"
             ) from error
+        _return_freed_memory()
         return _Program(self.info.index, module)
 
     def allocate(self, size: int) -> Buffer:

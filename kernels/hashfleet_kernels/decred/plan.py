@@ -98,7 +98,7 @@ class _Searcher(ScanningSearcher):
         self._kernels = {field: program.kernel(name) for field, name in _KERNEL_NAMES.items()}
         # Successive launches mostly share their work, extranonce and target.
         self._prepared: tuple[tuple[Work, int, int], Kernel, NDArray[np.void]] | None = None
-        super().__init__(algorithm, device, profile=profile)
+        super().__init__(algorithm, device, profile=profile, program=program)
 
     def kernel_call(self, scan: Scan) -> KernelCall:
         key = (scan.work, scan.extranonce, scan.target_top)

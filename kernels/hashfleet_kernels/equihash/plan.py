@@ -8,6 +8,7 @@ from hashfleet_kernels.equihash.algorithm import Equihash
 from hashfleet_kernels.equihash.fitting import fit_layout
 from hashfleet_kernels.equihash.known_answers import known_answer
 from hashfleet_kernels.equihash.searcher import EquihashSearcher
+from hashfleet_kernels.equihash.shares import shares_source
 from hashfleet_kernels.equihash.sources import leaves_source, rounds_source
 from hashfleet_kernels.knobs import KnobValues, check_knobs
 from hashfleet_kernels.search.plan import KnownAnswer, Plan, Searcher
@@ -50,7 +51,9 @@ class EquihashPlan(Plan):
     def cuda_sources(self, compute_capability: int) -> Sequence[Source]:
         card = typical_cuda_card(compute_capability)
         layout = fit_layout(self.algorithm.parameters, card, card.memory_bytes, {})
-        return [leaves_source(layout, self.algorithm.header_bytes), rounds_source(layout)]
+        header_bytes = self.algorithm.header_bytes
+        shares = shares_source(self.algorithm.parameters, header_bytes)
+        return [leaves_source(layout, header_bytes), rounds_source(layout), shares]
 
 
 def plan_for(algorithm: Equihash) -> Plan:

@@ -1,44 +1,58 @@
 """Launches of the solver: headers go in, and the solutions that meet a target come out."""
 
-import threading
 from collections import defaultdict, deque
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, fields
-from itertools import count as count_from
-from typing import NamedTuple
+from dataclasses import dataclass, field, fields
+from functools import partial
+from math import ceil
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hashfleet_kernels.backends.base import Buffer, ComputeDevice, DeviceError, Marker
+from hashfleet_kernels.backends.base import Buffer, ComputeDevice, DeviceError, Kernel, Marker
 from hashfleet_kernels.equihash.algorithm import Equihash
-from hashfleet_kernels.equihash.encoding import encode_indices
 from hashfleet_kernels.equihash.fitting import fit_layout, reserve_mb
 from hashfleet_kernels.equihash.knobs import MOST_NONCES_IN_LAUNCH
 from hashfleet_kernels.equihash.layout import WORD_BYTES
-from hashfleet_kernels.equihash.reference import PERSONALIZATION_BYTES, share_hash
-from hashfleet_kernels.equihash.results import Word, record_room, record_words, result_words
+from hashfleet_kernels.equihash.reference import PERSONALIZATION_BYTES
+from hashfleet_kernels.equihash.results import Word, record_room, result_words
+from hashfleet_kernels.equihash.shares import (
+    SHARE_GROUP_SIZE,
+    header_stride,
+    hit_words,
+    read_hits,
+    shares_source,
+)
 from hashfleet_kernels.equihash.solver import Order, Solver
 from hashfleet_kernels.knobs import KnobValues
-from hashfleet_kernels.search.plan import LAUNCHES_IN_FLIGHT, Hit, Launch, LaunchResult, Searcher
+from hashfleet_kernels.search.plan import (
+    LAUNCHES_IN_FLIGHT,
+    Launch,
+    LaunchResult,
+    Searcher,
+    Slicing,
+    top_64_bits,
+)
+from hashfleet_kernels.search.stopping import STOP_BYTES, Stop, StopWord
 from hashfleet_kernels.work import Work
 
 MOST_HEADER_BYTES = 256
-# The kernel reads a header as 64-bit words.
-_HEADER_ALIGNMENT = 8
+_MOST_NONCES_IN_SLICED_LAUNCH = 256
+_RECORD_ROOM = record_room(_MOST_NONCES_IN_SLICED_LAUNCH)
+_TOTALS_BYTES = WORD_BYTES * Word.FIRST_RECORD
 
 
-class _Mirrored(NamedTuple):
-    on_device: Buffer
-    on_host: NDArray[np.uint8]
+@dataclass
+class _Slot:
+    """What each launch in flight has of its own. They share all else, since they run in turn."""
 
-
-class _Slot(NamedTuple):
-    """The memory of one launch in flight."""
-
-    headers: _Mirrored
-    results: _Mirrored
-    abandoned_serial: _Mirrored
+    headers: NDArray[np.uint8]
+    totals: NDArray[np.uint32]
+    hits: NDArray[np.uint32]
+    stop: StopWord
+    # Whole batches that the queue has recorded, by header length, personalisation and first nonce.
+    batches: dict[tuple[int, bytes, int], Callable[[], None]] = field(default_factory=dict)
 
 
 @dataclass
@@ -48,136 +62,170 @@ class _Launch(Launch):
     first: int
     headers: list[bytes]
     target: int
+    hit_room: int
+    is_sliced: bool
     order: Order
     slot: _Slot
     start: Marker
     end: Marker
-    is_running: bool = True
 
     def wait(self) -> LaunchResult:
         return self.searcher._finish(self)
 
+    def cut_short(self) -> None:
+        if self.is_sliced:
+            self.slot.stop.request(self, Stop.AFTER_SLICE)
+
     def abandon(self) -> None:
-        self.searcher._abandon(self)
+        self.slot.stop.request(self, Stop.AT_ONCE)
 
 
 class EquihashSearcher(Searcher):
+    """A slice is one batch. A launch never ends at a hit, since hits are picked out after its last batch."""
+
     hit_capacity = record_room(MOST_NONCES_IN_LAUNCH)
+    can_slice = True
 
     def __init__(
         self, algorithm: Equihash, device: ComputeDevice, knobs: KnobValues, *, profile: bool
     ) -> None:
+        self._algorithm = algorithm
         self._parameters = algorithm.parameters
         self._device = device
+        self._profile = profile
         layout = fit_layout(self._parameters, device.info, device.free_memory_bytes(), knobs)
         chosen = {field.name: getattr(layout, field.name) for field in fields(layout)[1:]}
         self.knobs = {"reserve_memory_mb": reserve_mb(device.info, knobs), **chosen}
         self.granularity = layout.batch
-        self._serials = count_from(1)
-        # Abandoning has its own queue, to overtake the kernels, and may come from another thread.
-        self._abandon_queue = device.create_queue()
-        self._abandon_lock = threading.Lock()
-        self._is_open = True
+        self._selectors_by_header_bytes: dict[int, Kernel] = {}
         self._buffers = ExitStack()
         with self._buffers:
             self._solver = Solver(device, layout, self._allocate, profile=profile)
-            self._solver.leaves_kernel(algorithm.header_bytes)
-            self._free_slots = deque(self._new_slot() for _ in range(LAUNCHES_IN_FLIGHT))
-            self._abandon_queue.mark().wait()
+            self._compile_for(algorithm.header_bytes)
+            self._headers = self._allocate(_MOST_NONCES_IN_SLICED_LAUNCH * MOST_HEADER_BYTES)
+            self._results = self._allocate(WORD_BYTES * result_words(self._parameters, _RECORD_ROOM))
+            self._hits = self._allocate(WORD_BYTES * hit_words(self._parameters, self.hit_capacity))
+            stop_queue = device.create_queue()
+            self._slots = [
+                _Slot(
+                    device.host_array(self._headers.size),
+                    device.host_array(_TOTALS_BYTES).view(np.uint32),
+                    device.host_array(self._hits.size).view(np.uint32),
+                    StopWord(device, stop_queue, self._allocate(STOP_BYTES)),
+                )
+                for _ in range(LAUNCHES_IN_FLIGHT)
+            ]
+            self._free_slots = deque(self._slots)
             # Only a failure above releases the buffers here.
             self._buffers = self._buffers.pop_all()
 
     def submit(self, work: Work, first: int, count: int, target: int) -> Launch:
-        _check_work(work)
-        self._solver.leaves_kernel(len(work.header))
-        count = min(count, MOST_NONCES_IN_LAUNCH)
-        headers = [work.header_for(position) for position in range(first, first + count)]
-        padding = bytes(-len(work.header) % _HEADER_ALIGNMENT)
-        padded = np.frombuffer(padding.join([*headers, b""]), np.uint8)
-        slot = self._free_slots.popleft()
-        slot.headers.on_host[: len(padded)] = padded
-        order = Order(
-            nonces=count,
-            headers=slot.headers.on_device,
-            header_bytes=len(work.header),
-            personalization=work.personalization,
-            results=slot.results.on_device,
-            record_room=record_room(count),
-            serial=next(self._serials),
-            abandoned_serial=slot.abandoned_serial.on_device,
-        )
-        queue = self._solver.queue
-        start = queue.mark()
-        queue.write(order.headers, slot.headers.on_host)
-        queue.clear(order.results, WORD_BYTES * Word.FIRST_RECORD)
-        self._solver.enqueue(order)
-        result_bytes = WORD_BYTES * result_words(self._parameters, order.record_room)
-        queue.read(slot.results.on_host[:result_bytes], order.results)
-        return _Launch(count, self, first, headers, target, order, slot, start, queue.mark())
+        return self._launch(work, first, min(count, MOST_NONCES_IN_LAUNCH), target, is_sliced=False)
+
+    def submit_sliced(self, work: Work, first: int, count: int, target: int, slicing: Slicing) -> Launch:
+        most = _MOST_NONCES_IN_SLICED_LAUNCH // self.granularity * self.granularity
+        return self._launch(work, first, min(count, most), target, is_sliced=True)
 
     def close(self) -> None:
-        with self._abandon_lock:
-            self._is_open = False
         with self._buffers:
             self._solver.queue.mark().wait()
-            self._abandon_queue.mark().wait()
+            for slot in self._slots:
+                slot.stop.release()
+                slot.batches.clear()
 
     def _allocate(self, size: int) -> Buffer:
         buffer = self._device.allocate(size)
         self._buffers.callback(buffer.release)
         return buffer
 
-    def _new_slot(self) -> _Slot:
-        sizes = (
-            MOST_NONCES_IN_LAUNCH * MOST_HEADER_BYTES,
-            WORD_BYTES * result_words(self._parameters, self.hit_capacity),
-            np.uint64().nbytes,
-        )
-        slot = _Slot(*(_Mirrored(self._allocate(size), self._device.host_array(size)) for size in sizes))
-        self._abandon_queue.clear(slot.abandoned_serial.on_device)
-        return slot
+    def _compile_for(self, header_bytes: int) -> Kernel:
+        """Compile the kernels that depend on a header's length, and return `select_hits`."""
+        if header_bytes not in self._selectors_by_header_bytes:
+            self._solver.leaves_kernel(header_bytes)
+            program = self._device.compile(shares_source(self._parameters, header_bytes))
+            self._selectors_by_header_bytes[header_bytes] = program.kernel("select_hits")
+        return self._selectors_by_header_bytes[header_bytes]
 
-    def _abandon(self, launch: _Launch) -> None:
-        # A finished launch's slot may have passed to another, whose word must not be overwritten.
-        with self._abandon_lock:
-            if launch.is_running and self._is_open:
-                launch.is_running = False
-                on_device, on_host = launch.slot.abandoned_serial
-                on_host.view(np.uint64)[0] = launch.order.serial
-                self._abandon_queue.write(on_device, on_host)
-                self._abandon_queue.mark()
+    def _launch(self, work: Work, first: int, count: int, target: int, *, is_sliced: bool) -> Launch:
+        _check_work(work)
+        header_bytes = len(work.header)
+        select_hits = self._compile_for(header_bytes)
+        headers = [work.header_for(position) for position in range(first, first + count)]
+        padding = bytes(header_stride(header_bytes) - header_bytes)
+        padded = np.frombuffer(padding.join([*headers, b""]), np.uint8)
+        queue, slot = self._solver.queue, self._free_slots.popleft()
+        slot.headers[: len(padded)] = padded
+        order = Order(
+            nonces=count,
+            headers=self._headers,
+            header_bytes=header_bytes,
+            personalization=work.personalization,
+            results=self._results,
+            record_room=_RECORD_ROOM,
+            stop=slot.stop.buffer,
+        )
+        start = queue.mark()
+        queue.write(self._headers, slot.headers[: len(padded)])
+        queue.clear(self._results, _TOTALS_BYTES)
+        self._enqueue_batches(order, slot)
+        hit_room = self._enqueue_selection(select_hits, count, target, slot)
+        end = queue.mark()
+        launch = _Launch(count, self, first, headers, target, hit_room, is_sliced, order, slot, start, end)
+        slot.stop.assign(launch)
+        return launch
+
+    def _enqueue_batches(self, order: Order, slot: _Slot) -> None:
+        """Queuing each batch's dozen kernels anew would take the host several percent of a core."""
+        for first in range(0, order.nonces, self.granularity):
+            nonces = min(self.granularity, order.nonces - first)
+            enqueue: Callable[[], None] = partial(self._solver.enqueue_batch, order, first, nonces)
+            if nonces == self.granularity and not self._profile:
+                key = (order.header_bytes, order.personalization, first)
+                if key not in slot.batches:
+                    slot.batches[key] = self._solver.queue.record(enqueue)
+                enqueue = slot.batches[key]
+            enqueue()
+
+    def _enqueue_selection(self, select_hits: Kernel, nonces: int, target: int, slot: _Slot) -> int:
+        """Queue the choice of hits and their copy to the host. Return how many there is room for."""
+        queue = self._solver.queue
+        # Only the room that this target is likely to need is copied, since a riser carries little.
+        hit_room = min(record_room(ceil(nonces / self._algorithm.work_at(target))), self.hit_capacity)
+        arguments = (
+            self._results,
+            np.uint32(record_room(nonces)),
+            self._headers,
+            np.uint32(nonces - 1),
+            np.uint64(top_64_bits(self._algorithm, target)),
+            self._hits,
+            np.uint32(hit_room),
+        )
+        queue.clear(self._hits, WORD_BYTES)
+        queue.launch(select_hits, ceil(record_room(nonces) / SHARE_GROUP_SIZE), SHARE_GROUP_SIZE, arguments)
+        queue.read(slot.totals, self._results)
+        queue.read(slot.hits[: hit_words(self._parameters, hit_room)], self._hits)
+        return hit_room
 
     def _finish(self, launch: _Launch) -> LaunchResult:
+        slot = launch.slot
         launch.end.wait()
-        with self._abandon_lock:
-            launch.is_running = False
-        self._free_slots.append(launch.slot)
-        words = launch.slot.results.on_host.view(np.uint32)
-        found = int(words[Word.SOLUTIONS])
-        recorded = min(found, launch.order.record_room)
-        records = words[Word.FIRST_RECORD : result_words(self._parameters, recorded)]
+        slot.stop.release()
+        self._free_slots.append(slot)
+        solutions, hits = int(slot.totals[Word.SOLUTIONS]), int(slot.hits[0])
+        judged, returned = min(solutions, record_room(launch.count)), min(hits, launch.hit_room)
+        words = slot.hits[1 : hit_words(self._parameters, returned)]
         kernel_s: dict[str, float] = defaultdict(float)
         for name, start, end in launch.order.timings:
             kernel_s[name] += end.seconds_since(start)
         return LaunchResult(
-            hits=self._hits(launch, records.reshape(-1, record_words(self._parameters))),
-            work_done=recorded,
-            positions_done=int(words[Word.NONCES_DONE]),
+            hits=read_hits(self._parameters, words, launch.first, launch.headers, launch.target),
+            work_done=judged,
+            positions_done=int(slot.totals[Word.NONCES_DONE]),
             device_s=launch.end.seconds_since(launch.start),
-            hits_lost=found - recorded,
-            rows_dropped=int(words[Word.ROWS_DROPPED]),
+            hits_lost=solutions - judged + hits - returned,
+            rows_dropped=int(slot.totals[Word.ROWS_DROPPED]),
             kernel_s=dict(kernel_s),
         )
-
-    def _hits(self, launch: _Launch, records: NDArray[np.uint32]) -> list[Hit]:
-        hits = []
-        for record in records:
-            # A faulty device may report any nonce. Kept within the launch, it is simply a wrong hit.
-            nonce = int(record[0]) % launch.count
-            solution = encode_indices(self._parameters, record[1:])
-            if share_hash(launch.headers[nonce], solution) <= launch.target:
-                hits.append(Hit(launch.first + nonce, b"", solution))
-        return sorted(hits, key=lambda hit: (hit.position, hit.solution))
 
 
 def _check_work(work: Work) -> None:

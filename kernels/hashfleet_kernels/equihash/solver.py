@@ -25,9 +25,8 @@ class Order:
     personalization: bytes
     results: Buffer
     record_room: int
-    # The kernels stop once `abandoned_serial` holds `serial`.
-    serial: int
-    abandoned_serial: Buffer
+    # The launch's stop word; see launch.h.
+    stop: Buffer
     # With profiling, each kernel's name and the markers around it.
     timings: list[tuple[str, Marker, Marker]] = field(default_factory=list)
 
@@ -47,6 +46,7 @@ class Solver:
             name: program.kernel(name, dynamic_shared_bytes=size) for name, size in scratch_bytes.items()
         }
         self._solutions = program.kernel("solutions")
+        self._begin_batch = program.kernel("begin_batch")
         self._leaves_by_header_bytes: dict[int, Kernel] = {}
 
         buffers = [allocate(size) for size in layout.buffer_bytes]
@@ -64,11 +64,15 @@ class Solver:
 
     def enqueue(self, order: Order) -> None:
         for first in range(0, order.nonces, self._layout.batch):
-            nonces = min(self._layout.batch, order.nonces - first)
-            self.queue.clear(self._counters)
-            self._hash_leaves(order, first, nonces)
-            self._run_rounds(order, nonces)
-            self._read_out(order, first, nonces)
+            self.enqueue_batch(order, first, min(self._layout.batch, order.nonces - first))
+
+    def enqueue_batch(self, order: Order, first: int, nonces: int) -> None:
+        """Queue one batch. It only clears and launches, so that the queue can record it."""
+        self.queue.launch(self._begin_batch, 1, 1, [order.stop])
+        self.queue.clear(self._counters)
+        self._hash_leaves(order, first, nonces)
+        self._run_rounds(order, nonces)
+        self._read_out(order, first, nonces)
 
     def _hash_leaves(self, order: Order, first: int, nonces: int) -> None:
         parameters = self._layout.parameters
@@ -110,6 +114,6 @@ class Solver:
         self, order: Order, name: str, kernel: Kernel, grid: tuple[int, int], arguments: Sequence[Argument]
     ) -> None:
         start = self.queue.mark() if self._profile else None
-        self.queue.launch(kernel, *grid, (order.abandoned_serial, np.uint64(order.serial), *arguments))
+        self.queue.launch(kernel, *grid, (order.stop, *arguments))
         if start:
             order.timings.append((name, start, self.queue.mark()))

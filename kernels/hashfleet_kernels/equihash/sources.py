@@ -61,5 +61,5 @@ def _source(layout: Layout, part: str, files: list[str], own_defines: dict[str, 
         defines[f"IDS_{table.number}"] = table.ids
         defines[f"IS_KEPT_{table.number}"] = table.is_kept
         defines[f"FIRST_COUNTER_{table.number}"] = layout.first_counter(table.number)
-    paths = [_FOLDER / name for name in ("tables.h", *files)]
+    paths = [_FOLDER / name for name in ("launch.h", "tables.h", *files)]
     return packaged_source(f"equihash-{parameters.n}-{parameters.k}-{part}", paths, defines | own_defines)

@@ -18,7 +18,7 @@ class QuantusSearcher(ScanningSearcher):
     ) -> None:
         program = device.compile(form.source())
         self._kernel = program.kernel("search", dynamic_shared_bytes=form.dynamic_shared_bytes)
-        super().__init__(algorithm, device, profile=profile)
+        super().__init__(algorithm, device, profile=profile, program=program)
         self._form = form
         self._compute_units = device.info.compute_units
         self.granularity = form.hashes_per_group * self._compute_units

@@ -8,11 +8,15 @@ from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
 from hashfleet_kernels.algorithm import Algorithm
-from hashfleet_kernels.search.plan import LAUNCHES_IN_FLIGHT, Launch, LaunchResult, Searcher
+from hashfleet_kernels.search.plan import LAUNCHES_IN_FLIGHT, Launch, LaunchResult, Searcher, Slicing
 from hashfleet_kernels.work import Work
 
-# Long enough that a card costs its host about a tenth of a core, short enough to switch jobs within 25 ms.
+# For a device that must finish what it has been given. With two in flight, it switches jobs within 25 ms.
 DEFAULT_LAUNCH_MS = 12
+# For a device whose launches can be cut short. Each launch costs the host about a millisecond.
+LONG_LAUNCH_MS = 150
+# A new job waits for the slice in progress, and each slice leaves the device partly idle as it ends.
+SLICE_MS = 10
 # A launch is expected to fill at most this much of the result buffer, so chance does not overflow it.
 _EXPECTED_FILL = 1 / 4
 # A device's timer may give a tiny launch no time at all. This bounds the growth that follows.
@@ -90,6 +94,8 @@ class Pipeline(Generic[Tag]):
     ) -> None:
         # May be changed at any time.
         self.launch_ms = launch_ms
+        # Whether a long launch may end at a rare hit. The caller must then allow for unsearched positions.
+        self.ends_at_hit = False
         # Told of each launch before the device is. A searcher may take less than this, but never more.
         self.before_launch: Callable[[Range[Tag]], None] | None = None
         self.totals = Totals()
@@ -116,10 +122,14 @@ class Pipeline(Generic[Tag]):
         """Launch the start of `offered`, which must not be empty, and return the part that was taken."""
         if self.is_idle:
             self._lap()
-        size = self._size(offered)
+        slicing = self._slicing(offered.target)
+        size = self._size(offered, slicing)
         if self.before_launch:
             self.before_launch(offered.up_to(size))
-        launch = self._searcher.submit(offered.work, offered.first, size, offered.target)
+        if slicing:
+            launch = self._searcher.submit_sliced(offered.work, offered.first, size, offered.target, slicing)
+        else:
+            launch = self._searcher.submit(offered.work, offered.first, size, offered.target)
         taken = offered.up_to(launch.count)
         self._in_flight.append((taken, launch))
         return taken
@@ -147,18 +157,35 @@ class Pipeline(Generic[Tag]):
             if is_unwanted(taken.tag):
                 launch.abandon()
 
+    def cut_short(self, is_outdated: Callable[[Tag], bool] = lambda _: True) -> None:
+        """Like `abandon`, but no work in progress is thrown away, and short launches run to their end."""
+        for taken, launch in self._in_flight.copy():
+            if is_outdated(taken.tag):
+                launch.cut_short()
+
     def _lap(self) -> tuple[float, float]:
         """Clock and CPU seconds since the last lap."""
         clock_s, thread_s = self._clock_s, self._thread_s
         self._clock_s, self._thread_s = time.perf_counter(), time.thread_time()
         return self._clock_s - clock_s, self._thread_s - thread_s
 
-    def _size(self, offered: Range[Tag]) -> int:
+    def _positions_in(self, milliseconds: float) -> int:
         step = self._searcher.granularity
-        size = max(round(self.positions_per_s * self.launch_ms / 1000 / step), 1) * step
-        size = min(size, self._most_without_overflow(offered.target))
+        return max(round(self.positions_per_s * milliseconds / 1000 / step), 1) * step
+
+    def _slicing(self, target: int) -> Slicing | None:
+        """Return None if the next launch is too short to be worth slicing."""
+        in_launch, in_slice = self._positions_in(self.launch_ms), self._positions_in(SLICE_MS)
+        if not self._searcher.can_slice or self.launch_ms < 2 * SLICE_MS or in_launch <= in_slice:
+            return None
+        # Ending at frequent hits would make every launch a short one.
+        hits_are_rare = in_launch * self._algorithm.work_per_position < self._algorithm.work_at(target)
+        return Slicing(in_slice, self.ends_at_hit and hits_are_rare)
+
+    def _size(self, offered: Range[Tag], slicing: Slicing | None) -> int:
+        size = min(self._positions_in(self.launch_ms), self._most_without_overflow(offered.target))
         # A sliver left before the end would finish before the host had queued its successor.
-        left = self._positions_before_break(offered)
+        left = offered.count if slicing else self._positions_before_break(offered)
         if left <= size:
             return left
         return left // 2 if left < size * 3 // 2 else size
@@ -168,7 +195,7 @@ class Pipeline(Generic[Tag]):
         return int(hits * self._algorithm.work_at(target) / self._algorithm.work_per_position) or 1
 
     def _positions_before_break(self, offered: Range[Tag]) -> int:
-        """No launch goes past its range, nor past its extranonce where that holds a run of nonces."""
+        """A launch of one slice ends with its extranonce, where an extranonce holds a run of nonces."""
         per_extranonce = self._algorithm.nonces_per_extranonce
         if per_extranonce == 1:
             return offered.count

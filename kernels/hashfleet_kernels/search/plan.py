@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
+from typing import NamedTuple
 
 from hashfleet_kernels.algorithm import Algorithm
 from hashfleet_kernels.backends.base import ComputeDevice, DeviceInfo, Source
@@ -31,9 +32,9 @@ class Hit:
 @dataclass(frozen=True, slots=True)
 class LaunchResult:
     hits: Sequence[Hit]
-    # Hashes or solutions. Less than a full launch's when it was abandoned.
+    # Hashes or solutions. Less than a full launch's when it was stopped early.
     work_done: int
-    # Positions searched to the end.
+    # Positions searched to the end. They are the launch's first ones.
     positions_done: int
     # The time that the device spent on this launch, not counting its wait behind the one before.
     device_s: float
@@ -58,6 +59,18 @@ class Launch(ABC):
     def abandon(self) -> None:  # noqa: B027
         """Stop early if that is worth doing. May be called from another thread during `wait`."""
 
+    def cut_short(self) -> None:  # noqa: B027
+        """Stop after the slice in progress, if this launch has slices. Any thread may call this."""
+
+
+class Slicing(NamedTuple):
+    """How a long launch is divided into slices, between which it can stop."""
+
+    # About this many positions make a slice.
+    positions: int
+    # Whether the launch may end after a slice that found a hit, so that the hit is not kept waiting.
+    ends_at_hit: bool = False
+
 
 class Searcher(ABC):
     """An algorithm's kernels, compiled and given memory on one device. Two launches may be in flight."""
@@ -68,10 +81,16 @@ class Searcher(ABC):
     granularity: int
     # The most hits that one launch can return. The pipeline shortens launches at targets that would fill it.
     hit_capacity: int = 256
+    # Whether `submit_sliced` gives launches that can be cut short.
+    can_slice: bool = False
 
     @abstractmethod
     def submit(self, work: Work, first: int, count: int, target: int) -> Launch:
         """Start on up to `count` positions from `first`, without waiting."""
+
+    def submit_sliced(self, work: Work, first: int, count: int, target: int, slicing: Slicing) -> Launch:
+        """Like `submit`, for a launch that is too long to wait out when the job changes."""
+        return self.submit(work, first, count, target)
 
     @abstractmethod
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from abc import abstractmethod
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,21 +13,43 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashfleet_kernels.algorithm import Algorithm
-from hashfleet_kernels.backends.base import Argument, Buffer, ComputeDevice, Kernel, Marker, Source
+from hashfleet_kernels.backends.base import Argument, Buffer, ComputeDevice, Kernel, Marker, Program, Source
 from hashfleet_kernels.backends.sources import packaged_source
-from hashfleet_kernels.search.plan import LAUNCHES_IN_FLIGHT, Hit, Launch, LaunchResult, Searcher, top_64_bits
+from hashfleet_kernels.search.plan import (
+    LAUNCHES_IN_FLIGHT,
+    Hit,
+    Launch,
+    LaunchResult,
+    Searcher,
+    Slicing,
+    top_64_bits,
+)
+from hashfleet_kernels.search.stopping import STOP_BYTES, Stop, StopWord
 from hashfleet_kernels.work import Work
 
 HIT_CAPACITY = 1023
 # Leaves a 32-bit offset room to step past the end of a launch without wrapping.
 MAX_LAUNCH_NONCES = 1 << 31
 _WORD_BYTES = 4
+_MOST_SLICES = 256
+# The words of a kernel's `hits`. The first counts every hit, and up to HIT_CAPACITY offsets follow it. Then
+# come whether the launch is stopped, how many slices have begun, and the count of hits as each one began.
+_STOPPED_WORD = 1 + HIT_CAPACITY
+_SLICES_WORD = _STOPPED_WORD + 1
+_FIRST_SLICE_WORD = _SLICES_WORD + 1
+_HITS_BYTES = (_FIRST_SLICE_WORD + _MOST_SLICES) * _WORD_BYTES
 
 
 def scanning_source(name: str, files: Iterable[Path], defines: Mapping[str, int]) -> Source:
-    """`packaged_source`, with scanning.h's `report_hit` ahead of `files`."""
+    """`packaged_source`, with scanning.h ahead of `files`."""
     header = Path(__file__).with_name("scanning.h")
-    return packaged_source(name, [header, *files], {**defines, "HIT_CAPACITY": HIT_CAPACITY})
+    words = {
+        "HIT_CAPACITY": HIT_CAPACITY,
+        "STOPPED_WORD": _STOPPED_WORD,
+        "SLICES_WORD": _SLICES_WORD,
+        "FIRST_SLICE_WORD": _FIRST_SLICE_WORD,
+    }
+    return packaged_source(name, [header, *files], {**defines, **words})
 
 
 class Scan(NamedTuple):
@@ -51,24 +74,43 @@ class KernelCall(NamedTuple):
 
 @dataclass(slots=True)
 class _Slot:
+    """The memory of one launch in flight."""
+
     on_device: Buffer
     on_host: NDArray[np.uint32]
-    # Most launches find nothing, and leave the counter as they need it.
-    counter_is_zero: bool = False
+    stop: StopWord
+    # Most short launches find nothing, and leave `on_device` as the next one needs it.
+    is_clear: bool = False
 
 
 class ScanningSearcher(Searcher):
-    """A subclass sets `knobs` and `granularity`, and says which kernel call performs a scan."""
+    """A subclass sets `knobs` and `granularity`, and says which kernel call performs a scan.
+
+    If its kernels return when `launch_is_stopped`, it passes their `program`, and launches can be sliced.
+    """
 
     hit_capacity = HIT_CAPACITY
 
-    def __init__(self, algorithm: Algorithm, device: ComputeDevice, *, profile: bool = False) -> None:
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        device: ComputeDevice,
+        *,
+        profile: bool = False,
+        program: Program | None = None,
+    ) -> None:
         self._algorithm = algorithm
         self._profile = profile
+        self._begin_slice = program.kernel("begin_slice") if program else None
+        self.can_slice = program is not None
         self.queue = device.create_queue()
-        size = (1 + HIT_CAPACITY) * _WORD_BYTES
+        stop_queue = device.create_queue()
         self._slots = [
-            _Slot(device.allocate(size), device.host_array(size).view(np.uint32))
+            _Slot(
+                device.allocate(_HITS_BYTES),
+                device.host_array(_HITS_BYTES).view(np.uint32),
+                StopWord(device, stop_queue, device.allocate(STOP_BYTES)),
+            )
             for _ in range(LAUNCHES_IN_FLIGHT)
         ]
         self._free_slots = deque(self._slots)
@@ -84,45 +126,83 @@ class ScanningSearcher(Searcher):
         """What the kernel puts in `work.nonce` for an extranonce's try number `nonce`."""
 
     def submit(self, work: Work, first: int, count: int, target: int) -> Launch:
-        per_extranonce = self._algorithm.nonces_per_extranonce
-        extranonce, first_nonce = divmod(first, per_extranonce)
-        count = min(count, per_extranonce - first_nonce, MAX_LAUNCH_NONCES)
-        scan = Scan(work, extranonce, first_nonce, count, top_64_bits(self._algorithm, target))
-        call = self.kernel_call(scan)
-        slot = self._free_slots.popleft()
-        start = self.queue.mark()
-        if not slot.counter_is_zero:
-            self.queue.clear(slot.on_device, _WORD_BYTES)
-        self.queue.launch(call.kernel, call.groups, call.group_size, [*call.arguments, slot.on_device])
-        self.queue.read(slot.on_host, slot.on_device)
-        return _ScanLaunch(count, self, scan, slot, start, self.queue.mark(), time.monotonic())
+        return self._launch([self._scan(work, first, count, target)], None)
+
+    def submit_sliced(self, work: Work, first: int, count: int, target: int, slicing: Slicing) -> Launch:
+        if not self.can_slice:
+            return self.submit(work, first, count, target)
+        scans: list[Scan] = []
+        end = first + count
+        while first < end and len(scans) < _MOST_SLICES:
+            scans.append(self._scan(work, first, min(end - first, slicing.positions), target))
+            first += scans[-1].nonces
+        return self._launch(scans, slicing)
 
     def close(self) -> None:
         try:
             self.queue.mark().wait()
+            for slot in self._slots:
+                slot.stop.release()
         finally:
             for slot in self._slots:
                 slot.on_device.release()
+                slot.stop.buffer.release()
+
+    def _scan(self, work: Work, first: int, count: int, target: int) -> Scan:
+        """Return as many of these positions as one kernel call can take."""
+        per_extranonce = self._algorithm.nonces_per_extranonce
+        extranonce, first_nonce = divmod(first, per_extranonce)
+        count = min(count, per_extranonce - first_nonce, MAX_LAUNCH_NONCES)
+        return Scan(work, extranonce, first_nonce, count, top_64_bits(self._algorithm, target))
+
+    def _launch(self, scans: Sequence[Scan], slicing: Slicing | None) -> Launch:
+        # Work that a subclass refuses must not cost a slot.
+        call = self.kernel_call(scans[0])
+        queue, slot = self.queue, self._free_slots.popleft()
+        start = queue.mark()
+        if not slot.is_clear:
+            queue.clear(slot.on_device)
+        for number, scan in enumerate(scans):
+            call = self.kernel_call(scan) if number else call
+            if slicing and self._begin_slice:
+                arguments = slot.stop.buffer, np.uint32(slicing.ends_at_hit), slot.on_device
+                queue.launch(self._begin_slice, 1, 1, arguments)
+            queue.launch(call.kernel, call.groups, call.group_size, [*call.arguments, slot.on_device])
+        queue.read(slot.on_host, slot.on_device)
+        count = sum(scan.nonces for scan in scans)
+        launch = _ScanLaunch(count, self, scans, bool(slicing), slot, start, queue.mark(), time.monotonic())
+        if slicing:
+            slot.stop.assign(launch)
+        return launch
 
     def _finish(self, launch: "_ScanLaunch") -> LaunchResult:
-        launch.end.wait(self._time_left_s(launch))
+        slot, words = launch.slot, launch.slot.on_host
+        # A sliced launch may end at any moment, so a backend that polls must not sleep through it.
+        launch.end.wait(0.0 if launch.is_sliced else self._time_left_s(launch))
         device_s = launch.end.seconds_since(launch.start)
         self._last_nonces, self._last_s, self._last_ended_at = launch.count, device_s, time.monotonic()
-        found = int(launch.slot.on_host[0])
-        offsets = sorted(launch.slot.on_host[1 : 1 + found].tolist()) if found else []
-        launch.slot.counter_is_zero = not found
-        self._free_slots.append(launch.slot)
+        searched = launch.scans[: words[_SLICES_WORD]] if launch.is_sliced else launch.scans
+        hits_before = words[_FIRST_SLICE_WORD : _FIRST_SLICE_WORD + len(searched)].tolist()
+        found = int(words[0])
+        hits = [
+            self._hit(launch.scans[max(bisect_right(hits_before, number) - 1, 0)], offset)
+            for number, offset in enumerate(words[1 : 1 + min(found, HIT_CAPACITY)].tolist())
+        ]
+        slot.is_clear = not (found or launch.is_sliced)
+        slot.stop.release()
+        self._free_slots.append(slot)
+        nonces = sum(scan.nonces for scan in searched)
         return LaunchResult(
-            hits=[self._hit(launch.scan, offset) for offset in offsets],
-            work_done=launch.count,
-            positions_done=launch.count,
+            hits=sorted(hits, key=lambda hit: hit.position),
+            work_done=nonces,
+            positions_done=nonces,
             device_s=device_s,
-            hits_lost=found - len(offsets),
+            hits_lost=found - len(hits),
             kernel_s={"search": device_s} if self._profile else {},
         )
 
     def _time_left_s(self, launch: "_ScanLaunch") -> float:
-        """Errs on the short side: a small launch's time is mostly overhead, so it is never scaled up."""
+        """Estimate the wait. A small launch's time is mostly overhead, so it is never scaled up."""
         duration_s = self._last_s * min(launch.count / self._last_nonces, 1.0)
         return max(launch.submitted_at, self._last_ended_at) + duration_s - time.monotonic()
 
@@ -137,7 +217,9 @@ class ScanningSearcher(Searcher):
 class _ScanLaunch(Launch):
     count: int
     searcher: ScanningSearcher
-    scan: Scan
+    # One for each slice.
+    scans: Sequence[Scan]
+    is_sliced: bool
     slot: _Slot
     start: Marker
     end: Marker
@@ -145,3 +227,9 @@ class _ScanLaunch(Launch):
 
     def wait(self) -> LaunchResult:
         return self.searcher._finish(self)
+
+    def cut_short(self) -> None:
+        self.slot.stop.request(self, Stop.AFTER_SLICE)
+
+    def abandon(self) -> None:
+        self.cut_short()

@@ -42,6 +42,7 @@ DEVICE void finish(const Job *job, word *v, const Inputs *inputs, u32 offset, u3
 
 // `nonces` is at most 2^31, so `offset` cannot wrap.
 DEVICE void search(const Job *job, u32 first_nonce, u32 nonces, int nonce_word, GLOBAL u32 *hits) {
+    if (launch_is_stopped(hits)) return;
     // For all that the compiler knows this differs between threads, so what it is added to stays in a
     // register and is not loaded again for each nonce.
     u32 zero = global_id() >> 31;

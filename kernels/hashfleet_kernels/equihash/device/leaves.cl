@@ -58,16 +58,17 @@ DEVICE void write_rows(
 
 // `groups_per_nonce` groups share each nonce's digests, however few they are.
 KERNEL(LEAF_GROUP_SIZE) leaves(
-    GLOBAL const u64 *abandoned_serial, u64 serial, GLOBAL const u64 *headers, u32 first_nonce,
+    GLOBAL const u32 *stop, GLOBAL const u64 *headers, u32 first_nonce,
     u32 groups_per_nonce, u64 personalization, GLOBAL uint4 *rows, GLOBAL u32 *counters
 ) {
     SHARED uint4 staged[2 * LEAF_GROUP_SIZE];
     SHARED u32 positions[LEAF_GROUP_SIZE];
     // Shared, because the whole group must agree on how many barriers lie ahead.
     SHARED u32 digests_wanted;
+    if (is_skipped(stop)) return;
     const Table table = TABLE(0);
     u32 nonce = group_id() / groups_per_nonce;
-    if (local_id() == 0) digests_wanted = is_abandoned(abandoned_serial, serial) ? 0 : DIGESTS;
+    if (local_id() == 0) digests_wanted = is_abandoned(stop) ? 0 : DIGESTS;
 
     u64 header[HEADER_WORDS + 1];
 #pragma unroll

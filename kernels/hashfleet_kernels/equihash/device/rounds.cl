@@ -201,15 +201,15 @@ DEVICE void write_candidates(
 }
 
 #define ROUND_PARAMETERS \
-    GLOBAL const u64 *abandoned_serial, u64 serial, GLOBAL u32 *results, GLOBAL u32 *counters, \
-    GLOBAL const uint4 *from_rows
+    GLOBAL const u32 *stop, GLOBAL u32 *results, GLOBAL u32 *counters, GLOBAL const uint4 *from_rows
 
 // Threads may disagree on whether the launch is abandoned. That only leaves some rows out.
 #define BEGIN_ROUND(from, hash_words) \
     GROUP_SCRATCH(memory, SCRATCH_WORDS_##from); \
+    if (is_skipped(stop)) return; \
     Scratch scratch = lay_out_scratch(memory, TABLE(from), hash_words, PAIRS_##from); \
     u32 row_count = rows_in_bucket(TABLE(from), counters, results); \
-    if (is_abandoned(abandoned_serial, serial)) row_count = 0;
+    if (is_abandoned(stop)) row_count = 0;
 
 #define DEFINE_ROUND(from, to) \
     KERNEL(GROUP_SIZE) round_##to(ROUND_PARAMETERS, GLOBAL uint4 *to_rows) { \

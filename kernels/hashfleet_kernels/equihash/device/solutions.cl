@@ -43,16 +43,17 @@ DEVICE bool expand(
 
 // A solution's record in `results` is its nonce's number in the launch, then its leaf indices.
 KERNEL(SOLUTION_GROUP_SIZE) solutions(
-    GLOBAL const u64 *abandoned_serial, u64 serial, GLOBAL u32 *results, u32 record_room, u32 first_nonce,
+    GLOBAL const u32 *stop, GLOBAL u32 *results, u32 record_room, u32 first_nonce,
     u32 groups_per_nonce, GLOBAL const u32 *counters, GLOBAL const u32 *candidates
     FOR_EACH_KEPT_TABLE_DOWNWARD(KEPT_TABLE_PARAMETER)
 ) {
     SHARED u32 tree[INDICES];
     SHARED u32 repeats, record_number;
+    if (is_skipped(stop)) return;
     u32 nonce = group_id() / groups_per_nonce, part = group_id() % groups_per_nonce;
     u32 offered = counters[FIRST_CANDIDATE_COUNTER + nonce];
     if (part == 0) count_dropped(results, offered, CANDIDATES);
-    if (global_id() == 0 && !is_abandoned(abandoned_serial, serial))
+    if (global_id() == 0 && !is_abandoned(stop))
         results[NONCES_DONE_WORD] = first_nonce + group_count() / groups_per_nonce;
 
     for (u32 number = part; number < min(offered, (u32)CANDIDATES); number += groups_per_nonce) {
@@ -74,3 +75,6 @@ KERNEL(SOLUTION_GROUP_SIZE) solutions(
         group_barrier();
     }
 }
+
+// Runs first in each batch, and decides whether the batch is solved.
+KERNEL(1) begin_batch(GLOBAL u32 *stop) { stop[1] = stop[0]; }

@@ -17,13 +17,6 @@
 #define GROUP_SCRATCH(name, words) __local u32 name[words]
 #endif
 
-// For a loop whose arrays should live in registers. A CPU gains too little for the longer compilation.
-#if IS_CPU
-#define UNROLLED _Pragma("nounroll")
-#else
-#define UNROLLED _Pragma("unroll")
-#endif
-
 // Only ever built from constants and passed to inlined functions, so it costs nothing at run time.
 typedef struct {
     u32 number;
@@ -95,9 +88,4 @@ DEVICE uint4 half_row(const u32 *words) {
 
 DEVICE void count_dropped(GLOBAL u32 *results, u32 offered, u32 room) {
     if (offered > room && local_id() == 0) atomic_add_u32(&results[ROWS_DROPPED_WORD], offered - room);
-}
-
-// The host abandons a launch by writing its serial number. Once one kernel has seen that, all later ones do.
-DEVICE bool is_abandoned(GLOBAL const u64 *abandoned_serial, u64 serial) {
-    return *abandoned_serial == serial;
 }

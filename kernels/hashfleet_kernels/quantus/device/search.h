@@ -60,6 +60,7 @@ DEVICE u64 hash_top(u64 element) {
 
 KERNEL(BOUNDS) search(Line line, u32 first, u32 count, u64 target_top, GLOBAL const u32 *tables,
                       GLOBAL u32 *hits) {
+    if (launch_is_stopped(hits)) return;
     DECLARE_WORKSPACE(workspace, tables);
     // Tensor cores need whole groups, so threads past `count` hash too, and report nothing.
     ROLLED for (u32 start = group_id() * GROUP_SIZE * LANES; start < count; start += global_size() * LANES) {
