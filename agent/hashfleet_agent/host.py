@@ -71,7 +71,7 @@ class Host:
         """A survey starts every driver, so it is made only when a device has failed or is lacking."""
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._worker_failed.wait(), self._options.patience.search_again_s)
+                await asyncio.wait_for(self._worker_failed.wait(), self._options.timeouts.search_again_s)
             if not (self._worker_failed.is_set() or self._lacks_a_device()):
                 await self.hardware.look_for(self.supervisors)
                 continue

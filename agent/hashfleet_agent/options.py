@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hashfleet_agent.errors import BadUsage
 from hashfleet_agent.hardware.options import TuningOptions
-from hashfleet_agent.supervision.backoff import Patience
+from hashfleet_agent.supervision.restarts import Timeouts
 from hashfleet_proto.channels import Address
 from hashfleet_proto.protocol import MAX_LABELS, MAX_TEXT_LENGTH, NAME_PATTERN, NAME_RULE
 from hashfleet_proto.tokens import Token
@@ -54,7 +54,7 @@ class AgentOptions:
     cpu_fallback: bool = False
     tuning: TuningOptions = field(default_factory=TuningOptions)
     launch_log: Path | None = None
-    patience: Patience = field(default_factory=Patience)
+    timeouts: Timeouts = field(default_factory=Timeouts)
 
     def __post_init__(self) -> None:
         if not NAME_PATTERN.fullmatch(self.name):

@@ -8,11 +8,11 @@ import pytest
 
 from hashfleet_agent.options import AgentOptions, FleetAccess
 from hashfleet_agent.run import run_agent
-from hashfleet_agent.supervision.backoff import Patience
+from hashfleet_agent.supervision.restarts import Timeouts
 from tests.support.requirements import REPOSITORY
 from tests.support.stand_in_coordinator import StandInCoordinator
 
-QUICK = Patience(first_retry_s=0.05, search_again_s=0.2)
+QUICK = Timeouts(first_retry_s=0.05, search_again_s=0.2)
 
 
 @dataclass
@@ -43,7 +43,7 @@ async def start_agent(coordinator, tmp_path):
             "name": "rig",
             "devices": "cpu",
             "launch_log": tmp_path / "launches",
-            "patience": QUICK,
+            "timeouts": QUICK,
         }
         fleet, stopping = nullcontext(FleetAccess([coordinator.address], coordinator.token)), asyncio.Event()
         task = asyncio.create_task(run_agent(AgentOptions(**{**defaults, **changes}), fleet, stopping))

@@ -8,13 +8,13 @@ from random import Random
 import pytest
 
 from hashfleet_agent.link.outbox import Outbox
-from hashfleet_agent.supervision.backoff import Backoff, Patience
+from hashfleet_agent.supervision.fallbacks import FallbackChain, KernelRequest
 from hashfleet_agent.supervision.intent import Halt, decide
 from hashfleet_agent.supervision.jobs import Dispatch
-from hashfleet_agent.supervision.loadouts import Loadouts, Request
+from hashfleet_agent.supervision.restarts import RestartPolicy, Timeouts
 from hashfleet_agent.worker.health import Health
 from hashfleet_agent.worker.leases import LeaseCursor
-from hashfleet_agent.worker.messages import Aim, Found, Job, JobKey, Lease
+from hashfleet_agent.worker.messages import Job, JobKey, Lease, TargetedJob, VerifiedHit
 from hashfleet_agent.worker.meter import Meter
 from hashfleet_agent.worker.pacing import Pacer
 from hashfleet_kernels.backends.base import Language
@@ -52,7 +52,7 @@ def test_the_cursor_gives_each_position_of_a_kept_lease_once(seed):
 
 
 def test_failures_back_off_then_quarantine_until_a_worker_lasts():
-    backoff = Backoff(Patience())
+    backoff = RestartPolicy(Timeouts())
     assert [backoff.note_failure(0, lasted_s=5, is_fault=True) for _ in range(6)] == [1, 2, 4, 8, 600, 600]
     assert backoff.is_waiting(599)
     assert not backoff.is_waiting(600)
@@ -60,25 +60,27 @@ def test_failures_back_off_then_quarantine_until_a_worker_lasts():
 
 
 def test_lack_of_memory_never_quarantines():
-    backoff = Backoff(Patience())
+    backoff = RestartPolicy(Timeouts())
     assert max(backoff.note_failure(0, lasted_s=1, is_fault=False) for _ in range(20)) == 30
 
 
 def test_a_loadout_gives_up_its_knobs_and_then_its_backend():
-    loadouts = Loadouts(Request(BLAKE3, "cuda", {"group_size": 1024}, (Language.CUDA, Language.OPENCL)))
-    assert loadouts.fall_back("too many threads")
-    assert (loadouts.current.backend, loadouts.current.knobs) == ("cuda", {})
-    backend, knob = loadouts.statuses({"group_size": 256}, "")
+    fallbacks = FallbackChain(
+        KernelRequest(BLAKE3, "cuda", {"group_size": 1024}, (Language.CUDA, Language.OPENCL))
+    )
+    assert fallbacks.fall_back("too many threads")
+    assert (fallbacks.current.backend, fallbacks.current.knobs) == ("cuda", {})
+    backend, knob = fallbacks.statuses({"group_size": 256}, "")
     assert (backend.refusal, knob.applied, knob.refusal) == ("", "256", "too many threads")
 
-    assert loadouts.fall_back("sm_61 is too old")
-    backend, knob = loadouts.statuses({"group_size": 1024}, "")
+    assert fallbacks.fall_back("sm_61 is too old")
+    backend, knob = fallbacks.statuses({"group_size": 1024}, "")
     assert (backend.applied, backend.refusal, knob.refusal) == ("opencl", "sm_61 is too old", "")
-    assert loadouts.backend_reason == "cuda failed: sm_61 is too old"
+    assert fallbacks.backend_reason == "cuda failed: sm_61 is too old"
 
-    assert loadouts.fall_back("no")
-    assert not loadouts.fall_back("no")
-    assert loadouts.current.backend == "cuda"
+    assert fallbacks.fall_back("no")
+    assert not fallbacks.fall_back("no")
+    assert fallbacks.current.backend == "cuda"
 
 
 @pytest.mark.parametrize(
@@ -93,15 +95,19 @@ def test_a_loadout_gives_up_its_knobs_and_then_its_backend():
 )
 def test_a_device_waits_loaded_and_says_why(assignment, job, reason):
     intent = decide(None, "no link", assignment, job, now=10)
-    assert (intent.state, intent.aim, intent.frees_memory) == (device_pb2.DEVICE_STATE_WAITING, None, False)
+    assert (intent.state, intent.targeted, intent.frees_memory) == (
+        device_pb2.DEVICE_STATE_WAITING,
+        None,
+        False,
+    )
     assert reason in intent.reason
 
 
 @pytest.mark.parametrize("frees_memory", [True, False])
 def test_the_host_can_stop_a_device_that_has_work(frees_memory):
-    assert decide(None, "", ASSIGNMENT, JOB, now=10).aim == Aim(JOB, 0, 1)
+    assert decide(None, "", ASSIGNMENT, JOB, now=10).targeted == TargetedJob(JOB, 0, 1)
     intent = decide(Halt(device_pb2.DEVICE_STATE_COOLING, "hot", frees_memory), "", ASSIGNMENT, JOB, now=10)
-    assert (intent.reason, intent.aim, intent.algorithm, intent.frees_memory) == (
+    assert (intent.reason, intent.targeted, intent.algorithm, intent.frees_memory) == (
         "hot",
         None,
         None,
@@ -162,19 +168,23 @@ def test_rare_faults_leave_a_device_healthy():
 def test_the_outbox_counts_its_overflow_and_resends_only_pool_shares():
     outbox = Outbox(capacity=3)
     for number in range(5):
-        outbox.add_hit("cpu", Found(0, Aim(JOB, 1, 1000), b"", bytes([number]), b"", b"", pow_hash=100))
-    outbox.add_hit("cpu", Found(0, Aim(JOB, 1, 1000), b"", b"proof", b"", b"", pow_hash=101))
+        outbox.add_hit(
+            "cpu", VerifiedHit(0, TargetedJob(JOB, 1, 1000), b"", bytes([number]), b"", b"", pow_hash=100)
+        )
+    outbox.add_hit("cpu", VerifiedHit(0, TargetedJob(JOB, 1, 1000), b"", b"proof", b"", b"", pow_hash=101))
     assert outbox.take_losses("cpu") == {"decred": 2}
     shares = outbox.take_shares()
     assert [share.nonce for share in shares] == [b"\2", b"\3", b"\4", b"proof"]
     outbox.acknowledge([shares[1].id])
     outbox.end_stream()
-    outbox.add_hit("cpu", Found(0, Aim(JOB, 1, 1000), b"", b"late proof", b"", b"", pow_hash=101))
+    outbox.add_hit(
+        "cpu", VerifiedHit(0, TargetedJob(JOB, 1, 1000), b"", b"late proof", b"", b"", pow_hash=101)
+    )
     assert outbox.take_shares() == [shares[0], shares[2]]
 
 
 def test_only_a_share_that_has_gone_out_before_is_marked_as_a_resend():
-    outbox, found = Outbox(), Found(0, Aim(JOB, 1, 1000), b"", b"", b"", b"", pow_hash=100)
+    outbox, found = Outbox(), VerifiedHit(0, TargetedJob(JOB, 1, 1000), b"", b"", b"", b"", pow_hash=100)
     outbox.add_hit("cpu", found)
     assert [share.is_resend for share in outbox.take_shares()] == [False]
     outbox.add_hit("cpu", found)

@@ -13,7 +13,17 @@ import pytest
 
 from hashfleet_agent.worker.launch_log import LaunchLog
 from hashfleet_agent.worker.mailbox import Mailbox
-from hashfleet_agent.worker.messages import LENGTH, Aim, Job, JobKey, Lease, Orders, Progress, Stop, frame
+from hashfleet_agent.worker.messages import (
+    LENGTH,
+    Job,
+    JobKey,
+    Lease,
+    Orders,
+    Progress,
+    Stop,
+    TargetedJob,
+    frame,
+)
 from hashfleet_agent.worker.miner import Miner
 from hashfleet_kernels.backends.base import DeviceError
 from hashfleet_kernels.registry import ALGORITHMS
@@ -75,7 +85,7 @@ class Rig:
         self.socket.sendall(b"".join(map(frame, messages)))
 
     def order(self, job):
-        self.send(Orders(1, Aim(job, 1, 0), 8, 100))
+        self.send(Orders(1, TargetedJob(job, 1, 0), 8, 100))
 
     def read_until(self, condition=lambda _: False):
         while prefix := self._stream.read(LENGTH.size):

@@ -9,13 +9,13 @@ from hashfleet_agent.measuring import parity
 from hashfleet_agent.measuring.messages import Load, Run
 from hashfleet_agent.measuring.runner import Runner
 from hashfleet_agent.worker.loading import load_searcher
-from hashfleet_agent.worker.messages import Loadout
+from hashfleet_agent.worker.messages import KernelConfig
 from hashfleet_kernels.backends.base import Language
 
 
 def measure(algorithm, distort):
-    load = Load(Loadout(algorithm, Language.OPENCL, {}))
-    searcher = load_searcher("cpu", load.loadout)
+    load = Load(KernelConfig(algorithm, Language.OPENCL, {}))
+    searcher = load_searcher("cpu", load.config)
     submit = searcher.submit
 
     def distorted(*arguments):

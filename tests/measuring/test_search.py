@@ -11,7 +11,7 @@ from google.protobuf.json_format import ParseDict
 
 from hashfleet.ctl.tune import Goal, tune_order
 from hashfleet_agent.errors import AgentError
-from hashfleet_agent.measuring.notebook import Notebook
+from hashfleet_agent.measuring.crash_log import CrashLog
 from hashfleet_agent.measuring.process import Crashed
 from hashfleet_agent.measuring.search import Score, Search
 from hashfleet_agent.measuring.space import LAUNCHES_MS, space_for
@@ -132,31 +132,31 @@ async def test_an_offset_that_fails_a_later_round_is_backed_off_further():
 def test_a_trial_that_took_the_host_down_is_not_repeated(tmp_path):
     script = f"""
 import os, pathlib
-from hashfleet_agent.measuring.notebook import Notebook
+from hashfleet_agent.measuring.crash_log import CrashLog
 from hashfleet_proto.v1.device_pb2 import DeviceInfo
-notebook = Notebook(pathlib.Path({str(tmp_path)!r}), DeviceInfo(address="0000:01:00.0"), "decred")
-with notebook.noting({{"launch_ms": 16, "core_offset_mhz": 160}}):
+crash_log = CrashLog(pathlib.Path({str(tmp_path)!r}), DeviceInfo(address="0000:01:00.0"), "decred")
+with crash_log.noting({{"launch_ms": 16, "core_offset_mhz": 160}}):
     pass
-with notebook.noting({{"launch_ms": 16, "core_offset_mhz": 200}}):
+with crash_log.noting({{"launch_ms": 16, "core_offset_mhz": 200}}):
     os._exit(0)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
-    notebook = Notebook(tmp_path, ModelledCard().info, "decred")
-    assert notebook.forbids({"core_offset_mhz": 200})
-    assert notebook.forbids({"core_offset_mhz": 240, "memory_offset_mts": 400})
-    assert not notebook.forbids({"launch_ms": 16, "core_offset_mhz": 160})
-    assert not Notebook(tmp_path, ModelledCard(address="0000:02:00.0").info, "decred").forbids(
+    crash_log = CrashLog(tmp_path, ModelledCard().info, "decred")
+    assert crash_log.forbids({"core_offset_mhz": 200})
+    assert crash_log.forbids({"core_offset_mhz": 240, "memory_offset_mts": 400})
+    assert not crash_log.forbids({"launch_ms": 16, "core_offset_mhz": 160})
+    assert not CrashLog(tmp_path, ModelledCard(address="0000:02:00.0").info, "decred").forbids(
         {"core_offset_mhz": 200}
     )
 
 
 def test_a_crash_stays_noted_and_an_interruption_does_not(tmp_path):
-    notebook = Notebook(tmp_path, ModelledCard().info, "decred")
+    crash_log = CrashLog(tmp_path, ModelledCard().info, "decred")
     for size, error in ((256, Crashed), (512, AgentError)):
-        with pytest.raises(error), notebook.noting({"knobs.group_size": size}):
+        with pytest.raises(error), crash_log.noting({"knobs.group_size": size}):
             raise error
-    notebook = Notebook(tmp_path, ModelledCard().info, "decred")
-    assert [notebook.forbids({"knobs.group_size": size}) for size in (256, 512)] == [True, False]
-    notebook.path.write_text("{")
+    crash_log = CrashLog(tmp_path, ModelledCard().info, "decred")
+    assert [crash_log.forbids({"knobs.group_size": size}) for size in (256, 512)] == [True, False]
+    crash_log.path.write_text("{")
     with pytest.raises(AgentError, match="mend or delete it"):
-        Notebook(tmp_path, ModelledCard().info, "decred")
+        CrashLog(tmp_path, ModelledCard().info, "decred")

@@ -5,7 +5,7 @@ import secrets
 from collections import Counter, deque
 from collections.abc import Iterable
 
-from hashfleet_agent.worker.messages import Found
+from hashfleet_agent.worker.messages import VerifiedHit
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.protocol import MAX_SHARES_PER_MESSAGE, MAX_TEXT_LENGTH
 from hashfleet_proto.v1.agent_pb2 import DeviceEvent, JobKey, PoolClaim, Share
@@ -19,13 +19,13 @@ def clipped(text: str) -> str:
     return text if len(text) <= MAX_TEXT_LENGTH else text[: MAX_TEXT_LENGTH - 3] + "..."
 
 
-def _share(address: str, found: Found) -> Share:
-    job = found.aim.job
+def _share(address: str, found: VerifiedHit) -> Share:
+    job = found.targeted.job
     share = Share(
         id=secrets.randbits(64),
         address=address,
         job=JobKey(**job.key._asdict()),
-        report_target_number=found.aim.target_number,
+        report_target_number=found.targeted.target_number,
         extranonce=found.extranonce,
         nonce=found.nonce,
         time=found.time,
@@ -55,7 +55,7 @@ class Outbox:
     def unacknowledged(self) -> int:
         return len(self._unacknowledged)
 
-    def add_hit(self, address: str, found: Found) -> None:
+    def add_hit(self, address: str, found: VerifiedHit) -> None:
         share = _share(address, found)
         if share.HasField("claim"):
             self._unacknowledged[share.id] = share
@@ -65,7 +65,7 @@ class Outbox:
                 oldest = self._unacknowledged.pop(next(iter(self._unacknowledged)))
                 self._lose(oldest.claim.algorithm, oldest)
         elif found.stream == self.stream:
-            self._proof_shares.append((found.aim.job.algorithm, share))
+            self._proof_shares.append((found.targeted.job.algorithm, share))
             if len(self._proof_shares) > self._capacity:
                 self._lose(*self._proof_shares.popleft())
 

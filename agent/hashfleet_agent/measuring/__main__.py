@@ -11,7 +11,7 @@ from hashfleet_agent.children import bind_to_parent
 from hashfleet_agent.measuring.messages import Alive, Load, Request, Run
 from hashfleet_agent.measuring.runner import Runner
 from hashfleet_agent.worker.loading import load_searcher
-from hashfleet_agent.worker.messages import GaveUp, frame
+from hashfleet_agent.worker.messages import Failure, frame
 from hashfleet_kernels.backends.base import DeviceError, OutOfDeviceMemory
 from hashfleet_kernels.knobs import KnobError
 
@@ -33,13 +33,13 @@ class _Server:
                 while True:
                     self._send(self._answer(pickle.load(sys.stdin.buffer)))
         except (DeviceError, KnobError, OSError) as error:
-            self._send(GaveUp(str(error), lacks_memory=isinstance(error, OutOfDeviceMemory)))
+            self._send(Failure(str(error), lacks_memory=isinstance(error, OutOfDeviceMemory)))
 
     def _answer(self, request: Request) -> object:
         if isinstance(request, Load):
             if self._runner:
                 self._runner.searcher.close()
-            searcher = load_searcher(self._address, request.loadout, profile=request.profile)
+            searcher = load_searcher(self._address, request.config, profile=request.profile)
             self._runner = Runner(request, searcher, self._keep_alive)
             return None
         assert self._runner

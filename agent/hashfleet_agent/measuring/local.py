@@ -16,7 +16,7 @@ from hashfleet_agent.hardware.meter import CardMeter
 from hashfleet_agent.measuring.messages import Load
 from hashfleet_agent.measuring.process import MeasuringError, MeasuringProcess
 from hashfleet_agent.measuring.windows import ReadCard, Timer
-from hashfleet_agent.worker.messages import Loadout
+from hashfleet_agent.worker.messages import KernelConfig
 from hashfleet_kernels.backends.base import Language
 from hashfleet_kernels.knobs import KnobValues
 from hashfleet_proto.v1.device_pb2 import Telemetry
@@ -73,11 +73,11 @@ class Setup:
     profile: bool
 
     def load_for(self, device: Device) -> Load:
-        loadout = Loadout(self.algorithm, self.backend or device.backends[0], self.knobs)
-        return Load(loadout, self.solo, self.profile)
+        config = KernelConfig(self.algorithm, self.backend or device.backends[0], self.knobs)
+        return Load(config, self.solo, self.profile)
 
 
-class Contender(Protocol):
+class Variant(Protocol):
     name: str
     version: str
 
@@ -125,43 +125,43 @@ class ThisBuild:
 
 
 @dataclass(slots=True)
-class Standing:
-    """What one contender has done on one device."""
+class BenchResult:
+    """What one variant has done on one device."""
 
-    contender: Contender
+    variant: Variant
     device: Device
     windows: list[Measurement] = field(default_factory=list)
     error: str = ""
 
 
 async def run_bench(
-    contenders: Sequence[Contender],
+    variants: Sequence[Variant],
     devices: Sequence[Device],
     windows: int,
-    on_window: Callable[[Standing], None],
-) -> list[Standing]:
-    """Contenders take turns as A B B A, so that a card that warms up favours neither."""
-    standings = [Standing(contender, device) for device in devices for contender in contenders]
+    on_window: Callable[[BenchResult], None],
+) -> list[BenchResult]:
+    """Variants take turns as A B B A, so that a card that warms up favours neither."""
+    results = [BenchResult(variant, device) for device in devices for variant in variants]
     try:
         for number in range(windows):
-            for contender in contenders[:: -1 if number % 2 else 1]:
-                going = [each for each in standings if each.contender is contender and not each.error]
-                await _take_turn(contender, going, on_window)
-                if len(contenders) > 1:
-                    await contender.make_way()
+            for variant in variants[:: -1 if number % 2 else 1]:
+                going = [each for each in results if each.variant is variant and not each.error]
+                await _take_turn(variant, going, on_window)
+                if len(variants) > 1:
+                    await variant.make_way()
     finally:
-        for contender in contenders:
-            await contender.make_way()
-    return standings
+        for variant in variants:
+            await variant.make_way()
+    return results
 
 
 async def _take_turn(
-    contender: Contender, standings: Sequence[Standing], on_window: Callable[[Standing], None]
+    variant: Variant, results: Sequence[BenchResult], on_window: Callable[[BenchResult], None]
 ) -> None:
-    windows = await contender.window([each.device.address for each in standings]) if standings else {}
-    for standing in standings:
-        if isinstance(window := windows[standing.device.address], str):
-            standing.error = window
+    windows = await variant.window([each.device.address for each in results]) if results else {}
+    for result in results:
+        if isinstance(window := windows[result.device.address], str):
+            result.error = window
         else:
-            standing.windows.append(window)
-            on_window(standing)
+            result.windows.append(window)
+            on_window(result)

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from hashfleet_agent.worker.messages import Loadout
+from hashfleet_agent.worker.messages import KernelConfig
 
 
 @dataclass(frozen=True, slots=True)
 class Load:
     """Compile and self-test, in place of what was loaded."""
 
-    loadout: Loadout
+    config: KernelConfig
     solo: bool = False
     profile: bool = False
 

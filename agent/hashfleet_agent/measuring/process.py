@@ -12,8 +12,8 @@ from hashfleet_agent.children import child_command, describe_exit
 from hashfleet_agent.discovery.devices import Device
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.measuring.messages import Alive, Check, Load, Request, Run
-from hashfleet_agent.supervision.backoff import Patience
-from hashfleet_agent.worker.messages import LENGTH, GaveUp
+from hashfleet_agent.supervision.restarts import Timeouts
+from hashfleet_agent.worker.messages import LENGTH, Failure
 from hashfleet_proto.v1.tasks_pb2 import Measurement
 
 _SILENCE_S = 30
@@ -39,7 +39,7 @@ class MeasuringProcess:
         self._on_pid = on_pid
         self._process: asyncio.subprocess.Process | None = None
         self._loaded: Load | None = None
-        self._silence_s = Patience().loading_s
+        self._silence_s = Timeouts().loading_s
         self._listening: asyncio.Task[None] | None = None
         self._last_words: deque[str] = deque(maxlen=1)
 
@@ -49,7 +49,7 @@ class MeasuringProcess:
             return False
         if not self._process:
             await self._start()
-        started_at, self._silence_s = time.monotonic(), Patience().loading_s
+        started_at, self._silence_s = time.monotonic(), Timeouts().loading_s
         await self._ask(load)
         self._loaded = load
         self._silence_s = _SILENCE_S + _SILENCE_IN_LOADS * (time.monotonic() - started_at)
@@ -96,7 +96,7 @@ class MeasuringProcess:
         """Any failure, and a cancellation too, ends the process: its next answer would be this request's."""
         try:
             answer = await self._exchange(request)
-            if isinstance(answer, GaveUp):
+            if isinstance(answer, Failure):
                 raise (MeasuringError if isinstance(request, Load) else Crashed)(answer.reason)
         except BaseException:
             await self.close()

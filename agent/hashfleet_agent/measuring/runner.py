@@ -49,7 +49,7 @@ class Runner:
     def __init__(self, load: Load, searcher: Searcher, keep_alive: Callable[[], None]) -> None:
         self.searcher = searcher
         self._load = load
-        self._algorithm = ALGORITHMS[load.loadout.algorithm]
+        self._algorithm = ALGORITHMS[load.config.algorithm]
         self._pipeline: Pipeline[None] = Pipeline(self._algorithm, searcher)
         self._health = Health(self._algorithm.work_per_position)
         self._keep_alive = keep_alive
@@ -82,7 +82,7 @@ class Runner:
         measurement = Measurement(
             algorithm=self._algorithm.name,
             unit=self._algorithm.unit,
-            backend=self._load.loadout.backend,
+            backend=self._load.config.backend,
             knobs=self.searcher.knobs,
             launch_ms=self._pipeline.launch_ms,
             window_rates=[work / totals.elapsed_s],

@@ -10,10 +10,10 @@ from pathlib import Path
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.hardware.locks import HostSignal, try_bench_lock
 from hashfleet_agent.link.outbox import Outbox, clipped
+from hashfleet_agent.measuring.crash_log import CrashLog
 from hashfleet_agent.measuring.figures import combined
-from hashfleet_agent.measuring.notebook import Notebook
 from hashfleet_agent.measuring.process import Crashed
-from hashfleet_agent.measuring.station import Station
+from hashfleet_agent.measuring.session import BenchSession
 from hashfleet_agent.measuring.tuning import Tune
 from hashfleet_agent.supervision.supervisor import DeviceSupervisor
 from hashfleet_kernels.registry import ALGORITHMS
@@ -114,15 +114,15 @@ class Tasks:
         def report(progress: str) -> None:
             self._outbox.add_task_update(TaskUpdate(id=task.id, progress=clipped(progress)))
 
-        async with self._station(task, f"running a {kind}", report) as station:
+        async with self._session(task, f"running a {kind}", report) as session:
             if task.HasField("bench"):
-                return TaskUpdate(measurement=await _bench(station, task.bench, report))
+                return TaskUpdate(measurement=await _bench(session, task.bench, report))
             info = next(each for each in self._describe() if each.address == task.address)
-            notebook = Notebook(self._state_dir, info, task.algorithm)
-            return TaskUpdate(tuning=await Tune(task.tune, station, info.tunable, notebook, report).run())
+            crash_log = CrashLog(self._state_dir, info, task.algorithm)
+            return TaskUpdate(tuning=await Tune(task.tune, session, info.tunable, crash_log, report).run())
 
     @asynccontextmanager
-    async def _station(self, task: Task, reason: str, report: Report) -> AsyncIterator[Station]:
+    async def _session(self, task: Task, reason: str, report: Report) -> AsyncIterator[BenchSession]:
         if task.address in self._busy:
             raise AgentError("it is being measured already; wait for that bench or tune to end")
         self._busy.add(task.address)
@@ -130,19 +130,19 @@ class Tasks:
         try:
             async with self._bench_lock.held(report), supervisor.measuring(reason):
                 log.info("%s: %s", task.address, reason)
-                station = Station(supervisor, ALGORITHMS[task.algorithm])
+                session = BenchSession(supervisor, ALGORITHMS[task.algorithm])
                 try:
-                    yield station
+                    yield session
                 finally:
-                    await station.process.close()
+                    await session.process.close()
         finally:
             self._busy.remove(task.address)
 
 
-async def _bench(station: Station, order: BenchOrder, report: Report) -> Measurement:
-    timer = await station.set_up({}, order)
+async def _bench(session: BenchSession, order: BenchOrder, report: Report) -> Measurement:
+    timer = await session.set_up({}, order)
     windows = []
     for number in range(1, order.windows + 1):
         report(f"window {number} of {order.windows}")
-        windows.append(await station.window(timer))
+        windows.append(await session.window(timer))
     return combined(windows)

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from hashfleet_agent.errors import AgentError
-from hashfleet_agent.measuring.notebook import Notebook
+from hashfleet_agent.measuring.crash_log import CrashLog
 from hashfleet_agent.measuring.process import MeasuringError
 from hashfleet_agent.measuring.search import Changes, Score, Search
+from hashfleet_agent.measuring.session import BenchSession
 from hashfleet_agent.measuring.space import space_for
-from hashfleet_agent.measuring.station import Station
 from hashfleet_proto.protocol import LEAST_TRIAL_HITS
 from hashfleet_proto.v1.device_pb2 import TunableRange
 from hashfleet_proto.v1.tasks_pb2 import GOAL_EFFICIENCY, BenchOrder, Measurement, TuneOrder, Tuning
@@ -23,20 +23,20 @@ _POWER_SETTLING_S = 2.0
 @dataclass
 class Tune:
     order: TuneOrder
-    station: Station
+    session: BenchSession
     tunable: Mapping[str, TunableRange]
-    notebook: Notebook
+    crash_log: CrashLog
     report: Callable[[str], None]
     _trials: int = 0
     _first_score: float = 0.0
 
     async def run(self) -> Tuning:
-        station = self.station
+        session = self.session
         first = await self._measure({}, _FIRST_WARM_UP)
         if first.parity_fault:
             raise AgentError(f"at its present settings {first.parity_fault}; take back any overclock first")
         self._first_score = self._score(first)
-        space = space_for(self.order, station.algorithm, station.settings, self.tunable, first)
+        space = space_for(self.order, session.algorithm, session.settings, self.tunable, first)
         if space.is_empty:
             raise AgentError(
                 f"it cannot tune {', '.join(self.order.keys)}; a hardware key needs --allow-tuning,"
@@ -52,8 +52,8 @@ class Tune:
         return score
 
     async def _judge(self, changes: Changes) -> tuple[Score, str]:
-        if self.notebook.forbids(changes):
-            fault = f"it crashed or hung before, as {self.notebook.path} notes"
+        if self.crash_log.forbids(changes):
+            fault = f"it crashed or hung before, as {self.crash_log.path} notes"
             return Score(fault=fault), f"skipped: {fault}"
         try:
             measurement = await self._measure(changes, _WARM_UP)
@@ -61,7 +61,7 @@ class Tune:
         except MeasuringError as error:
             fault = str(error)
         if fault:
-            self.station.write_to_card({})
+            self.session.write_to_card({})
             return Score(fault=fault), f"past the edge: {fault}"
         value = self._score(measurement)
         return Score(value), f"{value / self._first_score - 1:+.2%}, {measurement.hits_checked} hits checked"
@@ -71,8 +71,8 @@ class Tune:
         trial_s = self.order.trial_s
         warm_up_s = max(warm_up * trial_s, _POWER_SETTLING_S if self.order.goal == GOAL_EFFICIENCY else 0)
         order = BenchOrder(window_s=trial_s, warm_up_s=warm_up_s, least_hits=LEAST_TRIAL_HITS)
-        with self.notebook.noting(changes):
-            return await self.station.window(await self.station.set_up(changes, order))
+        with self.crash_log.noting(changes):
+            return await self.session.window(await self.session.set_up(changes, order))
 
     def _score(self, measurement: Measurement) -> float:
         # Positions, since a few hundred solutions vary by 5% from chance alone. Parity covers the yield.

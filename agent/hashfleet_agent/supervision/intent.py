@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, TypeAlias
 
-from hashfleet_agent.worker.messages import Aim, Job
+from hashfleet_agent.worker.messages import Job, TargetedJob
 from hashfleet_kernels.algorithm import Algorithm
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.v1 import device_pb2
@@ -25,7 +25,7 @@ class Intent(NamedTuple):
     reason: str = ""
     # The algorithm that a worker should have loaded. None leaves a worker as it is.
     algorithm: Algorithm | None = None
-    aim: Aim | None = None
+    targeted: TargetedJob | None = None
     frees_memory: bool = False
 
 
@@ -49,8 +49,8 @@ def decide(
     target = assignment.report_target
     if target.algorithm != job.algorithm:
         return _waiting(assignment.idle_reason or "waiting for a report target")._replace(algorithm=algorithm)
-    aim = Aim(job, target.number, int.from_bytes(target.target))
-    return Intent(device_pb2.DEVICE_STATE_MINING, algorithm=algorithm, aim=aim)
+    targeted = TargetedJob(job, target.number, int.from_bytes(target.target))
+    return Intent(device_pb2.DEVICE_STATE_MINING, algorithm=algorithm, targeted=targeted)
 
 
 def _waiting(reason: str) -> Intent:

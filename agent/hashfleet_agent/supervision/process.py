@@ -12,7 +12,7 @@ from typing import Any
 
 from hashfleet_agent.children import child_command, describe_exit
 from hashfleet_agent.discovery.devices import Device
-from hashfleet_agent.worker.messages import LENGTH, FromWorker, Loadout, Start, Stop, ToWorker, frame
+from hashfleet_agent.worker.messages import LENGTH, FromWorker, KernelConfig, Start, Stop, ToWorker, frame
 
 STOP_GRACE_S = 1.5
 # A process that is stuck inside a driver outlasts SIGKILL, and must not hold the agent up.
@@ -25,20 +25,20 @@ class WorkerProcess:
     def __init__(
         self,
         device: Device,
-        loadout: Loadout,
+        config: KernelConfig,
         launch_log_folder: Path | None,
         on_message: Callable[[FromWorker], None],
         on_output: Callable[[str], None],
     ) -> None:
         self.id = secrets.randbelow(2**64 - 1) + 1
-        self.loadout = loadout
+        self.config = config
         self._on_message = on_message
         self._on_output = on_output
         self._environment = {**os.environ, **device.worker_environment()}
         self._process: asyncio.subprocess.Process | None = None
         self._writer: asyncio.StreamWriter | None = None
         launch_log = launch_log_folder / f"{self.id:016x}.jsonl" if launch_log_folder else None
-        self._start = Start(device.address, loadout, launch_log)
+        self._start = Start(device.address, config, launch_log)
         self._must_die: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self._is_stopping = False
         # Done once `pid` is known.

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from hashfleet_agent.discovery.devices import Device
 from hashfleet_agent.link.outbox import Outbox, clipped
 from hashfleet_agent.options import AgentOptions
-from hashfleet_agent.supervision.backoff import Backoff
-from hashfleet_agent.supervision.ledger import Ledger, Speedometer
-from hashfleet_agent.supervision.loadouts import Loadouts, Request
+from hashfleet_agent.supervision.fallbacks import FallbackChain, KernelRequest
 from hashfleet_agent.supervision.process import WorkerProcess
-from hashfleet_agent.worker.messages import Found, FromWorker, GaveUp, Lease, Orders, Progress, Ready
+from hashfleet_agent.supervision.restarts import RestartPolicy
+from hashfleet_agent.supervision.tallies import PendingTallies, RateMeter
+from hashfleet_agent.worker.messages import Failure, FromWorker, Lease, Orders, Progress, Ready, VerifiedHit
 from hashfleet_proto.protocol import MAX_WORKER_LOG_LINES
 from hashfleet_proto.v1.agent_pb2 import DeviceEvent
 
@@ -30,10 +30,10 @@ class Worker:
     process: WorkerProcess
     started_at: float
     ready: Ready | None = None
-    speed: Speedometer | None = None
+    speed: RateMeter | None = None
     orders: Orders | None = None
     progress: Progress | None = None
-    gave_up: GaveUp | None = None
+    failure: Failure | None = None
     silent_s: float = 0.0
     is_hung: bool = False
     is_dismissed: bool = False
@@ -50,9 +50,9 @@ class WorkerSlot:
     ) -> None:
         self.device = device
         self.worker: Worker | None = None
-        self.loadouts: Loadouts | None = None
-        self.backoff = Backoff(options.patience)
-        self.ledger = Ledger()
+        self.fallbacks: FallbackChain | None = None
+        self.restart_policy = RestartPolicy(options.timeouts)
+        self.tallies = PendingTallies()
         self.log: deque[str] = deque(maxlen=MAX_WORKER_LOG_LINES)
         self.last_error = ""
         # Why the last worker did not load. Empty once one has, or something else is asked for.
@@ -69,21 +69,21 @@ class WorkerSlot:
         """Set while there is a loaded worker that is meant to stay."""
         return self.worker.ready if self.worker and not self.worker.is_dismissed else None
 
-    def ask_for(self, request: Request) -> None:
-        if self.loadouts and self.loadouts.request == request:
+    def ask_for(self, request: KernelRequest) -> None:
+        if self.fallbacks and self.fallbacks.request == request:
             return
-        self.loadouts, self.load_error = Loadouts(request), ""
-        if not self.backoff.is_quarantined:
-            self.backoff.clear()
-        if self.worker and self.worker.process.loadout != self.loadouts.current:
+        self.fallbacks, self.load_error = FallbackChain(request), ""
+        if not self.restart_policy.is_quarantined:
+            self.restart_policy.clear()
+        if self.worker and self.worker.process.config != self.fallbacks.current:
             self.dismiss()
 
     def fill(self, now: float) -> None:
         """Start a worker, unless there is one or it is too soon."""
-        if self.worker or not self.loadouts or self.backoff.is_waiting(now):
+        if self.worker or not self.fallbacks or self.restart_policy.is_waiting(now):
             return
         process = WorkerProcess(
-            self.device, self.loadouts.current, self._options.launch_log, self._hear, self._note_output
+            self.device, self.fallbacks.current, self._options.launch_log, self._hear, self._note_output
         )
         self.worker = Worker(process, now)
         process.started.add_done_callback(lambda _: self._on_change())
@@ -98,10 +98,10 @@ class WorkerSlot:
                 worker.process.kill()
 
     def restart(self) -> None:
-        """Forget every failure, and have the next worker start from the first choice of loadout."""
+        """Forget every failure, and have the next worker start from the first choice of config."""
         self.dismiss()
-        self.backoff.clear()
-        self.loadouts = None
+        self.restart_policy.clear()
+        self.fallbacks = None
 
     async def emptied(self) -> None:
         if self.worker:
@@ -120,11 +120,11 @@ class WorkerSlot:
         """Kill a worker that has been silent for too long."""
         if not (worker := self.worker) or worker.is_dismissed:
             return
-        patience = self._options.patience
-        limit_s = patience.loading_s
+        timeouts = self._options.timeouts
+        limit_s = timeouts.loading_s
         if worker.ready and worker.orders:
             launch_s = max(worker.ready.launch_s, worker.orders.launch_ms / 1000)
-            limit_s = patience.hang_s + _LAUNCHES_BEFORE_HANG * launch_s
+            limit_s = timeouts.hang_s + _LAUNCHES_BEFORE_HANG * launch_s
         worker.silent_s += elapsed_s
         if worker.silent_s > limit_s:
             worker.is_hung = True
@@ -135,20 +135,20 @@ class WorkerSlot:
         assert worker
         worker.silent_s = 0.0
         match message:
-            case Found():
+            case VerifiedHit():
                 self._outbox.add_hit(self.device.address, message)
                 return
             case Progress():
                 assert worker.speed
                 worker.progress = message
                 worker.speed.add(message)
-                self.ledger.add(worker.process.loadout.algorithm, message.tally)
+                self.tallies.add(worker.process.config.algorithm, message.tally)
             case Ready():
-                worker.ready, worker.speed, self.load_error = message, Speedometer(message.rate), ""
-                loadout = worker.process.loadout
-                log.info("%s: ready for %s on %s", self.device.address, loadout.algorithm, loadout.backend)
-            case GaveUp():
-                worker.gave_up = message
+                worker.ready, worker.speed, self.load_error = message, RateMeter(message.rate), ""
+                config = worker.process.config
+                log.info("%s: ready for %s on %s", self.device.address, config.algorithm, config.backend)
+            case Failure():
+                worker.failure = message
                 # A process with a broken driver may never finish exiting.
                 worker.process.stop()
         self._on_change()
@@ -168,21 +168,21 @@ class WorkerSlot:
         self._on_change()
 
     def _note_failure(self, worker: Worker, ending: str) -> None:
-        assert self.loadouts
-        gave_up, address = worker.gave_up, self.device.address
+        assert self.fallbacks
+        failure, address = worker.failure, self.device.address
         self.last_error = f"its worker {ending}"
-        if gave_up:
-            self.last_error = gave_up.reason
+        if failure:
+            self.last_error = failure.reason
         elif worker.is_hung:
             self.last_error = f"its worker was silent for {worker.silent_s:.0f} s and was killed"
-        is_fault = not (gave_up and gave_up.lacks_memory)
+        is_fault = not (failure and failure.lacks_memory)
         if not worker.ready:
-            if gave_up and is_fault and self.loadouts.fall_back(gave_up.reason):
-                log.warning("%s: %s; trying other knobs or another backend", address, gave_up.reason)
+            if failure and is_fault and self.fallbacks.fall_back(failure.reason):
+                log.warning("%s: %s; trying other knobs or another backend", address, failure.reason)
                 return
             self.load_error = self.last_error
         now = time.monotonic()
-        wait_s = self.backoff.note_failure(now, lasted_s=now - worker.started_at, is_fault=is_fault)
+        wait_s = self.restart_policy.note_failure(now, lasted_s=now - worker.started_at, is_fault=is_fault)
         log.warning("%s: %s; trying again in %.0f s", address, self.last_error, wait_s)
         if is_fault:
             self.restarts += 1
@@ -192,6 +192,6 @@ class WorkerSlot:
     def _announce_fault(self, worker: Worker, wait_s: float) -> None:
         kind = DeviceEvent.KIND_WORKER_HUNG if worker.is_hung else DeviceEvent.KIND_WORKER_CRASHED
         self._outbox.add_event(self.device.address, kind, self.last_error)
-        if self.backoff.is_quarantined:
+        if self.restart_policy.is_quarantined:
             message = f"it keeps failing, and is tried again in {wait_s:.0f} s or on `coordinatorctl restart`"
             self._outbox.add_event(self.device.address, DeviceEvent.KIND_QUARANTINED, message)

@@ -39,9 +39,9 @@ class StatusWriter:
             address=self._slot.device.address,
             state=state,
             worker_id=worker.process.id if worker else 0,
-            algorithm=worker.process.loadout.algorithm if worker and worker.ready else "",
-            backend=self._slot.loadouts.current.backend
-            if self._slot.loadouts
+            algorithm=worker.process.config.algorithm if worker and worker.ready else "",
+            backend=self._slot.fallbacks.current.backend
+            if self._slot.fallbacks
             else self._slot.device.backends[0],
             finished_lease=progress.finished_lease if progress else 0,
             detail=detail,
@@ -55,7 +55,7 @@ class StatusWriter:
         status = DeviceStatus(
             reason=clipped(self._reason),
             telemetry=self._hardware.telemetry,
-            tallies=slot.ledger.take(self._outbox.take_losses(slot.device.address)),
+            tallies=slot.tallies.take(self._outbox.take_losses(slot.device.address)),
             energy_j=self._hardware.take_energy_j(),
             restarts=slot.restarts,
         )
@@ -73,13 +73,13 @@ class StatusWriter:
 
     def _state(self, intent: Intent, idle_reason: str, now: float) -> tuple[State, str]:
         slot, progress = self._slot, self._progress()
-        if not intent.frees_memory and slot.backoff.is_waiting(now):
-            if slot.backoff.is_quarantined:
+        if not intent.frees_memory and slot.restart_policy.is_waiting(now):
+            if slot.restart_policy.is_quarantined:
                 return device_pb2.DEVICE_STATE_QUARANTINED, slot.last_error
             return device_pb2.DEVICE_STATE_FAILED, slot.last_error
         if intent.algorithm and not slot.ready:
             return device_pb2.DEVICE_STATE_STARTING, f"loading and testing {intent.algorithm.name}"
-        if not intent.aim:
+        if not intent.targeted:
             return intent.state, intent.reason
         if progress and progress.is_mining:
             return device_pb2.DEVICE_STATE_MINING, self._hardware.permit.reason
@@ -92,9 +92,9 @@ class StatusWriter:
         if settings.HasField("launch_ms"):
             launch_ms = f"{settings.launch_ms:g}"
             statuses.append(SettingStatus(key="launch_ms", desired=launch_ms, applied=launch_ms))
-        if slot.loadouts:
-            statuses += slot.loadouts.statuses(slot.ready.knobs if slot.ready else None, slot.load_error)
-            backend_reasons.append(slot.loadouts.backend_reason)
+        if slot.fallbacks:
+            statuses += slot.fallbacks.statuses(slot.ready.knobs if slot.ready else None, slot.load_error)
+            backend_reasons.append(slot.fallbacks.backend_reason)
         detail = DeviceDetail(
             settings=statuses,
             backend_reason=clipped("; ".join(filter(None, backend_reasons))),

@@ -9,9 +9,9 @@ from hashfleet_agent.discovery.devices import Device
 from hashfleet_agent.hardware.device import DeviceHardware
 from hashfleet_agent.link.outbox import Outbox
 from hashfleet_agent.options import AgentOptions
+from hashfleet_agent.supervision.fallbacks import KernelRequest
 from hashfleet_agent.supervision.intent import Halt, Intent, decide
 from hashfleet_agent.supervision.jobs import Dispatch
-from hashfleet_agent.supervision.loadouts import Request
 from hashfleet_agent.supervision.slot import WorkerSlot
 from hashfleet_agent.supervision.status import StatusWriter
 from hashfleet_agent.worker.messages import Orders
@@ -142,7 +142,7 @@ class DeviceSupervisor:
         self._algorithm = intent.algorithm or self._algorithm
         if self._algorithm:
             slot.ask_for(
-                Request(self._algorithm, settings.backend, dict(settings.knobs), slot.device.backends)
+                KernelRequest(self._algorithm, settings.backend, dict(settings.knobs), slot.device.backends)
             )
         if intent.frees_memory:
             slot.dismiss()
@@ -150,5 +150,5 @@ class DeviceSupervisor:
             slot.fill(now)
         launch_ms = settings.launch_ms or DEFAULT_LAUNCH_MS
         slot.order(
-            Orders(self._outbox.stream, intent.aim, launch_ms, self.hardware.permit.duty_cycle_percent)
+            Orders(self._outbox.stream, intent.targeted, launch_ms, self.hardware.permit.duty_cycle_percent)
         )

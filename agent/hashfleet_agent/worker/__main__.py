@@ -12,7 +12,7 @@ from hashfleet_agent.discovery.probe import CPU
 from hashfleet_agent.worker.launch_log import LaunchLog
 from hashfleet_agent.worker.loading import load_searcher, time_searcher
 from hashfleet_agent.worker.mailbox import Mailbox
-from hashfleet_agent.worker.messages import GaveUp, Start
+from hashfleet_agent.worker.messages import Failure, Start
 from hashfleet_agent.worker.miner import Miner
 from hashfleet_kernels.backends.base import DeviceError, OutOfDeviceMemory
 from hashfleet_kernels.knobs import KnobError
@@ -30,11 +30,11 @@ def _give_way() -> None:
 
 
 def _work(start: Start, mailbox: Mailbox) -> None:
-    algorithm = ALGORITHMS[start.loadout.algorithm]
+    algorithm = ALGORITHMS[start.config.algorithm]
     launch_log = LaunchLog(start.launch_log) if start.launch_log else None
-    searcher = load_searcher(start.address, start.loadout)
+    searcher = load_searcher(start.address, start.config)
     ready = time_searcher(algorithm, searcher)
-    print(f"{algorithm.name} on {start.loadout.backend} passed its self-test, with knobs {ready.knobs}")
+    print(f"{algorithm.name} on {start.config.backend} passed its self-test, with knobs {ready.knobs}")
     mailbox.send(ready)
     if start.address == CPU:
         _give_way()
@@ -51,7 +51,7 @@ def main() -> None:
         _work(start, mailbox)
     except (DeviceError, KnobError, OSError) as error:
         print(error)
-        mailbox.send(GaveUp(str(error), lacks_memory=isinstance(error, OutOfDeviceMemory)))
+        mailbox.send(Failure(str(error), lacks_memory=isinstance(error, OutOfDeviceMemory)))
         sys.exit(1)
 
 

@@ -4,7 +4,7 @@ import time
 from random import Random
 
 from hashfleet_agent.discovery.probe import address_of
-from hashfleet_agent.worker.messages import Loadout, Ready
+from hashfleet_agent.worker.messages import KernelConfig, Ready
 from hashfleet_kernels.algorithm import Algorithm
 from hashfleet_kernels.backends.base import DeviceError
 from hashfleet_kernels.backends.loading import list_devices, open_device
@@ -17,14 +17,14 @@ _WARM_UP_S = 0.1
 _TIMING_S = 0.2
 
 
-def load_searcher(address: str, loadout: Loadout, *, profile: bool = False) -> Searcher:
+def load_searcher(address: str, config: KernelConfig, *, profile: bool = False) -> Searcher:
     """Open the device, compile the algorithm and pass its known-answer test, or raise DeviceError."""
-    info = next((info for info in list_devices(loadout.backend) if address_of(info) == address), None)
+    info = next((info for info in list_devices(config.backend) if address_of(info) == address), None)
     if info is None:
-        raise DeviceError(f"the {loadout.backend} driver no longer lists {address}")
-    algorithm = ALGORITHMS[loadout.algorithm]
+        raise DeviceError(f"the {config.backend} driver no longer lists {address}")
+    algorithm = ALGORITHMS[config.algorithm]
     plan = load_plan(algorithm)
-    searcher = plan.open(open_device(info), loadout.knobs, profile=profile)
+    searcher = plan.open(open_device(info), config.knobs, profile=profile)
     self_test(algorithm, plan, searcher)
     return searcher
 

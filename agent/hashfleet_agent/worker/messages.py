@@ -22,7 +22,7 @@ def frame(message: object) -> bytes:
 
 
 @dataclass(frozen=True, slots=True)
-class Loadout:
+class KernelConfig:
     """What a worker runs for its whole life. Another algorithm, backend or knob takes another worker."""
 
     algorithm: str
@@ -33,7 +33,7 @@ class Loadout:
 @dataclass(frozen=True, slots=True)
 class Start:
     address: str
-    loadout: Loadout
+    config: KernelConfig
     launch_log: Path | None
 
 
@@ -61,7 +61,7 @@ class Job:
 
 
 @dataclass(frozen=True, slots=True)
-class Aim:
+class TargetedJob:
     """A job, and the numbered target at which its hits are returned."""
 
     job: Job
@@ -75,7 +75,7 @@ class Orders:
 
     # Numbers the agent's streams. Leases and their ids mean nothing on another stream.
     stream: int
-    aim: Aim | None
+    targeted: TargetedJob | None
     launch_ms: float
     duty_cycle_percent: float
 
@@ -105,7 +105,7 @@ class Ready:
 
 
 @dataclass(frozen=True, slots=True)
-class GaveUp:
+class Failure:
     """The worker's last message, when it knows why it cannot go on."""
 
     reason: str
@@ -113,11 +113,11 @@ class GaveUp:
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class VerifiedHit:
     """A hit that the CPU has confirmed."""
 
     stream: int
-    aim: Aim
+    targeted: TargetedJob
     extranonce: bytes
     nonce: bytes
     time: bytes
@@ -153,4 +153,4 @@ class Progress:
 
 
 ToWorker = Start | Orders | Lease | Stop
-FromWorker = Ready | GaveUp | Found | Progress
+FromWorker = Ready | Failure | VerifiedHit | Progress

@@ -9,7 +9,7 @@ from hashfleet_agent.worker.health import Health
 from hashfleet_agent.worker.launch_log import LaunchLog
 from hashfleet_agent.worker.leases import LeaseCursor
 from hashfleet_agent.worker.mailbox import Mailbox
-from hashfleet_agent.worker.messages import Aim, Found, Lease, Orders, Progress, Stop, ToWorker
+from hashfleet_agent.worker.messages import Lease, Orders, Progress, Stop, TargetedJob, ToWorker, VerifiedHit
 from hashfleet_agent.worker.meter import Meter
 from hashfleet_agent.worker.pacing import Pacer
 from hashfleet_kernels.algorithm import Algorithm
@@ -26,7 +26,7 @@ _rolled = lru_cache(maxsize=1)(Work.rolled)
 
 class _Tag(NamedTuple):
     stream: int
-    aim: Aim
+    targeted: TargetedJob
     # Leases up to this id had been wholly launched before this launch was.
     finished_lease: int
 
@@ -52,7 +52,9 @@ class Miner:
         self._reported_at, self._reported_host_s = time.monotonic(), time.thread_time()
         mailbox.on_orders = self._abandon_worthless
         if launch_log:
-            self._pipeline.before_launch = lambda it: launch_log.append(it.tag.aim.job, it.first, it.count)
+            self._pipeline.before_launch = lambda it: launch_log.append(
+                it.tag.targeted.job, it.first, it.count
+            )
 
     def run(self) -> None:
         """Mine until told to stop. Raises DeviceError when the device fails or is unhealthy."""
@@ -88,7 +90,7 @@ class Miner:
                     self._finished_lease = 0
                 self._orders = message
                 self._pipeline.launch_ms = message.launch_ms
-                self._meter.note_job(message.aim.job if message.aim else None, time.monotonic())
+                self._meter.note_job(message.targeted.job if message.targeted else None, time.monotonic())
                 # Again, for a launch that was being submitted as the orders arrived.
                 self._abandon_worthless(message)
             case Lease():
@@ -97,14 +99,22 @@ class Miner:
                 self._is_stopping = True
 
     def _abandon_worthless(self, orders: Orders) -> None:
-        self._pipeline.abandon(lambda tag: orders.aim is None or orders.aim.job.voids(tag.aim.job))
+        self._pipeline.abandon(
+            lambda tag: orders.targeted is None or orders.targeted.job.voids(tag.targeted.job)
+        )
 
     def _next_range(self, now: float) -> Range[_Tag] | None:
-        aim = self._orders.aim
-        if aim is None or now >= aim.job.expires_at or not (positions := self._cursor.offer(aim.job.space)):
+        targeted = self._orders.targeted
+        if (
+            targeted is None
+            or now >= targeted.job.expires_at
+            or not (positions := self._cursor.offer(targeted.job.space))
+        ):
             return None
-        work = _rolled(aim.job.work, int(now - aim.job.arrived_at))
-        return Range(work, *positions, aim.target, _Tag(self._orders.stream, aim, self._cursor.finished))
+        work = _rolled(targeted.job.work, int(now - targeted.job.arrived_at))
+        return Range(
+            work, *positions, targeted.target, _Tag(self._orders.stream, targeted, self._cursor.finished)
+        )
 
     def _fill(self) -> None:
         now = time.monotonic()
@@ -127,7 +137,7 @@ class Miner:
     def _finish_launch(self) -> None:
         finished = self._pipeline.wait()
         now, result = time.monotonic(), finished.result
-        self._meter.note_launch(finished.range.tag.aim.job, result, now)
+        self._meter.note_launch(finished.range.tag.targeted.job, result, now)
         self._pacer.note_launch(finished.totals.elapsed_s, now)
         self._health.note_launch(result.positions_done, result.work_done)
         self._unchecked.append(finished)
@@ -179,12 +189,12 @@ class Miner:
         self._reported_at, self._reported_host_s = time.monotonic(), host_s
 
 
-def _found(searched: Range[_Tag], checked: CheckedHit) -> Found:
+def _found(searched: Range[_Tag], checked: CheckedHit) -> VerifiedHit:
     assert checked.pow_hash is not None
     work, header = searched.work, checked.proof.header
-    return Found(
+    return VerifiedHit(
         stream=searched.tag.stream,
-        aim=searched.tag.aim,
+        targeted=searched.tag.targeted,
         extranonce=work.extranonce.read(header),
         nonce=checked.hit.nonce,
         time=work.time.read(header),

@@ -23,10 +23,10 @@ from hashfleet_agent.hardware import locks
 from hashfleet_agent.hardware.inventory import find_cards
 from hashfleet_agent.measuring.figures import combined
 from hashfleet_agent.measuring.local import (
-    Contender,
+    BenchResult,
     Setup,
-    Standing,
     ThisBuild,
+    Variant,
     choose_devices,
     run_bench,
     warn_of_other_processes,
@@ -96,62 +96,62 @@ def bench(
     chosen = asyncio.run(choose_devices(list(cards.values()), devices, setup.backend))
     subjects = {device: cards.get(device.address) for device in chosen}
     own_builds = [ThisBuild(name, VERSION, each, order, subjects) for name, each in setups.items()]
-    contenders: list[Contender] = [*own_builds, *other_builds]
+    variants: list[Variant] = [*own_builds, *other_builds]
     with locks.bench_lock(lambda: log.info("waiting for another bench on this host")), locks.hold() as paused:
         if paused:
             log.info("the agent on this host is paused until the bench ends")
         for card in filter(None, subjects.values()):
             warn_of_other_processes(card)
         log.info("measuring %s on %s", setup.algorithm, ", ".join(device.address for device in chosen))
-        standings = asyncio.run(run_bench(contenders, chosen, order.windows, _log_window))
-    _report(standings, output_format)
+        results = asyncio.run(run_bench(variants, chosen, order.windows, _log_window))
+    _report(results, output_format)
 
 
-def _label(standing: Standing) -> str:
-    variant = standing.contender.name
-    return standing.device.address + (f" ({variant})" if variant else "")
+def _label(result: BenchResult) -> str:
+    variant = result.variant.name
+    return result.device.address + (f" ({variant})" if variant else "")
 
 
-def _log_window(standing: Standing) -> None:
-    window = standing.windows[-1]
+def _log_window(result: BenchResult) -> None:
+    window = result.windows[-1]
     log.info(
         "%s: window %d: %s",
-        _label(standing),
-        len(standing.windows),
+        _label(result),
+        len(result.windows),
         rate(window.window_rates[0], window.unit),
     )
 
 
-def _report(standings: Sequence[Standing], output_format: Format) -> None:
-    bases = {each.device: each for each in reversed(standings)}
-    rows = [_row(each, bases[each.device]) for each in standings]
+def _report(results: Sequence[BenchResult], output_format: Format) -> None:
+    bases = {each.device: each for each in reversed(results)}
+    rows = [_row(each, bases[each.device]) for each in results]
     print_figures(rows, _COLUMNS, output_format)
     if output_format is Format.TABLE and (kernels := [each for row in rows for each in _kernel_rows(row)]):
         print()
         print_rows(kernels, [each for each in _KERNEL_COLUMNS if kernels[0][each.key] != ""], output_format)
     failures = [
-        f"{_label(standing)}: {row['error'] or 'parity failed: ' + row['parity_fault']}"
-        for standing, row in zip(standings, rows, strict=True)
+        f"{_label(result)}: {row['error'] or 'parity failed: ' + row['parity_fault']}"
+        for result, row in zip(results, rows, strict=True)
         if row["error"] or row["parity_fault"]
     ]
     if failures:
         raise CommandError("\n".join(failures))
 
 
-def _row(standing: Standing, base: Standing) -> Row:
-    device = standing.device
+def _row(result: BenchResult, base: BenchResult) -> Row:
+    device = result.device
     # Each window is set against its neighbour in time, which had the same heat and the same other load.
-    pairs = zip(standing.windows, base.windows, strict=False) if standing is not base else ()
+    pairs = zip(result.windows, base.windows, strict=False) if result is not base else ()
     ratios = [own.window_rates[0] / other.window_rates[0] for own, other in pairs if other.window_rates[0]]
     return {
         "address": device.address,
         "model": device.model,
         "driver": device.driver,
-        "version": standing.contender.version,
-        "variant": standing.contender.name,
-        **figures_row(combined(standing.windows) if standing.windows else Measurement()),
+        "version": result.variant.version,
+        "variant": result.variant.name,
+        **figures_row(combined(result.windows) if result.windows else Measurement()),
         "relative_rate": median(ratios) if ratios else None,
-        "error": standing.error,
+        "error": result.error,
     }
 
 

@@ -14,7 +14,7 @@ from hashfleet.options import DevicesOption
 from hashfleet_agent.hardware.inventory import find_cards
 from hashfleet_agent.measuring.local import choose_devices
 from hashfleet_agent.worker.loading import load_searcher
-from hashfleet_agent.worker.messages import Loadout
+from hashfleet_agent.worker.messages import KernelConfig
 from hashfleet_kernels.algorithm import Unit
 from hashfleet_kernels.equihash.searcher import MOST_HEADER_BYTES
 from hashfleet_kernels.registry import Choice, choose
@@ -45,8 +45,8 @@ def solve(
     knobs = parse_knobs("--knob", knob, solver)
     device, *_ = asyncio.run(choose_devices(find_cards(), devices, backend))
     target = solver.target_for(1)
-    loadout = Loadout(solver.name, backend or device.backends[0], knobs)
-    with closing(load_searcher(device.address, loadout)) as searcher:
+    config = KernelConfig(solver.name, backend or device.backends[0], knobs)
+    with closing(load_searcher(device.address, config)) as searcher:
         hits = check_hits(solver, work, target, searcher.submit(work, 0, 1, target).wait().hits)
     solutions = [each.proof.solution for each in hits if each.outcome is Outcome.GOOD]
     for solution in solutions:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
-class Patience:
+class Timeouts:
     first_retry_s: float = 1.0
     longest_retry_s: float = 30.0
     failures_to_quarantine: int = 5
@@ -18,9 +18,9 @@ class Patience:
     search_again_s: float = 30.0
 
 
-class Backoff:
-    def __init__(self, patience: Patience) -> None:
-        self._patience = patience
+class RestartPolicy:
+    def __init__(self, timeouts: Timeouts) -> None:
+        self._patience = timeouts
         self._delay_s = 0.0
         self._faults = 0
         self._retry_at = 0.0
@@ -34,12 +34,12 @@ class Backoff:
 
     def note_failure(self, now: float, *, lasted_s: float, is_fault: bool) -> float:
         """Returns the wait. A failure that is not the device's fault never leads to quarantine."""
-        patience = self._patience
-        if lasted_s >= patience.healthy_after_s:
+        timeouts = self._patience
+        if lasted_s >= timeouts.healthy_after_s:
             self.clear()
         self._faults += is_fault
-        self._delay_s = min(self._delay_s * 2 or patience.first_retry_s, patience.longest_retry_s)
-        wait_s = patience.quarantine_s if self.is_quarantined else self._delay_s
+        self._delay_s = min(self._delay_s * 2 or timeouts.first_retry_s, timeouts.longest_retry_s)
+        wait_s = timeouts.quarantine_s if self.is_quarantined else self._delay_s
         self._retry_at = now + wait_s
         return wait_s
 

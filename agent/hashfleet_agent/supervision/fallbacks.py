@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hashfleet_agent.worker.messages import Loadout
+from hashfleet_agent.worker.messages import KernelConfig
 from hashfleet_kernels.algorithm import Algorithm
 from hashfleet_kernels.backends.base import Language
 from hashfleet_kernels.knobs import KnobError, KnobValues, check_knobs
 from hashfleet_proto.v1.settings_pb2 import SettingStatus
 
 
-class Request(NamedTuple):
+class KernelRequest(NamedTuple):
     algorithm: Algorithm
     # Empty for the device's first choice.
     backend: str
@@ -19,17 +19,17 @@ class Request(NamedTuple):
     available: Sequence[Language]
 
 
-class Loadouts:
+class FallbackChain:
     """Tries what was asked for, then the same without its knobs, then the device's other backends."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: KernelRequest) -> None:
         self.request = request
         offered = {knob.name for knob in request.algorithm.knobs}
         self._asked = {name: value for name, value in request.knobs.items() if name in offered}
         self._out_of_range = {name: fault for name in self._asked if (fault := self._range_fault(name))}
         knobs = {name: value for name, value in self._asked.items() if name not in self._out_of_range}
         self._choices = [
-            Loadout(request.algorithm.name, backend, chosen)
+            KernelConfig(request.algorithm.name, backend, chosen)
             for backend in sorted(request.available, key=lambda backend: backend != request.backend)
             for chosen in ((knobs, {}) if knobs else ({},))
         ]
@@ -37,7 +37,7 @@ class Loadouts:
         self._failures: list[str] = []
 
     @property
-    def current(self) -> Loadout:
+    def current(self) -> KernelConfig:
         return self._choices[len(self._failures)]
 
     @property

@@ -10,7 +10,7 @@ _RATE_WINDOW_S = 10
 _MAX_JOB_SWITCHES = 1000
 
 
-class Ledger:
+class PendingTallies:
     def __init__(self) -> None:
         self._tallies: dict[str, Tally] = {}
 
@@ -29,7 +29,7 @@ class Ledger:
         return [WorkTally(algorithm=algorithm, **asdict(tally)) for algorithm, tally in tallies.items()]
 
 
-class Speedometer:
+class RateMeter:
     """Starts from the rate that the worker measured as it loaded, and keeps the last one while idle."""
 
     def __init__(self, rate: float) -> None:

@@ -16,7 +16,7 @@ from hashfleet_proto.v1.device_pb2 import DeviceInfo
 _RISING = (Key.CORE_OFFSET, Key.MEMORY_OFFSET)
 
 
-class Notebook:
+class CrashLog:
     """Its calls block. A trial is blamed on the key that changed last."""
 
     def __init__(self, state_dir: Path, device: DeviceInfo, algorithm: str) -> None:

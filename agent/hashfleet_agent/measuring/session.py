@@ -11,7 +11,7 @@ from hashfleet_agent.measuring.messages import Load
 from hashfleet_agent.measuring.process import Crashed, MeasuringError, MeasuringProcess
 from hashfleet_agent.measuring.search import Changes
 from hashfleet_agent.measuring.windows import Timer
-from hashfleet_agent.supervision.loadouts import Loadouts, Request
+from hashfleet_agent.supervision.fallbacks import FallbackChain, KernelRequest
 from hashfleet_agent.supervision.supervisor import DeviceSupervisor
 from hashfleet_kernels.algorithm import Algorithm
 from hashfleet_kernels.search.pipeline import DEFAULT_LAUNCH_MS
@@ -26,7 +26,7 @@ _PATIENCE_S = 600
 _GRACE_S = 3
 
 
-class Station:
+class BenchSession:
     """Heat limits, holds and yielding bind it as they bind a worker.
 
     MeasuringError blames the settings that were tried. Any other AgentError means the card is not ours.
@@ -41,10 +41,12 @@ class Station:
         self._trial = Settings()
         self._pids: tuple[int, ...] = ()
         slot = supervisor.slot
-        request = Request(algorithm, self.settings.backend, dict(self.settings.knobs), slot.device.backends)
+        request = KernelRequest(
+            algorithm, self.settings.backend, dict(self.settings.knobs), slot.device.backends
+        )
         # The worker's own may have fallen back from what was asked for.
-        is_mined = slot.loadouts and slot.loadouts.request == request
-        self._loadout = (slot.loadouts if slot.loadouts and is_mined else Loadouts(request)).current
+        is_mined = slot.fallbacks and slot.fallbacks.request == request
+        self._config = (slot.fallbacks if slot.fallbacks and is_mined else FallbackChain(request)).current
 
     async def set_up(self, changes: Changes, order: BenchOrder) -> Timer:
         knobs = {key: int(value) for key, value in changes.items() if key.startswith(KNOB_PREFIX)}
@@ -54,7 +56,7 @@ class Station:
         if refused := [each for each in self._hardware.statuses if each.refusal and each.key in on_card]:
             raise MeasuringError(f"{refused[0].key} was refused: {refused[0].refusal}")
         named = {key.removeprefix(KNOB_PREFIX): value for key, value in knobs.items()}
-        load = Load(replace(self._loadout, knobs={**self._loadout.knobs, **named}))
+        load = Load(replace(self._config, knobs={**self._config.knobs, **named}))
         launch_ms = changes.get(LAUNCH_KEY, self.settings.launch_ms or DEFAULT_LAUNCH_MS)
         return Timer(self.process, self._read_card, load, launch_ms, order)
 
