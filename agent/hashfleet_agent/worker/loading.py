@@ -1,13 +1,14 @@
 """Getting a device ready to mine."""
 
+import sys
 import time
 from random import Random
 
-from hashfleet_agent.discovery.probe import address_of
+from hashfleet_agent.discovery.probe import CPU, address_of
 from hashfleet_agent.worker.messages import KernelConfig, Ready
 from hashfleet_kernels.algorithm import Algorithm
-from hashfleet_kernels.backends.base import DeviceError
-from hashfleet_kernels.backends.loading import list_devices, open_device
+from hashfleet_kernels.backends.base import DeviceError, DeviceInfo, OutOfDeviceMemory
+from hashfleet_kernels.backends.loading import cpu_runtimes, list_devices, open_device
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_kernels.search.pipeline import Pipeline, Range, Totals
 from hashfleet_kernels.search.plan import Searcher, load_plan
@@ -19,9 +20,22 @@ _TIMING_S = 0.2
 
 def load_searcher(address: str, config: KernelConfig, *, profile: bool = False) -> Searcher:
     """Open the device, compile the algorithm and pass its known-answer test, or raise DeviceError."""
-    info = next((info for info in list_devices(config.backend) if address_of(info) == address), None)
-    if info is None:
-        raise DeviceError(f"the {config.backend} driver no longer lists {address}")
+    listed = cpu_runtimes() if address == CPU else list_devices(config.backend)
+    failures: list[DeviceError] = []
+    # The CPU may have several runtimes, and one that fails is passed over for the next.
+    for info in (info for info in listed if address_of(info) == address):
+        try:
+            return _load_on(info, config, profile)
+        except OutOfDeviceMemory:
+            raise
+        except DeviceError as error:
+            # What a worker prints goes to the agent's debug log. The notes hold a compiler's output.
+            print(*getattr(error, "__notes__", ()), f"{info.driver}: {error}", sep="\n", file=sys.stderr)
+            failures.append(error)
+    raise failures[0] if failures else DeviceError(f"the {config.backend} driver no longer lists {address}")
+
+
+def _load_on(info: DeviceInfo, config: KernelConfig, profile: bool) -> Searcher:
     algorithm = ALGORITHMS[config.algorithm]
     plan = load_plan(algorithm)
     searcher = plan.open(open_device(info), config.knobs, profile=profile)

@@ -22,6 +22,15 @@ class OutOfDeviceMemory(DeviceError):
         return cls(f"{wanted:,} bytes of device memory are wanted and {free:,} are free")
 
 
+class CompileError(DeviceError):
+    """A compiler failed. The message is one line, and the compiler's own output is kept for the debug log."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
+        self.add_note(output)
+
+
 class Language(StrEnum):
     """The kernel language of a backend, which is also the backend's name."""
 
@@ -59,6 +68,8 @@ class DeviceInfo:
     compute_capability: int = 0
     # Whether the driver limits a kernel's time, as NVIDIA's does while a desktop runs on the card.
     has_watchdog: bool = False
+    # Set for the CPU when no OpenCL driver runs it: the C compiler's command, or "" for prebuilt libraries.
+    c_compiler: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

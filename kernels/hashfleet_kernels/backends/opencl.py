@@ -1,4 +1,4 @@
-"""Any maker's cards, and the CPU by PoCL, through pyopencl."""
+"""The devices of the host's OpenCL drivers, through pyopencl: any maker's cards, and perhaps the CPU."""
 
 import shutil
 import time
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from hashfleet_kernels.backends.base import (
     Argument,
     Buffer,
+    CompileError,
     ComputeDevice,
     DeviceError,
     DeviceInfo,
@@ -174,11 +175,15 @@ class _Device(ComputeDevice):
 
     def compile(self, source: Source) -> Program:
         traits = (f"-DIS_CPU={self.info.is_cpu:d}", f"-DHAS_PTX={self.info.compute_capability > 0:d}")
-        with _TryingTo(f"compile {source.name}"), warnings.catch_warnings():
-            # Some compilers write to their log even when all is well.
-            warnings.simplefilter("ignore", cl.CompilerWarning)
-            program = cl.Program(self._context, source.text)
-            program.build([*traits, *source.options()], cache_dir=str(cache_folder() / "opencl"))
+        try:
+            with warnings.catch_warnings():
+                # Some compilers write to their log even when all is well.
+                warnings.simplefilter("ignore", cl.CompilerWarning)
+                program = cl.Program(self._context, source.text)
+                program.build([*traits, *source.options()], cache_dir=str(cache_folder() / "opencl"))
+        except cl.Error as error:
+            message = f"OpenCL could not compile {source.name}; update its driver, {self.info.driver}"
+            raise CompileError(message, str(error)) from error
         return _Program(program)
 
     def allocate(self, size: int) -> Buffer:

@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+from contextlib import suppress
 from uuid import UUID
 
 import pyopencl as cl
@@ -14,17 +15,19 @@ _UUID_KHR = 0x106A
 
 
 def usable_devices() -> list[cl.Device]:
-    """Every GPU, then one CPU: each CPU runtime that is installed offers the same cores."""
+    """Return every GPU, then the CPU once for each driver that offers it."""
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:
         raise DeviceError(
-            "no OpenCL driver (ICD) was found; install the card maker's, with its file in "
-            "/etc/OpenCL/vendors, or pocl-opencl-icd for the CPU"
+            "no OpenCL driver (ICD) was found; install the card maker's, with its file in /etc/OpenCL/vendors"
         ) from error
-    devices = [device for platform in platforms for device in platform.get_devices()]
-    cpus = [device for device in devices if _is_cpu(device)]
-    return [device for device in devices if not _is_cpu(device)] + cpus[:1]
+    devices: list[cl.Device] = []
+    for platform in platforms:
+        # A broken driver must not hide the devices of the others.
+        with suppress(cl.Error):
+            devices += platform.get_devices()
+    return sorted(devices, key=_is_cpu)
 
 
 def describe(index: int, device: cl.Device) -> DeviceInfo:

@@ -1,4 +1,4 @@
-// The words that let one source compile as CUDA C++ and as OpenCL C 1.2.
+// The names that let one source compile as CUDA C++, as OpenCL C 1.2, and as GNU C after cpu_kernel.h.
 // IS_CUDA, IS_CPU and HAS_PTX (NVIDIA's inline assembly, in either language) are each 0 or 1.
 
 typedef unsigned char u8;
@@ -44,11 +44,36 @@ typedef ulong u64;
 typedef long i64;
 
 #define DEVICE static inline __attribute__((always_inline))
-#define KERNEL(size) __kernel __attribute__((reqd_work_group_size(size, 1, 1))) void
 #define GLOBAL __global
+#define CONSTANT __constant
+
+#ifdef IS_HOST_C
+#define KERNEL(size) void
+#define LOCAL
+// A thread runs one group at a time, so the thread's memory is the group's.
+#define SHARED static __thread __attribute__((aligned(16)))
+#else
+#define KERNEL(size) __kernel __attribute__((reqd_work_group_size(size, 1, 1))) void
 #define LOCAL __local
 #define SHARED __local
-#define CONSTANT __constant
+#endif
+
+// A CPU hashes several nonces at once, in a Vector32 of LANES_32 words or a Vector64 of LANES_64. Operators
+// work lane by lane and accept a scalar on one side. GNU C converts a scalar nowhere else, and has no `?:`
+// for vectors. `less_mask` sets all bits of a lane where a < b. cpu_kernel.h has GNU C's definitions.
+#if IS_CPU && !defined(IS_HOST_C)
+typedef uint8 Vector32;
+typedef ulong8 Vector64;
+#define LANES_32 8
+#define LANES_64 8
+#define as_vector32(value) ((Vector32)(value))
+#define as_vector64(value) ((Vector64)(value))
+#define load_vector32(array) vload8(0, array)
+#define load_vector64(array) vload8(0, array)
+#define store_vector(vector, array) vstore8(vector, 0, array)
+#define less_mask(a, b) as_ulong8((a) < (b))
+#define multiply_low_halves(a, b) (((a) & 0xfffffffful) * ((b) & 0xfffffffful))
+#endif
 
 #define local_id() ((u32)get_local_id(0))
 #define group_id() ((u32)get_group_id(0))

@@ -49,11 +49,7 @@ def test_a_missing_library_says_what_to_install():
     assert "install hashfleet[cuda]" in done.stderr
 
 
-def test_a_host_with_no_opencl_driver_is_told_so(tmp_path):
+def test_a_host_with_no_opencl_driver_still_has_its_cpu(tmp_path):
     # pyopencl's own loader also looks for drivers beside itself, wherever this variable says that is.
-    done = run(
-        "import os, pyopencl; os.environ['PYOPENCL_HOME'] = os.environ['OCL_ICD_VENDORS']\n"
-        "list_devices(Language.OPENCL)",
-        OCL_ICD_VENDORS=tmp_path,
-    )
-    assert "DeviceError: no OpenCL driver (ICD) was found" in done.stderr
+    hide_drivers = "import os, pyopencl; os.environ['PYOPENCL_HOME'] = os.environ['OCL_ICD_VENDORS']"
+    assert run(hide_drivers + RUN_A_KERNEL, OCL_ICD_VENDORS=tmp_path).stdout == "42\n"

@@ -1,57 +1,35 @@
+"""The OpenCL sources on a real driver, and how a driver's devices are listed."""
+
+from contextlib import closing
 from dataclasses import replace
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
-from hashfleet_kernels.backends.base import DeviceError, Language, OutOfDeviceMemory, Source
-from hashfleet_kernels.backends.loading import list_devices, open_device
-from hashfleet_kernels.backends.sources import packaged_source
-from tests.support.cpu_device import cpu_info
-
-SCALE = """
-typedef struct { u32 addends[3]; } Extra;
-KERNEL(4) scale(GLOBAL u32 *data, u32 factor, Extra extra) {
-    data[global_id()] = data[global_id()] * factor + extra.addends[2] + OFFSET;
-}
-"""
+from hashfleet_kernels.backends.base import DeviceError, Language
+from hashfleet_kernels.backends.loading import cpu_runtimes, list_devices, open_device
+from hashfleet_kernels.registry import ALGORITHMS
+from hashfleet_kernels.search.plan import load_plan
+from hashfleet_kernels.search.selftest import self_test
+from tests.support.cpu_device import opencl_cpu_info
 
 
-@pytest.fixture(scope="module")
-def device():
-    return open_device(cpu_info())
+@pytest.mark.parametrize("name", ["quantus", "decred", "decred-blake256", "equihash-48-5"])
+def test_each_family_passes_its_self_test_on_an_opencl_driver(name):
+    algorithm = ALGORITHMS[name]
+    plan = load_plan(algorithm)
+    with closing(plan.open(open_device(opencl_cpu_info()), {})) as searcher:
+        self_test(algorithm, plan, searcher)
 
 
-def test_commands_run_in_order_across_two_queues(device, tmp_path):
-    (tmp_path / "scale.h").write_text(SCALE)
-    kernel = device.compile(packaged_source("scale", [tmp_path / "scale.h"], {"OFFSET": 100})).kernel("scale")
-    first, second = device.create_queue(), device.create_queue()
-    buffer, result = device.allocate(32), device.host_array(32).view(np.uint32)
-    start = first.mark()
-    first.write(buffer, np.arange(1, 9, dtype=np.uint32))
-    first.clear(buffer, 8)
-    first.launch(kernel, 2, 4, [buffer, np.uint32(10), np.array([7, 7, 1], np.uint32)])
-    second.run_after(first.mark())
-    second.read(result, buffer)
-    end = second.mark()
-    end.wait()
-    assert result.tolist() == [101, 101, 131, 141, 151, 161, 171, 181]
-    assert end.seconds_since(start) > 0
-
-
-def test_the_drivers_errors_become_device_errors(device):
-    with pytest.raises(DeviceError, match=r"(?s)compile broken.*no_such_name"):
-        device.compile(Source("broken", "__kernel void k() { no_such_name = 1; }"))
-    with pytest.raises(DeviceError, match="load kernel absent"):
-        device.compile(Source("empty", "__kernel void k() {}")).kernel("absent")
-    with pytest.raises(DeviceError, match="clear memory"):
-        device.create_queue().clear(device.allocate(4), 64)
-    with pytest.raises(OutOfDeviceMemory, match="1,125,899,906,842,624 bytes"):
-        device.allocate(1 << 50)
+def test_a_drivers_cpu_is_the_last_runtime():
+    first, *_, last = cpu_runtimes()
+    assert first.c_compiler is not None
+    assert (last.c_compiler, last.is_cpu) == (None, opencl_cpu_info().is_cpu)
 
 
 def test_a_missing_linker_is_named(monkeypatch, tmp_path):
-    info = cpu_info()
+    info = opencl_cpu_info()
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(DeviceError, match="install gcc"):
         open_device(info)
@@ -59,16 +37,19 @@ def test_a_missing_linker_is_named(monkeypatch, tmp_path):
 
 def test_a_device_that_has_gone_is_refused():
     with pytest.raises(DeviceError, match="no longer lists Vanished"):
-        open_device(replace(cpu_info(), model="Vanished"))
+        open_device(replace(opencl_cpu_info(), model="Vanished"))
 
 
 @pytest.fixture
 def list_with(monkeypatch):
-    """Lists the real CPU twice, as two runtimes would, and stand-ins for cards that CI does not have."""
-    cpu_info()
+    """Lists a stand-in card beside a broken driver, and the real CPU twice, as two drivers would."""
+    opencl_cpu_info()
     import pyopencl as cl
 
     real = cl.get_platforms()
+
+    def fail():
+        raise cl.RuntimeError("the driver is broken")
 
     def listing(**traits):
         sizes = ("max_compute_units", "max_work_group_size", "local_mem_size", "global_mem_size")
@@ -80,8 +61,8 @@ def list_with(monkeypatch):
             driver_version="1",
             **traits,
         )
-        empty, with_card = SimpleNamespace(get_devices=list), SimpleNamespace(get_devices=lambda: [card])
-        monkeypatch.setattr(cl, "get_platforms", lambda: [*real, *real, empty, with_card])
+        broken, with_card = SimpleNamespace(get_devices=fail), SimpleNamespace(get_devices=lambda: [card])
+        monkeypatch.setattr(cl, "get_platforms", lambda: [*real, *real, broken, with_card])
         *_, listed_card, cpu = listed = list_devices(Language.OPENCL)
         assert [info for info in listed if info.is_cpu] == [cpu]
         return listed_card

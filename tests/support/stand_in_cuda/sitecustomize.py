@@ -36,7 +36,7 @@ def open_device(info):
         case "abort":
             print("the driver's last words")
             os._exit(134)
-    return loading.open_device(next(it for it in loading.list_devices(base.Language.OPENCL) if it.is_cpu))
+    return loading.open_device(next(loading.cpu_runtimes()))
 
 
 sys.modules["hashfleet_kernels.backends.cuda"] = SimpleNamespace(

@@ -15,7 +15,7 @@ DEVICE void next_inputs(Inputs *inputs, const Block *block, int round, word nonc
     // Hex digit r, from the lowest, says which input of round r holds the nonce.
     u64 nonce_inputs = nonce_word == POOL_NONCE_WORD ? POOL_NONCE_INPUTS : SOLO_NONCE_INPUTS;
 #pragma unroll
-    for (int i = 0; i < 16; i++) inputs->words[i] = block->inputs[round % 10][i];
+    for (int i = 0; i < 16; i++) inputs->words[i] = in_every_lane(block->inputs[round % 10][i]);
     inputs->words[nonce_inputs >> 4 * (round % 10) & 15] ^= nonce;
     inputs->zeros = 0;
 }

@@ -17,7 +17,7 @@ DEVICE void next_inputs(Inputs *inputs, const Block *block, int round, word nonc
     Inputs next;
     if (round == 0) {
 #pragma unroll
-        for (int i = 0; i < 16; i++) next.words[i] = i < 13 ? block->message[i] : 0;
+        for (int i = 0; i < 16; i++) next.words[i] = in_every_lane(i < 13 ? block->message[i] : 0);
         next.words[nonce_word] = nonce;
         next.zeros = 7u << 13;
     } else {

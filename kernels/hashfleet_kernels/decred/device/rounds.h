@@ -1,17 +1,19 @@
 // The round that BLAKE3 and BLAKE-256 share. A `word` holds one state word of LANES hashes.
 
 #if IS_CPU
-// PoCL does not vectorise across work items that hold a loop, so the vectors are explicit.
-#define LANES 8
-typedef uint8 word;
-#define words_from(array) vload8(0, array)
-#define words_to(array, words) vstore8(words, 0, array)
+// No compiler vectorises across work items that hold a loop, so the vectors are explicit.
+#define LANES LANES_32
+typedef Vector32 word;
+#define in_every_lane(value) as_vector32(value)
+#define words_from(array) load_vector32(array)
+#define words_to(array, words) store_vector(words, array)
 #define any_lane(condition) any(condition)
 // Unrolled, a kernel takes PoCL several times longer to compile and is no faster.
 #define UNROLL_ROUNDS _Pragma("unroll 1")
 #else
 #define LANES 1
 typedef u32 word;
+#define in_every_lane(value) (value)
 #define words_from(array) (array)[0]
 #define words_to(array, words) (array)[0] = (words)
 #define any_lane(condition) (condition)

@@ -60,7 +60,7 @@ DEVICE void search(const Job *job, u32 first_nonce, u32 nonces, int nonce_word, 
         word v[16], nonce = first + offset;
         Inputs inputs;
 #pragma unroll
-        for (int i = 0; i < 16; i++) v[i] = state[i];
+        for (int i = 0; i < 16; i++) v[i] = in_every_lane(state[i]);
         UNROLL_ROUNDS
         for (int round = 0; round < ROUNDS; round++) {
             next_inputs(&inputs, &job->block, round, nonce, nonce_word);

@@ -14,7 +14,7 @@
 #if IS_CUDA
 #define GROUP_SCRATCH(name, words) extern __shared__ u32 name[]
 #else
-#define GROUP_SCRATCH(name, words) __local u32 name[words]
+#define GROUP_SCRATCH(name, words) SHARED u32 name[words]
 #endif
 
 // Only ever built from constants and passed to inlined functions, so it costs nothing at run time.

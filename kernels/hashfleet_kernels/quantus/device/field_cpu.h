@@ -1,4 +1,4 @@
-// Goldilocks arithmetic for a CPU, eight hashes at a time. Every result is exact.
+// Goldilocks arithmetic for a CPU, one hash in each lane of a vector. Every result is exact.
 //
 // With B = 2^32 the prime is p = B^2 - B + 1, so B^2 = B - 1 and B^3 = -1.
 // An Element is any 64-bit value, not necessarily below p.
@@ -6,25 +6,32 @@
 // Without AVX-512, clang warns on the terminal about how calls pass these vectors. All of them are inlined.
 #pragma clang diagnostic ignored "-Wpsabi"
 
-#define LANES 8
-#define LANE_NUMBERS ((Element)(0, 1, 2, 3, 4, 5, 6, 7))
-#define store_lanes(value, array) vstore8(value, 0, array)
-#define LOW_HALF 0xfffffffful
+typedef Vector64 Element;
 
-typedef ulong8 Element;
+CONSTANT u64 COUNTING[8] = {0, 1, 2, 3, 4, 5, 6, 7};
+#define LANES LANES_64
+#define LANE_NUMBERS load_vector64(COUNTING)
+#define store_lanes(value, array) store_vector(value, array)
+#define LOW_HALF 0xfffffffful
+// Callers also pass scalars, which GNU C does not convert to vectors by itself.
+#define as_element(value) as_vector64(value)
 
 // low + high B. Both stay far below 2^62, so sums need no carries.
 typedef struct { Element low, high; } Sum;
 
 DEVICE Sum widen(Element a) { Sum sum = {a & LOW_HALF, a >> 32}; return sum; }
+#define widen(a) widen(as_element(a))
 DEVICE Sum add(Sum a, Sum b) { Sum sum = {a.low + b.low, a.high + b.high}; return sum; }
 DEVICE Sum add3(Sum a, Sum b, Sum c) { return add(add(a, b), c); }
 DEVICE Sum add_twice(Sum a, Sum b) { return add3(a, b, b); }
 
+// B^2 = B - 1 in the lanes where a < b, and 0 in the others.
+DEVICE Element wrapped(Element a, Element b) { return less_mask(a, b) >> 32; }
+
 // In: any a; b < p. After a wrap the total is below p - 1, so adding B^2 = B - 1 cannot wrap again.
 DEVICE Element add_reduced(Element a, Element b) {
     Element total = a + b;
-    return total < b ? total + LOW_HALF : total;
+    return total + wrapped(total, b);
 }
 
 DEVICE Element fold(Sum a) {
@@ -32,18 +39,19 @@ DEVICE Element fold(Sum a) {
     return add_reduced(a.high << 32, a.low + (top << 32) - top);
 }
 
-// Masking both factors makes each product one vector instruction. A product has room for two more halves.
+// A product of two halves has room for two more halves.
 DEVICE Element multiply_add(Element a, Element b, Element c) {
-    Element a0 = a & LOW_HALF, a1 = a >> 32, b0 = b & LOW_HALF, b1 = b >> 32;
-    Element lowest = a0 * b0 + (c & LOW_HALF);
-    Element inner = a1 * b0 + (lowest >> 32) + (c >> 32);
-    Element outer = a0 * b1 + (inner & LOW_HALF);
-    Element high = a1 * b1 + (inner >> 32) + (outer >> 32);
+    Element a1 = a >> 32, b1 = b >> 32;
+    Element lowest = multiply_low_halves(a, b) + (c & LOW_HALF);
+    Element inner = multiply_low_halves(a1, b) + (lowest >> 32) + (c >> 32);
+    Element outer = multiply_low_halves(a, b1) + (inner & LOW_HALF);
+    Element high = multiply_low_halves(a1, b1) + (inner >> 32) + (outer >> 32);
     Element low = outer << 32 | (lowest & LOW_HALF), top = high >> 32;
-    low = low < top ? low - top - LOW_HALF : low - top;
-    return add_reduced(low, (high << 32) - (high & LOW_HALF));
+    low = low - top - wrapped(low, top);
+    return add_reduced(low, multiply_low_halves(high, as_element(LOW_HALF)));
 }
+#define multiply_add(a, b, c) multiply_add(as_element(a), as_element(b), as_element(c))
 
-DEVICE Sum multiply_add_unfolded(Element a, Element b, Element c) { return widen(multiply_add(a, b, c)); }
+#define multiply_add_unfolded(a, b, c) widen(multiply_add(a, b, c))
 DEVICE Element multiply(Element a, Element b) { return multiply_add(a, b, 0); }
 DEVICE Element square(Element a) { return multiply(a, a); }
