@@ -1,22 +1,32 @@
 """Choosing the layout for a card."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
-from hashfleet_kernels.backends.base import DeviceError, DeviceInfo, Language, OutOfDeviceMemory
-from hashfleet_kernels.equihash.knobs import GROUP_SIZES, MOST_NONCES_IN_LAUNCH, bucket_bits_range
-from hashfleet_kernels.equihash.layout import Layout
+from hashfleet_kernels.backends.base import DeviceError, DeviceInfo, OutOfDeviceMemory
+from hashfleet_kernels.equihash.knobs import (
+    GROUP_SIZES,
+    MOST_NONCES_IN_LAUNCH,
+    MOST_SHARED_KIB,
+    bucket_bits_range,
+    long_row_tables,
+)
+from hashfleet_kernels.equihash.layout import Layout, Round
 from hashfleet_kernels.equihash.parameters import Parameters
 from hashfleet_kernels.knobs import KnobValues
 
 _USUAL_RESERVE_MB = 256
 _DEFAULT_HEADROOM = 4
-# All that OpenCL promises, and what the solver keeps to there unless `bucket_bits` is set.
-_PORTABLE_SHARED_BYTES = 32 << 10
+# All that OpenCL promises.
+_PORTABLE_SHARED_KIB = 32
 # A batch has about this many leaves: enough that launching its kernels costs little beside running them.
 _GPU_BATCH_LEAVES = 1 << 24
 _CPU_BATCH_LEAVES = 1 << 13
-_LEAST_SLOTS_PER_THREAD = 4
-_MOST_BUCKETS_PER_ROW_TO_PACK = 4
+_MOST_BUCKETS_PER_ROW_TO_PACK = 8
+# NVIDIA's A100, H100 and B200 have bandwidth to spare for wide rows. Other cards start with narrow ones.
+_HBM_CAPABILITIES = (80, 90, 100)
 
 
 def fit_layout(parameters: Parameters, info: DeviceInfo, free_bytes: int, knobs: KnobValues) -> Layout:
@@ -24,20 +34,23 @@ def fit_layout(parameters: Parameters, info: DeviceInfo, free_bytes: int, knobs:
     layouts = _fastest_first(parameters, info, knobs)
     if layouts[0].group_size > info.max_group_size:
         raise DeviceError(f"{info.model} runs groups of at most {info.max_group_size}; lower group_size")
-    runnable = [layout for layout in layouts if layout.shared_bytes <= _shared_limit(info, knobs)]
+    runnable = [layout for layout in layouts if layout.shared_bytes <= info.shared_memory_bytes]
     if not runnable:
         raise DeviceError(
             f"this layout needs {min(layout.shared_bytes for layout in layouts):,} bytes of shared memory "
-            f"and {info.model} offers {_shared_limit(info, knobs):,}; raise bucket_bits or lower headroom"
+            f"and {info.model} offers {info.shared_memory_bytes:,}; raise bucket_bits or lower headroom"
         )
     reserve_bytes = reserve_mb(info, knobs) << 20
-    for layout in runnable:
+    too_large = []
+    for single, batch in product(runnable, _batches(parameters, info, knobs)):
+        layout = replace(single, batch=batch)
         if (
             layout.memory_bytes + reserve_bytes <= free_bytes
             and max(layout.buffer_bytes) <= info.max_allocation_bytes
         ):
             return layout
-    smallest = min(runnable, key=lambda layout: layout.memory_bytes)
+        too_large.append(layout)
+    smallest = min(too_large, key=lambda layout: layout.memory_bytes)
     if smallest.memory_bytes + reserve_bytes <= free_bytes:
         raise OutOfDeviceMemory(
             f"{max(smallest.buffer_bytes):,} bytes of device memory are wanted in one piece, and the driver "
@@ -53,35 +66,54 @@ def reserve_mb(info: DeviceInfo, knobs: KnobValues) -> int:
     return knobs.get("reserve_memory_mb", min(_USUAL_RESERVE_MB, (info.memory_bytes >> 20) // 8))
 
 
-def _shared_limit(info: DeviceInfo, knobs: KnobValues) -> int:
-    if info.language is Language.OPENCL and "bucket_bits" not in knobs:
-        return min(info.shared_memory_bytes, _PORTABLE_SHARED_BYTES)
-    return info.shared_memory_bytes
+def race_knobs(parameters: Parameters, info: DeviceInfo) -> list[KnobValues]:
+    """The knob sets whose layouts differ and may each be the fastest on this card, the default first."""
+    try:
+        usual = fit_layout(parameters, info, info.memory_bytes, {})
+    except DeviceError:
+        return [{}]
+    most_wide = long_row_tables(parameters)
+    other_packing = {"bucket_bits": usual.bucket_bits, "packed_counters": 1 - usual.packed_counters}
+    tried: list[KnobValues] = [
+        {"wide_tables": min(1, most_wide)},
+        # Two groups on a compute unit hide each other's waits, but need more buckets.
+        {"shared_kib": max(usual.shared_kib // 2, _PORTABLE_SHARED_KIB)},
+        {"wide_tables": 0 if usual.wide_tables else most_wide},
+        other_packing,
+    ]
+    knobs_by_rounds: dict[tuple[Round, ...], KnobValues] = {usual.rounds: {}}
+    for knobs in tried:
+        with suppress(DeviceError):
+            knobs_by_rounds.setdefault(fit_layout(parameters, info, info.memory_bytes, knobs).rounds, knobs)
+    return list(knobs_by_rounds.values())
 
 
 def _fastest_first(parameters: Parameters, info: DeviceInfo, knobs: KnobValues) -> list[Layout]:
-    """Packed counters gain most, then two groups on a compute unit, to hide each other's waits."""
+    """The layouts that obey `knobs`, for one nonce. Fewer buckets are faster, and so are packed counters."""
+    shared_kib = min(knobs.get("shared_kib", MOST_SHARED_KIB), info.shared_memory_bytes >> 10)
+    group_size = knobs.get("group_size", min(info.max_group_size, GROUP_SIZES[-1]))
+    headroom = knobs.get("headroom", _DEFAULT_HEADROOM)
+    most_wide = long_row_tables(parameters) if info.compute_capability in _HBM_CAPABILITIES else 0
 
-    def slowness(layout: Layout) -> tuple[bool, bool, int]:
-        fits_twice = 2 * layout.shared_bytes < info.shared_memory_bytes
-        return not _packs_well(parameters, layout.bucket_bits), not fits_twice, layout.bucket_bits
+    def choices(knob: str, defaults: Iterable[int]) -> Iterable[int]:
+        return [knobs[knob]] if knob in knobs else defaults
 
+    layouts = [
+        Layout(parameters, bits, headroom, 1, group_size, packed, wide, shared_kib)
+        for wide in choices("wide_tables", sorted({most_wide, 0}, reverse=True))
+        for bits in choices("bucket_bits", bucket_bits_range(parameters))
+        for packed in choices("packed_counters", (1, 0) if _packs_well(parameters, bits) else (0,))
+    ]
+    # A layout that needs more than `shared_kib` is a last resort.
+    return sorted(layouts, key=lambda layout: max(layout.shared_bytes, shared_kib << 10))
+
+
+def _batches(parameters: Parameters, info: DeviceInfo, knobs: KnobValues) -> Iterable[int]:
+    if "batch" in knobs:
+        return [knobs["batch"]]
     batch_leaves = _CPU_BATCH_LEAVES if info.is_cpu else _GPU_BATCH_LEAVES
-    best_batch = min(max(batch_leaves // parameters.leaf_count, 1), MOST_NONCES_IN_LAUNCH)
-    batches = [knobs["batch"]] if "batch" in knobs else range(best_batch, 0, -1)
-    all_bits = [knobs["bucket_bits"]] if "bucket_bits" in knobs else bucket_bits_range(parameters)
-    layouts = sorted((_layout(parameters, info, bits, knobs) for bits in all_bits), key=slowness)
-    return [replace(layout, batch=batch) for layout in layouts for batch in batches]
+    return range(min(max(batch_leaves // parameters.leaf_count, 1), MOST_NONCES_IN_LAUNCH), 0, -1)
 
 
 def _packs_well(parameters: Parameters, bucket_bits: int) -> bool:
     return 1 << bucket_bits <= _MOST_BUCKETS_PER_ROW_TO_PACK * (parameters.leaf_count >> bucket_bits)
-
-
-def _layout(parameters: Parameters, info: DeviceInfo, bucket_bits: int, knobs: KnobValues) -> Layout:
-    headroom = knobs.get("headroom", _DEFAULT_HEADROOM)
-    packed_counters = knobs.get("packed_counters", int(_packs_well(parameters, bucket_bits)))
-    layout = Layout(parameters, bucket_bits, headroom, 1, GROUP_SIZES[0], packed_counters)
-    threads = max(layout.most_slots // _LEAST_SLOTS_PER_THREAD, GROUP_SIZES[0])
-    power_of_two = 1 << (min(threads, info.max_group_size, GROUP_SIZES[-1]).bit_length() - 1)
-    return replace(layout, group_size=knobs.get("group_size", power_of_two))

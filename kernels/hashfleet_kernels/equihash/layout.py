@@ -1,16 +1,17 @@
-"""The size of every table and scratch area, and which tables share a buffer."""
+"""The size of every table, and of each round's shared memory."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
 from math import ceil, exp, sqrt
 
+from hashfleet_kernels.equihash.knobs import GROUP_SIZES
 from hashfleet_kernels.equihash.parameters import Parameters
 
 WORD_BYTES = 4
-ROW_WORDS = 8
-# A bucket's rows lie together in runs of this many.
-RUN_SLOTS = 16
+WORD_BITS = 32
+# A bucket's rows lie together in runs of this many, which fill whole cache lines whatever a row's size.
+RUN_SLOTS = 32
+_SECTOR_WORDS = 8
 _CACHE_LINE_WORDS = 32
 # Counters get a cache line each until a table's would take more than this of the cache.
 _MOST_COUNTER_WORDS = 1 << 19
@@ -18,6 +19,20 @@ _MOST_COUNTER_WORDS = 1 << 19
 _PAIR_VARIANCE = 5
 # A bucket never gets more than this many times its mean. Only the tiny (48,5) tables vary that much.
 _MOST_ROOM = 6
+# Each window of pairs costs a round two barriers.
+_MOST_WINDOWS = 4
+# Hashing the candidates' leaves again may cost 2^-5 as many hashes as there are leaves.
+_REHASH_SHARE_BITS = 5
+_MANY_UNCHECKED_BITS = 8
+# A thread takes at least this many of a bucket's slots, and a bucket is only doubled if it takes at most the
+# second number.
+_LEAST_PASSES = 4
+_MOST_PASSES_TO_DOUBLE = 18
+# With this few passes a thread needs at most 64 registers, so that an NVIDIA compute unit holds this many.
+_FEW_PASSES = 5
+_THREADS_PER_UNIT = 1024
+# With more buckets than this for each slot, too few of a group's pairs share a bucket for sorting to pay.
+_MOST_BUCKETS_PER_SLOT_TO_MERGE = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,11 +40,74 @@ class Table:
     """Table t holds the XORs of 2^t leaves whose first t digits cancel. device/tables.h describes a row."""
 
     number: int
+    bucket_bits: int
+    # The rows that a bucket has room for.
     slots: int
-    hash_words: int
-    ids: int
-    # A kept table lasts until the solutions are read out. Any other is dead once the next is written.
-    is_kept: bool
+    hash_bits: int
+    row_words: int
+    # The words between two buckets' counters, or 0 for packed counters.
+    counter_stride: int
+
+    @property
+    def buckets(self) -> int:
+        return 1 << self.bucket_bits
+
+    @property
+    def slot_bits(self) -> int:
+        return (self.slots - 1).bit_length()
+
+    @property
+    def counter_words(self) -> int:
+        return self.buckets * self.counter_stride or self.buckets // 2
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.buckets * self.slots * self.row_words * WORD_BYTES
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    """Round r pairs the rows of table r - 1. device/rounds.cl describes its steps and its fields."""
+
+    number: int
+    source: Table
+    # None in the last round, which writes candidates.
+    destination: Table | None
+    group_size: int
+    pair_room: int
+    window: int
+
+    @property
+    def row_passes(self) -> int:
+        return ceil(self.source.slots / self.group_size)
+
+    @property
+    def groups_per_unit(self) -> int:
+        return _THREADS_PER_UNIT // self.group_size if self.row_passes <= _FEW_PASSES else 1
+
+    @property
+    def tally_words(self) -> int:
+        """For the destination's packed counters, if it has them."""
+        if self.destination is None or self.destination.counter_stride:
+            return 0
+        return self.destination.counter_words
+
+    @property
+    def merges_writes(self) -> bool:
+        return 0 < 2 * self.tally_words <= _MOST_BUCKETS_PER_SLOT_TO_MERGE * self.source.slots
+
+    @property
+    def staged_words(self) -> int:
+        planes = ceil(self.destination.hash_bits / WORD_BITS) if self.destination else 0
+        return planes * (self.source.slots + 1)
+
+    @property
+    def shared_bytes(self) -> int:
+        """The most that any of the round's steps needs."""
+        lists = self.source.slots * 3 // 2 + self.pair_room
+        first_turns = self.tally_words if self.merges_writes else 0
+        pairing = 2 + self.tally_words + max(lists, first_turns)
+        return WORD_BYTES * max(pairing, 2 * self.window + self.staged_words)
 
 
 @dataclass(frozen=True)
@@ -42,55 +120,45 @@ class Layout:
     batch: int
     group_size: int
     packed_counters: int
-
-    @property
-    def buckets(self) -> int:
-        return 1 << self.bucket_bits
+    wide_tables: int
+    shared_kib: int
 
     @cached_property
-    def tables(self) -> tuple[Table, ...]:
-        """A row carries both its parents' ids where they fit, which spares keeping the parents' table."""
-        tables, ids = [], 1
-        for number in range(self.parameters.k):
-            is_last = number + 1 == self.parameters.k
-            is_kept = is_last or self._hash_words(number + 1) + 2 * ids > ROW_WORDS
-            tables.append(Table(number, self._room(number, 1), self._hash_words(number), ids, is_kept))
-            ids = 2 if is_kept else 2 * ids
-        return tuple(tables)
+    def unchecked_bits(self) -> int:
+        """The hash bits that the tables leave out: the fewest that give the smallest rows and buckets.
+
+        Each such bit doubles the candidates, whose leaves are then hashed again.
+        """
+
+        def cost(bits: int) -> tuple[bool, int, int]:
+            rounds = self._rounds(bits)
+            row_words = sum(each.source.row_words for each in rounds)
+            return not all(map(self._fits, rounds)), row_words, sum(each.source.buckets for each in rounds)
+
+        most = max(self.parameters.digit_bits - self.parameters.k - _REHASH_SHARE_BITS, 0)
+        return min(range(most + 1), key=cost)
+
+    @cached_property
+    def rounds(self) -> tuple[Round, ...]:
+        return self._rounds(self.unchecked_bits)
 
     @property
-    def most_slots(self) -> int:
-        return max(table.slots for table in self.tables)
+    def tables(self) -> tuple[Table, ...]:
+        return tuple(each.source for each in self.rounds)
 
     @property
     def solution_group_size(self) -> int:
-        return min(self.group_size, self.parameters.solution_indices)
-
-    def pair_room(self, table: Table) -> int:
-        """For the pairs found in one bucket of `table`."""
-        return self._room(table.number + 1, _PAIR_VARIANCE)
-
-    def scratch_words(self, table: Table) -> int:
-        """The shared memory of the round that reads `table`, as device/rounds.cl lays it out."""
-        is_last = table is self.tables[-1]
-        hash_words = 1 if is_last else self._hash_words(table.number + 1)
-        staged_words = hash_words + (1 if table.is_kept else table.ids)
-        tally_words = self.buckets // 2 if self.packed_counters and not is_last else 0
-        return staged_words * table.slots + table.slots // 2 + 2 * self.pair_room(table) + 1 + tally_words
+        """Small groups keep more candidates in flight, where there are hundreds to hash again."""
+        most = GROUP_SIZES[0] if self.unchecked_bits >= _MANY_UNCHECKED_BITS else self.rounds[0].group_size
+        return min(most, self.parameters.solution_indices)
 
     @property
     def shared_bytes(self) -> int:
-        return WORD_BYTES * max(map(self.scratch_words, self.tables))
-
-    @property
-    def counter_stride(self) -> int:
-        return min(_CACHE_LINE_WORDS, _MOST_COUNTER_WORDS // self.buckets)
+        return max(each.shared_bytes for each in self.rounds)
 
     def first_counter(self, table_number: int) -> int:
-        """Table 0's counters are never packed. The candidates' follow the last table's."""
-        spread_words = self.batch * self.buckets * self.counter_stride
-        later_words = self.batch * self.buckets // 2 if self.packed_counters else spread_words
-        return spread_words + (table_number - 1) * later_words if table_number else 0
+        """Where a table's counters start. The candidates' follow the last table's."""
+        return self.batch * sum(table.counter_words for table in self.tables[:table_number])
 
     @property
     def counter_words(self) -> int:
@@ -98,49 +166,78 @@ class Layout:
 
     @property
     def candidate_room(self) -> int:
-        """For one nonce. Nearly all are trees that use a leaf twice, whose number has a long tail."""
-        return 256 << self.headroom
+        """For one nonce: the trees that use a leaf twice, and those that fail in their unchecked bits."""
+        return (256 << self.headroom) + (4 << self.unchecked_bits)
 
     @property
     def candidate_words(self) -> int:
         return self.batch * self.candidate_room * 2
 
-    @cached_property
-    def buffer_numbers(self) -> tuple[int, ...]:
-        """For each table, the first buffer that holds no live table when it is written."""
-        numbers: list[int] = []
-        for table in self.tables:
-            live = {
-                numbers[earlier.number]
-                for earlier in self.tables[: table.number]
-                if earlier.is_kept or earlier.number + 1 == table.number
-            }
-            numbers.append(next(number for number in count() if number not in live))
-        return tuple(numbers)
-
-    @cached_property
+    @property
     def buffer_bytes(self) -> tuple[int, ...]:
-        slots = [0] * (max(self.buffer_numbers) + 1)
-        for table, number in zip(self.tables, self.buffer_numbers, strict=True):
-            slots[number] = max(slots[number], table.slots)
-        return tuple(self.batch * self.buckets * each * ROW_WORDS * WORD_BYTES for each in slots)
+        """For each table. All of them last until the solutions are read out."""
+        return tuple(self.batch * table.memory_bytes for table in self.tables)
 
     @property
     def memory_bytes(self) -> int:
         return sum(self.buffer_bytes) + WORD_BYTES * (self.counter_words + self.candidate_words)
 
-    def _hash_words(self, table_number: int) -> int:
-        matched_bits = table_number * self.parameters.digit_bits + self.bucket_bits
-        return ceil((self.parameters.n - matched_bits) / 32)
+    def _rounds(self, unchecked_bits: int) -> tuple[Round, ...]:
+        """Rows shrink from table to table, so the last tables get buckets of double the size where those fit.
 
-    def _room(self, table_number: int, variance_per_row: int) -> int:
+        With fewer and larger buckets, more of the rows that a group writes lie side by side.
+        """
+        k = self.parameters.k
+        for first_doubled in range(max(self.wide_tables, 1), k + 1) if self.bucket_bits > 1 else [k]:
+            tables = self._tables(unchecked_bits, first_doubled)
+            rounds = tuple(map(self._round, tables, [*tables[1:], None]))
+            doubled = rounds[first_doubled:]
+            if all(self._fits(each) and each.row_passes <= _MOST_PASSES_TO_DOUBLE for each in doubled):
+                break
+        return rounds
+
+    def _tables(self, unchecked_bits: int, first_doubled: int) -> list[Table]:
+        parameters = self.parameters
+        tables = []
+        origin_bits = parameters.index_bits
+        for number in range(parameters.k):
+            bucket_bits = self.bucket_bits - (number >= first_doubled)
+            hash_bits = parameters.n - unchecked_bits - number * parameters.digit_bits - bucket_bits
+            # Table 1 is widened before table 0, whose writes hide behind the hashing.
+            is_wide = number == 1 if self.wide_tables == 1 else number < self.wide_tables
+            words = _SECTOR_WORDS if is_wide else ceil((hash_bits + origin_bits) / WORD_BITS)
+            # Unpacked counters are spread out, as atomics on one cache line wait for each other.
+            is_packed = self.packed_counters and number > 0
+            stride = 0 if is_packed else min(_CACHE_LINE_WORDS, _MOST_COUNTER_WORDS >> bucket_bits)
+            table = Table(number, bucket_bits, self._room(number, bucket_bits, 1), hash_bits, words, stride)
+            tables.append(table)
+            origin_bits = max(table.bucket_bits + 2 * table.slot_bits, WORD_BITS)
+        return tables
+
+    def _round(self, source: Table, destination: Table | None) -> Round:
+        """The round with the fewest windows that keeps within `shared_kib`, or else the smallest."""
+        number = source.number + 1
+        pair_room = self._room(number, source.bucket_bits, _PAIR_VARIANCE)
+        threads = max(source.slots // _LEAST_PASSES, GROUP_SIZES[0])
+        group_size = min(1 << (threads.bit_length() - 1), self.group_size)
+        for windows in range(1, _MOST_WINDOWS + 1):
+            window = ceil(pair_room / windows) if destination else 0
+            tried = Round(number, source, destination, group_size, pair_room, window)
+            if self._fits(tried):
+                break
+        return tried
+
+    def _fits(self, one_round: Round) -> bool:
+        return one_round.shared_bytes <= self.shared_kib << 10
+
+    def _room(self, table_number: int, bucket_bits: int, variance_per_row: int) -> int:
         """A bucket's mean share of a table, and `headroom` standard deviations more.
 
         The whole table's size varies too. Pairs go as the square of rows, so each round doubles the
         relative error so far and adds its own.
         """
         leaves = self.parameters.leaf_count
-        mean = leaves / self.buckets
+        mean = leaves >> bucket_bits
         relative_variance = variance_per_row / mean + (4**table_number - 1) / 3 / leaves
         growth = min(exp(self.headroom * sqrt(relative_variance)), _MOST_ROOM)
         return RUN_SLOTS * ceil(mean * growth / RUN_SLOTS)

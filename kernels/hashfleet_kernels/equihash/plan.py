@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hashfleet_kernels.backends.base import ComputeDevice, DeviceInfo, Language, Source
 from hashfleet_kernels.equihash.algorithm import Equihash
-from hashfleet_kernels.equihash.fitting import fit_layout
+from hashfleet_kernels.equihash.fitting import fit_layout, race_knobs
 from hashfleet_kernels.equihash.known_answers import known_answer
 from hashfleet_kernels.equihash.searcher import EquihashSearcher
 from hashfleet_kernels.equihash.shares import shares_source
@@ -47,6 +47,9 @@ class EquihashPlan(Plan):
 
     def known_answers(self) -> Sequence[KnownAnswer]:
         return [known_answer(self.algorithm)]
+
+    def race_candidates(self, info: DeviceInfo) -> Sequence[KnobValues]:
+        return race_knobs(self.algorithm.parameters, info)
 
     def cuda_sources(self, compute_capability: int) -> Sequence[Source]:
         card = typical_cuda_card(compute_capability)

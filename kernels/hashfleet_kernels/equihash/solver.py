@@ -13,6 +13,8 @@ from hashfleet_kernels.equihash.sources import LEAF_GROUP_SIZE, leaves_source, r
 
 # Few enough that a thread's midstate serves many digests, and a multiple of those that run at once.
 _LEAF_GROUPS_PER_UNIT = 20
+# As many as have registers, for when `solutions` has thousands of candidates to hash again.
+_REHASHING_THREADS_PER_UNIT = 640
 
 
 @dataclass(frozen=True)
@@ -39,28 +41,30 @@ class Solver:
         self._layout = layout
         self._profile = profile
         program = device.compile(rounds_source(layout))
-        scratch_bytes = {
-            f"round_{table.number + 1}": WORD_BYTES * layout.scratch_words(table) for table in layout.tables
-        }
-        self._rounds = {
-            name: program.kernel(name, dynamic_shared_bytes=size) for name, size in scratch_bytes.items()
-        }
-        self._solutions = program.kernel("solutions")
+        self._rounds = [
+            program.kernel(f"round_{each.number}", dynamic_shared_bytes=each.shared_bytes)
+            for each in layout.rounds
+        ]
         self._begin_batch = program.kernel("begin_batch")
-        self._leaves_by_header_bytes: dict[int, Kernel] = {}
+        self._hashing_by_header_bytes: dict[int, tuple[Kernel, Kernel]] = {}
 
-        buffers = [allocate(size) for size in layout.buffer_bytes]
-        self._rows = [buffers[number] for number in layout.buffer_numbers]
+        self._rows = [allocate(size) for size in layout.buffer_bytes]
         self._counters = allocate(WORD_BYTES * layout.counter_words)
         self._candidates = allocate(WORD_BYTES * layout.candidate_words)
         self.queue = device.create_queue()
 
     def leaves_kernel(self, header_bytes: int) -> Kernel:
-        """Compiled for each header length, so that the zeros that pad the message cost nothing."""
-        if header_bytes not in self._leaves_by_header_bytes:
+        return self._hashing_kernels(header_bytes)[0]
+
+    def _hashing_kernels(self, header_bytes: int) -> tuple[Kernel, Kernel]:
+        """`leaves` and `solutions`, compiled for each header length so that the message's padding is free."""
+        if header_bytes not in self._hashing_by_header_bytes:
             program = self._device.compile(leaves_source(self._layout, header_bytes))
-            self._leaves_by_header_bytes[header_bytes] = program.kernel("leaves")
-        return self._leaves_by_header_bytes[header_bytes]
+            self._hashing_by_header_bytes[header_bytes] = (
+                program.kernel("leaves"),
+                program.kernel("solutions"),
+            )
+        return self._hashing_by_header_bytes[header_bytes]
 
     def enqueue(self, order: Order) -> None:
         for first in range(0, order.nonces, self._layout.batch):
@@ -91,24 +95,31 @@ class Solver:
         self._launch(order, "leaves", kernel, (nonces * groups_each, LEAF_GROUP_SIZE), arguments)
 
     def _run_rounds(self, order: Order, nonces: int) -> None:
-        grid = (nonces * self._layout.buckets, self._layout.group_size)
         steps = pairwise([*self._rows, self._candidates])
-        for (name, kernel), (source, destination) in zip(self._rounds.items(), steps, strict=True):
-            self._launch(order, name, kernel, grid, (order.results, self._counters, source, destination))
+        for each, kernel, buffers in zip(self._layout.rounds, self._rounds, steps, strict=True):
+            grid = (nonces * each.source.buckets, each.group_size)
+            self._launch(
+                order, f"round_{each.number}", kernel, grid, (order.results, self._counters, *buffers)
+            )
 
     def _read_out(self, order: Order, first: int, nonces: int) -> None:
+        group_size = self._layout.solution_group_size
         groups_each = self._device.info.compute_units
+        if self._layout.unchecked_bits:
+            groups_each *= ceil(_REHASHING_THREADS_PER_UNIT / (nonces * group_size))
         arguments: Sequence[Argument] = (
-            order.results,
-            np.uint32(order.record_room),
+            order.headers,
             np.uint32(first),
             np.uint32(groups_each),
+            np.uint64(int.from_bytes(order.personalization, "little")),
+            order.results,
+            np.uint32(order.record_room),
             self._counters,
             self._candidates,
-            *(self._rows[table.number] for table in self._layout.tables[::-1] if table.is_kept),
+            *self._rows[::-1],
         )
-        grid = (nonces * groups_each, self._layout.solution_group_size)
-        self._launch(order, "solutions", self._solutions, grid, arguments)
+        kernel = self._hashing_kernels(order.header_bytes)[1]
+        self._launch(order, "solutions", kernel, (nonces * groups_each, group_size), arguments)
 
     def _launch(
         self, order: Order, name: str, kernel: Kernel, grid: tuple[int, int], arguments: Sequence[Argument]

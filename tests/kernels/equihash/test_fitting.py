@@ -1,6 +1,6 @@
 """Which layout each kind of card gets, and the self-test's answers."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import pytest
 
@@ -9,15 +9,17 @@ from hashfleet_kernels.equihash import ALGORITHMS, share_hash
 from hashfleet_kernels.equihash.fitting import fit_layout
 from hashfleet_kernels.equihash.known_answers import known_answer
 from hashfleet_kernels.equihash.parameters import Parameters
-from hashfleet_kernels.equihash.plan import typical_cuda_card
+from hashfleet_kernels.equihash.plan import plan_for, typical_cuda_card
+from hashfleet_kernels.knobs import check_knobs
 from tests.support.equihash_vectors import algorithm_of, cases_with
 
 GIB = 1 << 30
 # What a driver and a context take from a card.
 DRIVER_BYTES = 400 << 20
 ZCLASSIC, ZCASH = Parameters(192, 7), Parameters(200, 9)
-GEFORCE = typical_cuda_card(86)
-PORTABLE = replace(GEFORCE, language=Language.OPENCL, shared_memory_bytes=64 << 10, max_group_size=256)
+TURING, GEFORCE, H100 = map(typical_cuda_card, (75, 86, 90))
+RADEON = replace(TURING, language=Language.OPENCL, max_group_size=256, compute_capability=0)
+PORTABLE = replace(RADEON, shared_memory_bytes=32 << 10)
 
 each_set = pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda algorithm: algorithm.name)
 
@@ -26,29 +28,58 @@ each_set = pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda algorithm
 def test_every_set_fits_its_smallest_card(algorithm):
     size = 6 * GIB if algorithm.parameters.digit_bits == 24 else 2 * GIB
     quartered = replace(PORTABLE, max_allocation_bytes=size // 4)
-    for card, shared_kib in [(typical_cuda_card(75), 64), (GEFORCE, 99), (quartered, 32)]:
+    for card in (TURING, GEFORCE, quartered):
         layout = fit_layout(algorithm.parameters, card, size - DRIVER_BYTES, {})
         assert layout.memory_bytes + (256 << 20) <= size - DRIVER_BYTES
         assert max(layout.buffer_bytes) <= card.max_allocation_bytes
-        assert layout.shared_bytes <= shared_kib << 10
-        assert layout.group_size <= card.max_group_size
+        assert layout.shared_bytes <= card.shared_memory_bytes
+        assert max(each.group_size for each in layout.rounds) <= card.max_group_size
 
 
 @each_set
-def test_rows_hold_their_contents_and_no_live_table_is_overwritten(algorithm):
+def test_rows_hold_their_hash_and_origin_at_every_released_bucket_size(algorithm):
+    parameters = algorithm.parameters
     for bucket_bits in next(knob for knob in algorithm.knobs if knob.name == "bucket_bits").values:
-        layout = fit_layout(
-            algorithm.parameters, typical_cuda_card(90), 80 * GIB, {"bucket_bits": bucket_bits}
-        )
-        for table, buffer in zip(layout.tables, layout.buffer_numbers, strict=True):
-            assert table.hash_words + table.ids <= 8
-            later = layout.buffer_numbers[table.number + 1 :]
-            assert buffer not in (later if table.is_kept else later[:1])
+        knobs = {"bucket_bits": bucket_bits, "wide_tables": 0}
+        first, *later = tables = fit_layout(parameters, H100, 80 * GIB, knobs).tables
+        assert first.hash_bits + parameters.index_bits <= 32 * first.row_words <= 256
+        for parents, table in zip(tables, later, strict=False):
+            assert (
+                table.hash_bits + parents.bucket_bits + 2 * parents.slot_bits <= 32 * table.row_words <= 256
+            )
+            assert parents.slot_bits < 16
+
+
+def row_bytes(layout):
+    return [4 * table.row_words for table in layout.tables]
+
+
+def test_rows_are_narrow_unless_the_card_has_bandwidth_and_memory_to_spare():
+    narrow = [24, 24, 20, 20, 16, 12, 8]
+    for card in (GEFORCE, TURING, RADEON, PORTABLE):
+        assert row_bytes(fit_layout(ZCLASSIC, card, 16 * GIB, {})) == narrow
+    assert row_bytes(fit_layout(Parameters(144, 5), GEFORCE, 16 * GIB, {})) == [20, 20, 16, 12, 8]
+    assert row_bytes(fit_layout(ZCLASSIC, H100, 16 * GIB, {})) == [32, 32, 32, 32, 16, 12, 8]
+    assert row_bytes(fit_layout(ZCLASSIC, H100, 5 * GIB, {})) == narrow
 
 
 def test_more_shared_memory_gives_larger_buckets():
-    cards = [typical_cuda_card(90), GEFORCE, PORTABLE]
-    assert [fit_layout(ZCLASSIC, card, 16 * GIB, {}).bucket_bits for card in cards] == [13, 15, 16]
+    layouts = [fit_layout(ZCLASSIC, card, 16 * GIB, {}) for card in (GEFORCE, TURING, RADEON, PORTABLE)]
+    assert [layout.bucket_bits for layout in layouts] == [13, 14, 14, 15]
+    assert [layout.tables[-1].bucket_bits for layout in layouts] == [12, 13, 13, 14]
+    assert fit_layout(ZCLASSIC, RADEON, 16 * GIB, {"shared_kib": 32}) == layouts[-1]
+
+
+@pytest.mark.parametrize("card", [GEFORCE, RADEON], ids=["geforce", "radeon"])
+def test_the_race_has_distinct_layouts_which_their_reported_knobs_rebuild(card):
+    candidates = plan_for(ALGORITHMS[0]).race_candidates(card)
+    assert candidates[0] == {}
+    layouts = [fit_layout(ZCLASSIC, card, 8 * GIB, knobs) for knobs in candidates]
+    assert 2 < len({layout.rounds for layout in layouts}) == len(layouts) <= 6
+    for layout in layouts:
+        reported = {field.name: getattr(layout, field.name) for field in fields(layout)[1:]}
+        check_knobs(ALGORITHMS[0].knobs, reported)
+        assert fit_layout(ZCLASSIC, card, 8 * GIB, reported) == layout
 
 
 def test_the_reserve_shrinks_the_batch():
@@ -72,8 +103,8 @@ def test_too_little_memory_gives_the_bytes_wanted_and_free():
 
 
 def test_a_driver_that_allocates_only_small_pieces_is_named_as_the_cause():
-    with pytest.raises(OutOfDeviceMemory, match="in one piece, and the driver gives at most 1,073,741,824"):
-        fit_layout(ZCLASSIC, replace(PORTABLE, max_allocation_bytes=GIB), 16 * GIB, {})
+    with pytest.raises(OutOfDeviceMemory, match="in one piece, and the driver gives at most 536,870,912"):
+        fit_layout(ZCLASSIC, replace(PORTABLE, max_allocation_bytes=GIB // 2), 16 * GIB, {})
 
 
 @pytest.mark.parametrize(

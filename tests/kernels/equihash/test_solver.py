@@ -54,9 +54,9 @@ def test_listed_solutions_of_96_5(small):
 
 
 def test_listed_solutions_of_200_9():
-    with opened(ZCASH) as searcher:
-        # The other sets pack their counters, so this is also the test of one atomic a row.
-        assert not searcher.knobs["packed_counters"]
+    # Unlike the smaller sets, this one leaves bits unchecked and has origins of more than a word. The knobs
+    # add wide rows, several windows and one atomic a row, which no other test has on a CPU.
+    with opened(ZCASH, wide_tables=1, shared_kib=32, packed_counters=0) as searcher:
         assert_finds_listed_solutions(ZCASH, searcher)
 
 

@@ -25,43 +25,84 @@ DEVICE void absorb_block(u64 *state, const u64 *header, u32 digest, u32 block_nu
     blake2b_compress(state, block, is_last ? MESSAGE_BYTES : 128 * (block_number + 1), is_last);
 }
 
-// One leaf of a digest, as table 0's row. The leaf's bytes are big-endian and may end in spare bits.
-DEVICE void leaf_row(u32 *row, const u64 *digest, u32 place) {
-    const u32 spare_bits = 8 * LEAF_BYTES - LEAF_BITS;
+// A nonce's header, and BLAKE2b's state after the blocks that all its digests share.
+typedef struct {
+    u64 header[HEADER_WORDS + 1];
+    u64 midstate[8];
+} Hasher;
+
+DEVICE void start_hasher(Hasher *hasher, GLOBAL const u64 *headers, u32 nonce, u64 personalization) {
+    const u64 iv[8] = BLAKE2B_IV;
 #pragma unroll
-    for (u32 word = 0; word < ROW_WORDS; word++) row[word] = 0;
+    for (u32 word = 0; word < HEADER_WORDS; word++)
+        hasher->header[word] = headers[nonce * HEADER_WORDS + word];
+#pragma unroll
+    for (u32 i = 0; i < 8; i++) hasher->midstate[i] = iv[i];
+    hasher->midstate[0] ^= 0x01010000 | LEAVES_PER_DIGEST * LEAF_BYTES;
+    hasher->midstate[6] ^= personalization;
+    hasher->midstate[7] ^= (u64)ROUNDS << 32 | LEAF_BITS;
+#pragma unroll
+    for (u32 block = 0; block < COMMON_BLOCKS; block++)
+        absorb_block(hasher->midstate, hasher->header, 0, block);
+}
+
+DEVICE void hash_digest(u64 *digest, const Hasher *hasher, u32 number) {
+#pragma unroll
+    for (u32 i = 0; i < 8; i++) digest[i] = hasher->midstate[i];
+#pragma unroll
+    for (u32 block = COMMON_BLOCKS; block < MESSAGE_BLOCKS; block++)
+        absorb_block(digest, hasher->header, number, block);
+}
+
+// One leaf of a digest as words, least significant first, without its lowest `skipped_bits` (at most 24).
+// The leaf's bytes are big-endian and may end in spare bits.
+DEVICE void leaf_words(u32 *words, const u64 *digest, u32 place, u32 skipped_bits) {
+    const u32 shift = 8 * LEAF_BYTES - LEAF_BITS + skipped_bits;
+#pragma unroll
+    for (u32 word = 0; word < MOST_ROW_WORDS; word++) words[word] = 0;
 #pragma unroll
     for (u32 i = 0; i < LEAF_BYTES; i++) {
         u32 at = (place + 1) * LEAF_BYTES - 1 - i;
-        row[i / 4] |= (u32)(digest[at / 8] >> at % 8 * 8 & 0xff) << i % 4 * 8;
+        words[i / 4] |= (u32)(digest[at / 8] >> at % 8 * 8 & 0xff) << i % 4 * 8;
     }
 #pragma unroll
-    for (u32 word = 0; word + 1 < ROW_WORDS; word++)
-        row[word] = (u32)(((u64)row[word + 1] << 32 | row[word]) >> spare_bits);
+    for (u32 word = 0; word + 1 < MOST_ROW_WORDS; word++)
+        words[word] = (u32)(((u64)words[word + 1] << 32 | words[word]) >> shift);
 }
 
-// Passes each thread's row through `staged`, so that two threads fill its sector with one write.
-DEVICE void write_rows(
-    GLOBAL uint4 *rows, LOCAL uint4 *staged, LOCAL u32 *positions, const u32 *row, u32 position
+// A plane holds one word of each thread's row. The spare word puts a row's words in different banks.
+#define LEAF_PLANE (LEAF_GROUP_SIZE + 1)
+
+// Passes each thread's row through `staged`, so that adjacent threads can write it at once.
+DEVICE void write_leaves(
+    GLOBAL u32 *rows, LOCAL u32 *staged, LOCAL u32 *positions, const u32 *leaf, u32 index, u32 position
 ) {
-    staged[2 * local_id()] = half_row(row);
-    staged[2 * local_id() + 1] = half_row(row + 4);
+    const Table table = TABLE(0);
+#pragma unroll
+    for (u32 word = 0; word < ROW_WORDS_0; word++) {
+        u32 origin = word + 1 == ROW_WORDS_0 ? index << (32 - INDEX_BITS) : 0;
+        staged[word * LEAF_PLANE + local_id()] = hash_word(leaf, word, table.hash_bits) | origin;
+    }
     positions[local_id()] = position;
     group_barrier();
+    Writer writer = writer_of(table, LEAF_GROUP_SIZE);
+    UNROLLED for (u32 first = 0; first < LEAF_GROUP_SIZE; first += writer.row_step) {
+        u32 row = first + writer.first_row, words[4];
+        if (row >= LEAF_GROUP_SIZE) continue;
 #pragma unroll
-    for (u32 pass = 0; pass < 2; pass++) {
-        u32 i = pass * LEAF_GROUP_SIZE + local_id();
-        if (positions[i / 2] != NO_POSITION) rows[2 * positions[i / 2] + i % 2] = staged[i];
+        for (u32 i = 0; i < 4; i++)
+            if (i < piece_words(table)) words[i] = staged[(writer.first_word + i) * LEAF_PLANE + row];
+        write_piece(table, rows, positions[row], writer, words);
     }
     group_barrier();
 }
 
 // `groups_per_nonce` groups share each nonce's digests, however few they are.
 KERNEL(LEAF_GROUP_SIZE) leaves(
-    GLOBAL const u32 *stop, GLOBAL const u64 *headers, u32 first_nonce,
-    u32 groups_per_nonce, u64 personalization, GLOBAL uint4 *rows, GLOBAL u32 *counters
+    GLOBAL const u32 *stop, GLOBAL const u64 *headers, u32 first_nonce, u32 groups_per_nonce,
+    u64 personalization, GLOBAL u32 *rows, GLOBAL u32 *counters
 ) {
-    SHARED uint4 staged[2 * LEAF_GROUP_SIZE];
+    SHARED u32 staged[ROW_WORDS_0 * LEAF_PLANE];
     SHARED u32 positions[LEAF_GROUP_SIZE];
     // Shared, because the whole group must agree on how many barriers lie ahead.
     SHARED u32 digests_wanted;
@@ -69,43 +110,28 @@ KERNEL(LEAF_GROUP_SIZE) leaves(
     const Table table = TABLE(0);
     u32 nonce = group_id() / groups_per_nonce;
     if (local_id() == 0) digests_wanted = is_abandoned(stop) ? 0 : DIGESTS;
-
-    u64 header[HEADER_WORDS + 1];
-#pragma unroll
-    for (u32 word = 0; word < HEADER_WORDS; word++)
-        header[word] = headers[(first_nonce + nonce) * HEADER_WORDS + word];
-    u64 midstate[8] = BLAKE2B_IV;
-    midstate[0] ^= 0x01010000 | LEAVES_PER_DIGEST * LEAF_BYTES;
-    midstate[6] ^= personalization;
-    midstate[7] ^= (u64)ROUNDS << 32 | LEAF_BITS;
-#pragma unroll
-    for (u32 block = 0; block < COMMON_BLOCKS; block++) absorb_block(midstate, header, 0, block);
+    Hasher hasher;
+    start_hasher(&hasher, headers, first_nonce + nonce, personalization);
     group_barrier();
 
     u32 end = digests_wanted, step = groups_per_nonce * LEAF_GROUP_SIZE;
     for (u32 first = group_id() % groups_per_nonce * LEAF_GROUP_SIZE; first < end; first += step) {
-        u32 number = first + local_id();
+        u32 number = first + local_id(), first_index = number * LEAVES_PER_DIGEST;
         u64 digest[8];
-#pragma unroll
-        for (u32 i = 0; i < 8; i++) digest[i] = midstate[i];
-#pragma unroll
-        for (u32 block = COMMON_BLOCKS; block < MESSAGE_BLOCKS; block++)
-            absorb_block(digest, header, number, block);
+        hash_digest(digest, &hasher, number);
 
         // All the atomics go out before the first is waited for.
-        u32 row[LEAVES_PER_DIGEST][ROW_WORDS], bucket[LEAVES_PER_DIGEST], slot[LEAVES_PER_DIGEST];
+        u32 leaf[LEAVES_PER_DIGEST][MOST_ROW_WORDS], bucket[LEAVES_PER_DIGEST], slot[LEAVES_PER_DIGEST];
         UNROLLED for (u32 place = 0; place < LEAVES_PER_DIGEST; place++) {
-            u32 index = number * LEAVES_PER_DIGEST + place;
-            leaf_row(row[place], digest, place);
-            bucket[place] = nonce * BUCKETS + bucket_field(row[place], 0);
-            row[place][table.hash_words] = index;
+            leaf_words(leaf[place], digest, place, UNCHECKED_BITS);
+            bucket[place] = row_field(leaf[place], table.hash_bits, table.bucket_bits);
             slot[place] = table.slots;
-            if (index < LEAVES)
-                slot[place] = atomic_add_u32(&counters[counter_word(table, bucket[place])], 1);
+            if (first_index + place < LEAVES)
+                slot[place] = atomic_add_u32(&counters[counter_word(table, nonce, bucket[place])], 1);
         }
         UNROLLED for (u32 place = 0; place < LEAVES_PER_DIGEST; place++) {
-            u32 position = position_if_room(table, bucket[place], slot[place]);
-            write_rows(rows, staged, positions, row[place], position);
+            u32 position = position_if_room(table, nonce, bucket[place], slot[place]);
+            write_leaves(rows, staged, positions, leaf[place], first_index + place, position);
         }
     }
 }

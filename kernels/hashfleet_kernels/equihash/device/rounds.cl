@@ -1,231 +1,353 @@
 // Wagner's rounds. A group takes one bucket of a table, finds every pair of its rows that agree on the
 // table's digit, and writes each pair's XOR to the next table.
+//
+// The rows wait in registers, so that three steps can use the same shared memory in turn. That is what lets a
+// GeForce hold a bucket of 4,096 rows:
+//   1. find_pairs sorts the rows by key, and lists the pairs.
+//   2. place_pairs claims a position in the next table for each pair.
+//   3. write_pairs stages the rows' hashes, and writes the XORs.
+// Round.shared_bytes in layout.py adds up the same areas.
 
-#define KEYS (1u << KEY_BITS)
 #define NO_BUCKET 0xffffffffu
+#define NO_TURN 0xffffffffu
+
+// A round's sizes, which are all constants.
+typedef struct {
+    Table from;
+    // The last round has no next table, and does not use this.
+    Table to;
+    u32 group_size;
+    u32 pair_room;
+    // The pairs that shared memory lists at a time beside the staged hashes.
+    u32 window;
+    // Whether pairs that are bound for one bucket are written side by side.
+    u32 merges_writes;
+} Round;
 
 // A thread takes one item in each pass. Unrolled, the passes wait for memory together.
-#define PASSES(items) (((items) + GROUP_SIZE - 1) / GROUP_SIZE)
-#define FOR_EACH_PASS(items) UNROLLED for (u32 pass = 0; pass < PASSES(items); pass++)
-#define ITEM (pass * GROUP_SIZE + local_id())
+#define FOR_EACH_PASS(items) \
+    UNROLLED for (u32 pass = 0; pass < ((items) + round.group_size - 1) / round.group_size; pass++)
+#define ITEM (pass * round.group_size + local_id())
+#define FOR_EACH_ROW FOR_EACH_PASS(round.from.slots) if (ITEM < rows->count)
 
-// A group's working memory for one bucket. Layout.scratch_words adds up the same sizes.
-// Rows lie here on numbered lines, those with one key together.
+// A thread's share of the bucket. Its row of a pass is the one in slot ITEM.
 typedef struct {
-    // The words that go into the next table: `hash_words` of hash, then the row's ids or, if its table is
-    // kept, its position.
-    // Word w of a line is staged[w * slots + line].
-    LOCAL u32 *staged;
-    u32 hash_words;
-    u32 staged_words;
-    // For each line: the bucket field of its row's next digit.
-    LOCAL u16 *next_buckets;
-    // For each pair: its two lines, 16 bits each; and its position in the next table.
-    LOCAL u32 *pair_lines;
-    LOCAL u32 *pair_positions;
-    u32 pair_room;
-    // For each key: first its number of rows, then its first pair << 16 | its first line.
-    LOCAL u32 *keys;
-    // Pairs << 16 | lines, as far as they have been handed out.
-    LOCAL u32 *taken;
+    u32 words[MOST_ROW_PASSES][MOST_ROW_WORDS];
+    // Of the whole bucket.
+    u32 count;
+} Rows;
+
+// A thread's share of the pairs.
+typedef struct {
+    u32 slots[MOST_PAIR_PASSES];
+    u32 position[MOST_PAIR_PASSES];
+    // The pair's place in the order of writing.
+    u32 turn[MOST_PAIR_PASSES];
+    // Of the whole bucket.
+    u32 turn_count;
+} Pairs;
+
+// Shared memory in steps 1 and 2. The rows are sorted onto numbered lines, so that those with one key are
+// adjacent.
+typedef struct {
+    // How many lines, pairs and turns have been handed out.
+    LOCAL u32 *lines_taken;
+    LOCAL u32 *turns_taken;
     // The pairs bound for each bucket of the next table, packed as its counters are.
     LOCAL u32 *tally;
+    // For each line: the first 32 hash bits after the key, and the row's slot.
+    LOCAL u32 *heads;
+    LOCAL u16 *slots;
+    // For each pair: its two lines, 16 bits each.
+    LOCAL u32 *pair_lines;
+    // For each key: first its number of rows, then its first pair << 16 | its first line. Used before the
+    // three arrays above, in their place.
+    LOCAL u32 *keys;
+    // For each bucket of the next table: the turn of its first pair. Packed, and used after those arrays.
+    LOCAL u32 *first_turns;
 } Scratch;
 
-DEVICE Scratch lay_out_scratch(LOCAL u32 *memory, Table from, u32 hash_words, u32 pair_room) {
+// A digit's high bits are the bucket, and the rest is the key that rows are matched by within the bucket.
+DEVICE u32 key_bits(Table table) { return DIGIT_BITS - table.bucket_bits; }
+DEVICE u32 bits_after_key(Table table) { return table.hash_bits - key_bits(table); }
+DEVICE u32 head_bits(Table table) { return bits_after_key(table) < 32 ? bits_after_key(table) : 32; }
+
+DEVICE u32 key_of(Table table, const u32 *row) {
+    return row_field(row, bits_after_key(table), key_bits(table));
+}
+
+DEVICE u32 head_of(Table table, const u32 *row) {
+    return row_field(row, bits_after_key(table) - head_bits(table), head_bits(table));
+}
+
+DEVICE u32 tally_words(Round round) {
+    bool is_last = round.from.number + 1 == ROUNDS;
+    return has_packed_counters(round.to) && !is_last ? bucket_count(round.to) / 2 : 0;
+}
+
+DEVICE Scratch lay_out_scratch(Round round, LOCAL u32 *memory) {
     Scratch scratch;
-    scratch.hash_words = hash_words;
-    scratch.staged_words = hash_words + (from.is_kept ? 1 : from.ids);
-    scratch.pair_room = pair_room;
-    scratch.staged = memory;
-    scratch.next_buckets = (LOCAL u16 *)(scratch.staged + scratch.staged_words * from.slots);
-    scratch.pair_lines = (LOCAL u32 *)(scratch.next_buckets + from.slots);
-    // The keys are done with before any pair has a position.
-    scratch.keys = scratch.pair_positions = scratch.pair_lines + pair_room;
-    scratch.taken = scratch.pair_positions + pair_room;
-    scratch.tally = scratch.taken + 1;
+    scratch.lines_taken = memory;
+    scratch.turns_taken = memory + 1;
+    scratch.tally = memory + 2;
+    scratch.heads = scratch.keys = scratch.first_turns = scratch.tally + tally_words(round);
+    scratch.slots = (LOCAL u16 *)(scratch.heads + round.from.slots);
+    scratch.pair_lines = (LOCAL u32 *)(scratch.slots + round.from.slots);
     return scratch;
 }
 
-DEVICE u32 rows_in_bucket(Table table, GLOBAL const u32 *counters, GLOBAL u32 *results) {
-    u32 offered = counters[counter_word(table, group_id())];
-    if (table.has_packed_counters) offered = packed_counter(offered, group_id());
-    count_dropped(results, offered, table.slots);
-    return min(offered, table.slots);
+// What every round's kernel is given.
+typedef struct {
+    GLOBAL const u32 *stop;
+    GLOBAL u32 *results;
+    GLOBAL u32 *counters;
+    GLOBAL const u32 *from_rows;
+} Launch;
+
+DEVICE u32 own_nonce(Round round) { return group_id() >> round.from.bucket_bits; }
+DEVICE u32 own_bucket(Round round) { return low_bits(group_id(), round.from.bucket_bits); }
+
+DEVICE void read_bucket(Round round, Launch launch, Rows *rows) {
+    u32 nonce = own_nonce(round), bucket = own_bucket(round);
+    u32 offered = launch.counters[counter_word(round.from, nonce, bucket)];
+    if (has_packed_counters(round.from)) offered = packed_counter(offered, bucket);
+    // Threads may disagree on whether the launch is abandoned. That only leaves some rows out.
+    rows->count = is_abandoned(launch.stop) ? 0 : min(offered, round.from.slots);
+    FOR_EACH_PASS(round.from.slots) {
+        u32 position = row_position(round.from, nonce, bucket, ITEM);
+        if (ITEM < rows->count) read_row(rows->words[pass], round.from, launch.from_rows, position);
+    }
+    count_dropped(launch.results, offered, round.from.slots);
 }
+
+// ---- Step 1
 
 DEVICE u32 pairs_among(u32 rows) { return rows * (rows - 1) / 2; }
 
 // Gives each key a run of lines and a run of pairs. The order of the keys does not matter.
-DEVICE void share_out(Scratch scratch) {
-    u32 starts[PASSES(KEYS)], wanted = 0;
-    FOR_EACH_PASS(KEYS) {
-        u32 rows = ITEM < KEYS ? scratch.keys[ITEM] : 0;
+DEVICE void share_out_lines(Round round, Scratch scratch) {
+    u32 keys = 1u << key_bits(round.from), starts[MOST_ROW_PASSES], wanted = 0;
+    FOR_EACH_PASS(keys) {
+        u32 rows = ITEM < keys ? scratch.keys[ITEM] : 0;
         starts[pass] = wanted;
         wanted += pairs_among(rows) << 16 | rows;
     }
-    u32 first = atomic_add_u32(scratch.taken, wanted);
-    FOR_EACH_PASS(KEYS) if (ITEM < KEYS) scratch.keys[ITEM] = first + starts[pass];
+    u32 first = atomic_add_u32(scratch.lines_taken, wanted);
+    FOR_EACH_PASS(keys) if (ITEM < keys) scratch.keys[ITEM] = first + starts[pass];
 }
 
 // Puts a row on its line, and lists its pairs with the `rank` rows before it that have its key.
-DEVICE void stage_row(Scratch scratch, Table from, const u32 *row, u32 slot, u32 rank) {
-    u32 start = scratch.keys[key_field(row, from.number)];
-    u32 line = (start & 0xffff) + rank, first_pair = (start >> 16) + pairs_among(rank);
-#pragma unroll
-    for (u32 word = 0; word < ROW_WORDS; word++) {
-        u32 source = word < scratch.hash_words ? word : word - scratch.hash_words + from.hash_words;
-        if (word >= scratch.staged_words) continue;
-        bool is_position = from.is_kept && word == scratch.hash_words;
-        scratch.staged[word * from.slots + line] =
-            is_position ? row_position(from, group_id(), slot) : row[source];
-    }
-    scratch.next_buckets[line] = bucket_field(row, from.number + 1);
-    u32 lines = start << 16 | line, end = min(first_pair + rank, scratch.pair_room);
+DEVICE void list_row(Round round, Scratch scratch, const u32 *row, u32 slot, u32 key_start, u32 rank) {
+    u32 line = (key_start & 0xffff) + rank, first_pair = (key_start >> 16) + pairs_among(rank);
+    scratch.heads[line] = head_of(round.from, row);
+    scratch.slots[line] = slot;
+    u32 lines = key_start << 16 | line, end = min(first_pair + rank, round.pair_room);
 #pragma unroll 1
     for (u32 pair = first_pair; pair < end; pair++, lines += 1 << 16) scratch.pair_lines[pair] = lines;
 }
 
-// A counting sort of the bucket by key. Leaves its pairs in `scratch`, and returns how many there are.
-DEVICE u32 find_pairs(
-    Scratch scratch, Table from, GLOBAL const uint4 *rows, u32 row_count, GLOBAL u32 *results
-) {
-    u32 row[PASSES(MOST_SLOTS)][ROW_WORDS], rank[PASSES(MOST_SLOTS)];
-    FOR_EACH_PASS(from.slots)
-        if (ITEM < row_count) read_row(row[pass], rows, row_position(from, group_id(), ITEM));
-    FOR_EACH_PASS(KEYS) if (ITEM < KEYS) scratch.keys[ITEM] = 0;
-    if (local_id() == 0) *scratch.taken = 0;
+// A counting sort of the bucket by key. Leaves the pairs in `scratch`, and returns how many there are.
+DEVICE u32 find_pairs(Round round, Launch launch, Scratch scratch, const Rows *rows) {
+    u32 keys = 1u << key_bits(round.from), rank[MOST_ROW_PASSES], key_start[MOST_ROW_PASSES];
+    FOR_EACH_PASS(keys) if (ITEM < keys) scratch.keys[ITEM] = 0;
+    FOR_EACH_PASS(tally_words(round)) if (ITEM < tally_words(round)) scratch.tally[ITEM] = 0;
+    if (local_id() == 0) *scratch.lines_taken = *scratch.turns_taken = 0;
     group_barrier();
-    FOR_EACH_PASS(from.slots)
-        if (ITEM < row_count)
-            rank[pass] = atomic_add_u32(&scratch.keys[key_field(row[pass], from.number)], 1);
+    FOR_EACH_ROW rank[pass] = atomic_add_u32(&scratch.keys[key_of(round.from, rows->words[pass])], 1);
     group_barrier();
-    share_out(scratch);
+    share_out_lines(round, scratch);
     group_barrier();
-    FOR_EACH_PASS(from.slots) if (ITEM < row_count) stage_row(scratch, from, row[pass], ITEM, rank[pass]);
+    FOR_EACH_ROW key_start[pass] = scratch.keys[key_of(round.from, rows->words[pass])];
+    u32 pair_count = *scratch.lines_taken >> 16;
     group_barrier();
-    u32 pairs = *scratch.taken >> 16;
-    count_dropped(results, pairs, scratch.pair_room);
-    return min(pairs, scratch.pair_room);
+    FOR_EACH_ROW list_row(round, scratch, rows->words[pass], ITEM, key_start[pass], rank[pass]);
+    group_barrier();
+    count_dropped(launch.results, pair_count, round.pair_room);
+    return min(pair_count, round.pair_room);
 }
 
-// A pair's bucket in the next table, or NO_BUCKET if its lowest word XORs to zero. That word holds the whole
-// last digit, so in the last round such a pair is a candidate. Earlier it is a tree that uses its leaves
-// twice, and those multiply if they are kept.
-DEVICE u32 next_bucket(Scratch scratch, u32 pair) {
-    u32 left = scratch.pair_lines[pair] >> 16, right = scratch.pair_lines[pair] & 0xffff;
-    u32 bucket = scratch.next_buckets[left] ^ scratch.next_buckets[right];
-    return bucket == 0 && scratch.staged[left] == scratch.staged[right] ? NO_BUCKET : bucket;
+DEVICE u32 head_of_pair(Scratch scratch, u32 lines) {
+    return scratch.heads[lines >> 16] ^ scratch.heads[lines & 0xffff];
 }
 
-DEVICE void clear_tally(Scratch scratch) {
-    FOR_EACH_PASS(BUCKETS / 2) if (ITEM < BUCKETS / 2) scratch.tally[ITEM] = 0;
+// ---- Step 2
+
+// Claims the tallied room in every bucket at once, and leaves the first slot claimed in the tally's place.
+// Atomics on adjacent words travel eight at a time, so with few enough buckets this beats an atomic for each
+// row. While they travel, each bucket is given a run of turns.
+DEVICE void claim_tally(Round round, Scratch scratch, GLOBAL u32 *counters) {
+    u32 words = tally_words(round), first_slots[MOST_TALLY_PASSES], starts[MOST_TALLY_PASSES], wanted = 0;
+    FOR_EACH_PASS(words) {
+        u32 counts = ITEM < words ? scratch.tally[ITEM] : 0;
+        if (ITEM < words) first_slots[pass] = atomic_add_u32(&counters[ITEM], counts);
+        // No count nears 2^16, so the two halves of a word never disturb each other.
+        starts[pass] = wanted * 0x10001 + (counts << 16);
+        wanted += (counts & 0xffff) + (counts >> 16);
+    }
+    if (round.merges_writes) {
+        u32 first = atomic_add_u32(scratch.turns_taken, wanted);
+        FOR_EACH_PASS(words) if (ITEM < words) scratch.first_turns[ITEM] = first * 0x10001 + starts[pass];
+    }
+    FOR_EACH_PASS(words) if (ITEM < words) scratch.tally[ITEM] = first_slots[pass];
 }
 
-// Claims the tallied room in every bucket at once, and leaves the first slot claimed in its place. Atomics
-// on adjacent words travel eight at a time, so with few enough buckets this beats an atomic for each row.
-DEVICE void claim_tally(Scratch scratch, GLOBAL u32 *counters) {
-    u32 firsts[PASSES(BUCKETS / 2)];
-    group_barrier();
-    FOR_EACH_PASS(BUCKETS / 2)
-        if (ITEM < BUCKETS / 2) firsts[pass] = atomic_add_u32(&counters[ITEM], scratch.tally[ITEM]);
-    FOR_EACH_PASS(BUCKETS / 2) if (ITEM < BUCKETS / 2) scratch.tally[ITEM] = firsts[pass];
-    group_barrier();
-}
+DEVICE u32 packed_entry(LOCAL const u32 *words, u32 bucket) { return ((LOCAL const u16 *)words)[bucket]; }
 
-DEVICE void claim_positions(Scratch scratch, Table to, GLOBAL u32 *counters, u32 pairs) {
-    u32 first_bucket = group_id() / BUCKETS * BUCKETS;
-    u32 bucket[PASSES(MOST_PAIRS)], slot[PASSES(MOST_PAIRS)];
-    FOR_EACH_PASS(scratch.pair_room) bucket[pass] = ITEM < pairs ? next_bucket(scratch, ITEM) : NO_BUCKET;
-    FOR_EACH_PASS(scratch.pair_room) {
+DEVICE void place_pairs(Round round, Launch launch, Scratch scratch, u32 pair_count, Pairs *pairs) {
+    const Table to = round.to;
+    u32 nonce = own_nonce(round), bucket[MOST_PAIR_PASSES];
+    // A pair's number among the group's pairs for its bucket or, with unpacked counters, among all groups'.
+    u32 rank[MOST_PAIR_PASSES];
+    FOR_EACH_PASS(round.pair_room) {
+        bucket[pass] = NO_BUCKET;
+        pairs->slots[pass] = 0;
+        if (ITEM >= pair_count) continue;
+        u32 lines = scratch.pair_lines[ITEM], head = head_of_pair(scratch, lines);
+        u32 left = scratch.slots[lines >> 16], right = scratch.slots[lines & 0xffff];
+        pairs->slots[pass] = both_slots(round.from, left, right);
+        // A pair that cancels this early is a tree that uses its leaves twice. Such trees multiply if kept.
+        if (head) bucket[pass] = head >> (head_bits(round.from) - to.bucket_bits);
+    }
+    FOR_EACH_PASS(round.pair_room) {
         if (bucket[pass] == NO_BUCKET) continue;
-        if (PACKED_COUNTERS)
-            slot[pass] = atomic_add_u32(&scratch.tally[bucket[pass] / 2], 1u << bucket[pass] % 2 * 16);
+        if (has_packed_counters(to))
+            rank[pass] = atomic_add_u32(&scratch.tally[bucket[pass] / 2], 1u << bucket[pass] % 2 * 16);
         else
-            slot[pass] = atomic_add_u32(&counters[counter_word(to, first_bucket + bucket[pass])], 1);
+            rank[pass] = atomic_add_u32(&launch.counters[counter_word(to, nonce, bucket[pass])], 1);
     }
-    if (PACKED_COUNTERS) claim_tally(scratch, counters + counter_word(to, first_bucket));
-    FOR_EACH_PASS(scratch.pair_room) {
-        u32 position = NO_POSITION;
-        if (bucket[pass] != NO_BUCKET) {
-            // No counter nears 2^16, so the halves of this sum do not disturb each other.
-            if (PACKED_COUNTERS)
-                slot[pass] = packed_counter(slot[pass] + scratch.tally[bucket[pass] / 2], bucket[pass]);
-            position = position_if_room(to, first_bucket + bucket[pass], slot[pass]);
+    if (has_packed_counters(to)) {
+        group_barrier();
+        claim_tally(round, scratch, launch.counters + counter_word(to, nonce, 0));
+        group_barrier();
+    }
+    pairs->turn_count = round.merges_writes ? *scratch.turns_taken : pair_count;
+    FOR_EACH_PASS(round.pair_room) {
+        pairs->position[pass] = NO_POSITION;
+        pairs->turn[pass] = round.merges_writes ? NO_TURN : ITEM;
+        if (bucket[pass] == NO_BUCKET) continue;
+        u32 first_slot = 0;
+        if (has_packed_counters(to)) {
+            rank[pass] = packed_counter(rank[pass], bucket[pass]);
+            first_slot = packed_entry(scratch.tally, bucket[pass]);
         }
-        if (ITEM < pairs) scratch.pair_positions[ITEM] = position;
+        pairs->position[pass] = position_if_room(to, nonce, bucket[pass], first_slot + rank[pass]);
+        if (round.merges_writes)
+            pairs->turn[pass] = packed_entry(scratch.first_turns, bucket[pass]) + rank[pass];
     }
     group_barrier();
 }
 
-// One word of the row that a pair makes; any value past the row's ids. It only selects, never branches,
-// because adjacent threads ask for different words.
-DEVICE u32 paired_word(Scratch scratch, Table from, Table to, u32 left, u32 right, u32 word) {
-    bool is_hash = word < to.hash_words;
-    u32 id = word - to.hash_words, ids_each = to.ids / 2;
-    u32 parent = is_hash || id < ids_each ? left : right;
-    u32 staged_word = is_hash ? word : to.hash_words + id % ids_each;
-    u32 value = scratch.staged[staged_word * from.slots + parent];
-    if (is_hash) value ^= scratch.staged[word * from.slots + right];
-    return value;
+// ---- Step 3
+
+DEVICE u32 staged_words(Round round) { return (round.to.hash_bits + 31) / 32; }
+
+// Shared memory in step 3 is the window, then a plane for each word of the hashes. The planes are a word
+// longer than they need be, so that the words of one row fall in different banks.
+DEVICE LOCAL u32 *plane(Round round, LOCAL u32 *memory, u32 word) {
+    return memory + 2 * round.window + word * (round.from.slots + 1);
 }
 
-// Two adjacent threads write the halves of a row at once. That fills a whole 32-byte sector, which is
-// three times as fast as one thread's two writes.
-DEVICE void write_pairs(Scratch scratch, Table from, Table to, GLOBAL uint4 *rows, u32 pairs) {
-    u32 side = local_id() % 2;
-    for (u32 pair = local_id() / 2; pair < pairs; pair += GROUP_SIZE / 2) {
-        u32 lines = scratch.pair_lines[pair], position = scratch.pair_positions[pair];
-        u32 words[4];
+DEVICE void stage_hashes(Round round, LOCAL u32 *memory, const Rows *rows) {
+    FOR_EACH_ROW {
 #pragma unroll
-        for (u32 i = 0; i < 4; i++)
-            words[i] = paired_word(scratch, from, to, lines >> 16, lines & 0xffff, 4 * side + i);
-        if (position != NO_POSITION) rows[2 * position + side] = half_row(words);
+        for (u32 word = 0; word < MOST_ROW_WORDS; word++)
+            if (word < staged_words(round))
+                plane(round, memory, word)[ITEM] = hash_word(rows->words[pass], word, round.to.hash_bits);
     }
 }
 
-// A candidate is the positions of two rows of the last table. Each nonce has a list of them.
-DEVICE void write_candidates(
-    Scratch scratch, Table from, GLOBAL u32 *counters, GLOBAL u32 *candidates, u32 pairs
-) {
-    u32 nonce = group_id() / BUCKETS;
-    LOCAL const u32 *positions = scratch.staged + scratch.hash_words * from.slots;
-    for (u32 pair = local_id(); pair < pairs; pair += GROUP_SIZE) {
-        if (next_bucket(scratch, pair) != NO_BUCKET) continue;
-        u32 number = atomic_add_u32(&counters[FIRST_CANDIDATE_COUNTER + nonce], 1);
+// Writes the rows of the `count` pairs in the window, which gives each pair's slots and position.
+DEVICE void write_window(Round round, LOCAL u32 *memory, u32 count, GLOBAL u32 *to_rows) {
+    Writer writer = writer_of(round.to, round.group_size);
+#pragma unroll 1
+    for (u32 row = writer.first_row; row < count; row += writer.row_step) {
+        uint2 pair = ((LOCAL const uint2 *)memory)[row];
+        u32 left = parent_slot(round.from, pair.x, 0), right = parent_slot(round.from, pair.x, 1), words[4];
+#pragma unroll
+        for (u32 i = 0; i < 4; i++) {
+            u32 word = writer.first_word + i;
+            if (i >= piece_words(round.to)) continue;
+            LOCAL const u32 *hashes = plane(round, memory, word);
+            words[i] = origin_word(round.to, round.from, word, own_bucket(round), pair.x);
+            if (word < staged_words(round)) words[i] |= hashes[left] ^ hashes[right];
+        }
+        write_piece(round.to, to_rows, pair.y, writer, words);
+    }
+}
+
+DEVICE void write_pairs(Round round, LOCAL u32 *memory, const Pairs *pairs, GLOBAL u32 *to_rows) {
+    UNROLLED for (u32 first = 0; first < round.pair_room; first += round.window) {
+        if (first) group_barrier();
+        FOR_EACH_PASS(round.pair_room) {
+            uint2 pair;
+            pair.x = pairs->slots[pass], pair.y = pairs->position[pass];
+            u32 place = pairs->turn[pass] - first;
+            if (place < round.window) ((LOCAL uint2 *)memory)[place] = pair;
+        }
+        group_barrier();
+        u32 count = pairs->turn_count > first ? min(pairs->turn_count - first, round.window) : 0;
+        write_window(round, memory, count, to_rows);
+    }
+}
+
+// ---- The kernels
+
+DEVICE void run_round(Round round, Launch launch, LOCAL u32 *memory, GLOBAL u32 *to_rows) {
+    Scratch scratch = lay_out_scratch(round, memory);
+    Rows rows;
+    Pairs pairs;
+    // A skipped batch has no rows to read. Asking afterwards spares every other batch one wait for memory.
+    read_bucket(round, launch, &rows);
+    if (is_skipped(launch.stop)) return;
+    u32 pair_count = find_pairs(round, launch, scratch, &rows);
+    place_pairs(round, launch, scratch, pair_count, &pairs);
+    stage_hashes(round, memory, &rows);
+    write_pairs(round, memory, &pairs, to_rows);
+}
+
+// A candidate is the positions of two rows of the last table whose hashes are equal. Each nonce has a list.
+DEVICE void run_last_round(Round round, Launch launch, LOCAL u32 *memory, GLOBAL u32 *candidates) {
+    Scratch scratch = lay_out_scratch(round, memory);
+    Rows rows;
+    read_bucket(round, launch, &rows);
+    if (is_skipped(launch.stop)) return;
+    u32 pair_count = find_pairs(round, launch, scratch, &rows);
+    u32 nonce = own_nonce(round), bucket = own_bucket(round);
+    for (u32 pair = local_id(); pair < pair_count; pair += round.group_size) {
+        u32 lines = scratch.pair_lines[pair];
+        if (head_of_pair(scratch, lines)) continue;
+        u32 number = atomic_add_u32(&launch.counters[FIRST_CANDIDATE_COUNTER + nonce], 1);
         if (number >= CANDIDATES) continue;
         GLOBAL u32 *candidate = candidates + 2 * (nonce * CANDIDATES + number);
-        candidate[0] = positions[scratch.pair_lines[pair] >> 16];
-        candidate[1] = positions[scratch.pair_lines[pair] & 0xffff];
+        candidate[0] = row_position(round.from, nonce, bucket, scratch.slots[lines >> 16]);
+        candidate[1] = row_position(round.from, nonce, bucket, scratch.slots[lines & 0xffff]);
     }
 }
 
-#define ROUND_PARAMETERS \
-    GLOBAL const u32 *stop, GLOBAL u32 *results, GLOBAL u32 *counters, GLOBAL const uint4 *from_rows
+// CUDA is told how many groups should fit the registers of a compute unit. The window needs the alignment.
+#if IS_CUDA
+#define ROUND_KERNEL(size, groups) extern "C" __global__ void __launch_bounds__(size, groups)
+#define GROUP_SCRATCH(name, words) extern __shared__ __align__(8) u32 name[]
+#else
+#define ROUND_KERNEL(size, groups) KERNEL(size)
+#define GROUP_SCRATCH(name, words) SHARED u32 name[words] __attribute__((aligned(8)))
+#endif
 
-// Threads may disagree on whether the launch is abandoned. That only leaves some rows out.
-#define BEGIN_ROUND(from, hash_words) \
-    GROUP_SCRATCH(memory, SCRATCH_WORDS_##from); \
-    if (is_skipped(stop)) return; \
-    Scratch scratch = lay_out_scratch(memory, TABLE(from), hash_words, PAIRS_##from); \
-    u32 row_count = rows_in_bucket(TABLE(from), counters, results); \
-    if (is_abandoned(stop)) row_count = 0;
-
-#define DEFINE_ROUND(from, to) \
-    KERNEL(GROUP_SIZE) round_##to(ROUND_PARAMETERS, GLOBAL uint4 *to_rows) { \
-        BEGIN_ROUND(from, HASH_WORDS_##to) \
-        if (PACKED_COUNTERS) clear_tally(scratch); \
-        u32 pairs = find_pairs(scratch, TABLE(from), from_rows, row_count, results); \
-        claim_positions(scratch, TABLE(to), counters, pairs); \
-        write_pairs(scratch, TABLE(from), TABLE(to), to_rows, pairs); \
+#define DEFINE_ROUND(run, number, from, to) \
+    ROUND_KERNEL(GROUP_SIZE_##number, GROUPS_PER_UNIT_##number) round_##number( \
+        GLOBAL const u32 *stop, GLOBAL u32 *results, GLOBAL u32 *counters, GLOBAL const u32 *from_rows, \
+        GLOBAL u32 *output \
+    ) { \
+        GROUP_SCRATCH(memory, SHARED_WORDS_##number); \
+        Round round = { \
+            TABLE(from), TABLE(to), GROUP_SIZE_##number, PAIR_ROOM_##number, WINDOW_##number, \
+            MERGES_WRITES_##number \
+        }; \
+        Launch launch = {stop, results, counters, from_rows}; \
+        run(round, launch, memory, output); \
     }
 
-#define DEFINE_LAST_ROUND(from, to) \
-    KERNEL(GROUP_SIZE) round_##to(ROUND_PARAMETERS, GLOBAL u32 *candidates) { \
-        BEGIN_ROUND(from, 1) \
-        u32 pairs = find_pairs(scratch, TABLE(from), from_rows, row_count, results); \
-        write_candidates(scratch, TABLE(from), counters, candidates, pairs); \
-    }
+FOR_EACH_ROUND(DEFINE_ROUND)
 
-FOR_EACH_ROUND_BUT_LAST(DEFINE_ROUND)
-FOR_LAST_ROUND(DEFINE_LAST_ROUND)
+// Runs first in each batch, and decides whether the batch is solved.
+KERNEL(1) begin_batch(GLOBAL u32 *stop) { stop[1] = stop[0]; }

@@ -1,11 +1,13 @@
-// From candidates to solutions: follows ids down to the leaves, drops trees that use one twice, and puts
-// the rest in order.
+// From candidates to solutions: follows the rows' origins down to the leaves, drops trees that use a leaf
+// twice or whose unchecked bits do not cancel, and puts the rest in order.
 
 #define INDICES (1u << ROUNDS)
 #define REPEATED 0xffffffffu
+// Most trees that use a leaf twice repeat a node this near the root, where looking costs little.
+#define MOST_NODES_TO_COMPARE 32
 
 // A tree is expanded in place: while its nodes each cover `span` leaves, they lie `span` apart.
-// Returns where the node at `at` belongs once every pair of subtrees has its smaller id on the left, or
+// Returns where the node at `at` belongs once every pair of subtrees has its smaller node on the left, or
 // REPEATED if another node equals it.
 DEVICE u32 ordered_place(LOCAL const u32 *tree, u32 span, u32 at) {
     u32 own = tree[at], own_least = own, place = 0;
@@ -21,33 +23,64 @@ DEVICE u32 ordered_place(LOCAL const u32 *tree, u32 span, u32 at) {
     return is_repeated ? REPEATED : place;
 }
 
-// Replaces each node, a position in `table`, with that row's ids. Returns whether they all differ.
-// Most false candidates repeat a node near the root, and from then on only pass the barriers.
-DEVICE bool expand(
-    LOCAL u32 *tree, LOCAL u32 *repeats, bool is_distinct, Table table, GLOBAL const u32 *rows
-) {
-    u32 span = 1u << table.number, id_span = span / table.ids;
-    for (u32 at = local_id() * span; is_distinct && at < INDICES; at += SOLUTION_GROUP_SIZE * span) {
-        GLOBAL const u32 *ids = rows + (u64)tree[at] * ROW_WORDS + table.hash_words;
-        for (u32 id = 0; id < table.ids; id++) tree[at + id * id_span] = ids[id];
-    }
+#define FOR_EACH_NODE(at, span) \
+    for (u32 at = local_id() * (span); at < INDICES; at += SOLUTION_GROUP_SIZE * (span))
+
+// Returns whether the tree is alive, which means that it may still be a solution, and its nodes all differ.
+DEVICE bool all_differ(LOCAL const u32 *tree, LOCAL u32 *repeats, bool is_alive, u32 span) {
+    if (is_alive) FOR_EACH_NODE(at, span)
+        if (ordered_place(tree, span, at) == REPEATED) atomic_add_u32(repeats, 1);
     group_barrier();
-    for (u32 at = local_id() * id_span; is_distinct && at < INDICES; at += SOLUTION_GROUP_SIZE * id_span)
-        if (ordered_place(tree, id_span, at) == REPEATED) atomic_add_u32(repeats, 1);
-    group_barrier();
-    return *repeats == 0;
+    return is_alive && *repeats == 0;
 }
 
-#define KEPT_TABLE_PARAMETER(t) , GLOBAL const u32 *rows_##t
-#define EXPAND_THROUGH(t) is_distinct = expand(tree, &repeats, is_distinct, TABLE(t), rows_##t);
+// Replaces each node, a position in `table`, with that row's two parents. Returns whether the tree is still
+// alive. For a dead tree the group only passes the barriers.
+DEVICE bool expand(
+    LOCAL u32 *tree, LOCAL u32 *repeats, bool is_alive, u32 nonce, Table table, Table parents,
+    GLOBAL const u32 *rows
+) {
+    u32 parent_span = 1u << parents.number;
+    if (is_alive) FOR_EACH_NODE(at, 2 * parent_span) {
+        u32 position = tree[at];
+        for (u32 side = 0; side < 2; side++)
+            tree[at + side * parent_span] = parent_position(table, parents, rows, position, nonce, side);
+    }
+    group_barrier();
+    if (INDICES / parent_span > MOST_NODES_TO_COMPARE) return is_alive;
+    return all_differ(tree, repeats, is_alive, parent_span);
+}
+
+// The lowest bits of the leaf at `index`, which the tables leave out.
+DEVICE u32 unchecked_bits_of(const Hasher *hasher, u32 index) {
+    u64 digest[8];
+    hash_digest(digest, hasher, index / LEAVES_PER_DIGEST);
+    u32 lowest_word = 0;
+    UNROLLED for (u32 place = 0; place < LEAVES_PER_DIGEST; place++) {
+        u32 leaf[MOST_ROW_WORDS];
+        leaf_words(leaf, digest, place, 0);
+        if (place == index % LEAVES_PER_DIGEST) lowest_word = leaf[0];
+    }
+    return low_bits(lowest_word, UNCHECKED_BITS);
+}
+
+DEVICE bool all_cancel(LOCAL const u32 *sums) {
+    u32 sum = 0;
+    for (u32 i = 0; i < SOLUTION_GROUP_SIZE; i++) sum ^= sums[i];
+    return sum == 0;
+}
+
+#define TABLE_PARAMETER(t, parents) , GLOBAL const u32 *rows_##t
+#define EXPAND_THROUGH(t, parents) \
+    is_alive = expand(tree, &repeats, is_alive, nonce, TABLE(t), TABLE(parents), rows_##t);
 
 // A solution's record in `results` is its nonce's number in the launch, then its leaf indices.
 KERNEL(SOLUTION_GROUP_SIZE) solutions(
-    GLOBAL const u32 *stop, GLOBAL u32 *results, u32 record_room, u32 first_nonce,
-    u32 groups_per_nonce, GLOBAL const u32 *counters, GLOBAL const u32 *candidates
-    FOR_EACH_KEPT_TABLE_DOWNWARD(KEPT_TABLE_PARAMETER)
+    GLOBAL const u32 *stop, GLOBAL const u64 *headers, u32 first_nonce, u32 groups_per_nonce,
+    u64 personalization, GLOBAL u32 *results, u32 record_room, GLOBAL const u32 *counters,
+    GLOBAL const u32 *candidates FOR_EACH_LATER_TABLE_DOWNWARD(TABLE_PARAMETER), GLOBAL const u32 *rows_0
 ) {
-    SHARED u32 tree[INDICES];
+    SHARED u32 tree[INDICES], unchecked_sums[SOLUTION_GROUP_SIZE];
     SHARED u32 repeats, record_number;
     if (is_skipped(stop)) return;
     u32 nonce = group_id() / groups_per_nonce, part = group_id() % groups_per_nonce;
@@ -55,26 +88,37 @@ KERNEL(SOLUTION_GROUP_SIZE) solutions(
     if (part == 0) count_dropped(results, offered, CANDIDATES);
     if (global_id() == 0 && !is_abandoned(stop))
         results[NONCES_DONE_WORD] = first_nonce + group_count() / groups_per_nonce;
+    Hasher hasher;
+    bool is_hasher_started = false;
 
     for (u32 number = part; number < min(offered, (u32)CANDIDATES); number += groups_per_nonce) {
         if (local_id() < 2)
             tree[local_id() * INDICES / 2] = candidates[2 * (nonce * CANDIDATES + number) + local_id()];
         if (local_id() == 0) repeats = 0;
         group_barrier();
-        bool is_distinct = true;
-        FOR_EACH_KEPT_TABLE_DOWNWARD(EXPAND_THROUGH)
+        bool is_alive = true;
+        FOR_EACH_LATER_TABLE_DOWNWARD(EXPAND_THROUGH)
+        if (UNCHECKED_BITS && is_alive && !is_hasher_started) {
+            start_hasher(&hasher, headers, first_nonce + nonce, personalization);
+            is_hasher_started = true;
+        }
+        u32 unchecked_sum = 0;
+        if (is_alive) FOR_EACH_NODE(at, 1) {
+            tree[at] = leaf_index(rows_0, tree[at]);
+            if (UNCHECKED_BITS) unchecked_sum ^= unchecked_bits_of(&hasher, tree[at]);
+        }
+        unchecked_sums[local_id()] = unchecked_sum;
+        group_barrier();
+        if (UNCHECKED_BITS) is_alive = is_alive && all_cancel(unchecked_sums);
+        is_alive = all_differ(tree, &repeats, is_alive, 1);
         if (local_id() == 0)
-            record_number = is_distinct ? atomic_add_u32(&results[SOLUTIONS_WORD], 1) : record_room;
+            record_number = is_alive ? atomic_add_u32(&results[SOLUTIONS_WORD], 1) : record_room;
         group_barrier();
         if (record_number < record_room) {
             GLOBAL u32 *record = results + FIRST_RECORD_WORD + record_number * (1 + INDICES);
             if (local_id() == 0) record[0] = first_nonce + nonce;
-            for (u32 at = local_id(); at < INDICES; at += SOLUTION_GROUP_SIZE)
-                record[1 + ordered_place(tree, 1, at)] = tree[at];
+            FOR_EACH_NODE(at, 1) record[1 + ordered_place(tree, 1, at)] = tree[at];
         }
         group_barrier();
     }
 }
-
-// Runs first in each batch, and decides whether the batch is solved.
-KERNEL(1) begin_batch(GLOBAL u32 *stop) { stop[1] = stop[0]; }
