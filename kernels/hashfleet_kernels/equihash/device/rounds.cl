@@ -102,22 +102,22 @@ typedef struct {
     GLOBAL u32 *results;
     GLOBAL u32 *counters;
     GLOBAL const u32 *from_rows;
-} Launch;
+} Buffers;
 
 DEVICE u32 own_nonce(Round round) { return group_id() >> round.from.bucket_bits; }
 DEVICE u32 own_bucket(Round round) { return low_bits(group_id(), round.from.bucket_bits); }
 
-DEVICE void read_bucket(Round round, Launch launch, Rows *rows) {
+DEVICE void read_bucket(Round round, Buffers buffers, Rows *rows) {
     u32 nonce = own_nonce(round), bucket = own_bucket(round);
-    u32 offered = launch.counters[counter_word(round.from, nonce, bucket)];
+    u32 offered = buffers.counters[counter_word(round.from, nonce, bucket)];
     if (has_packed_counters(round.from)) offered = packed_counter(offered, bucket);
     // Threads may disagree on whether the launch is abandoned. That only leaves some rows out.
-    rows->count = is_abandoned(launch.stop) ? 0 : min(offered, round.from.slots);
+    rows->count = is_abandoned(buffers.stop) ? 0 : min(offered, round.from.slots);
     FOR_EACH_PASS(round.from.slots) {
         u32 position = row_position(round.from, nonce, bucket, ITEM);
-        if (ITEM < rows->count) read_row(rows->words[pass], round.from, launch.from_rows, position);
+        if (ITEM < rows->count) read_row(rows->words[pass], round.from, buffers.from_rows, position);
     }
-    count_dropped(launch.results, offered, round.from.slots);
+    count_dropped(buffers.results, offered, round.from.slots);
 }
 
 // ---- Step 1
@@ -147,7 +147,7 @@ DEVICE void list_row(Round round, Scratch scratch, const u32 *row, u32 slot, u32
 }
 
 // A counting sort of the bucket by key. Leaves the pairs in `scratch`, and returns how many there are.
-DEVICE u32 find_pairs(Round round, Launch launch, Scratch scratch, const Rows *rows) {
+DEVICE u32 find_pairs(Round round, Buffers buffers, Scratch scratch, const Rows *rows) {
     u32 keys = 1u << key_bits(round.from), rank[MOST_ROW_PASSES], key_start[MOST_ROW_PASSES];
     FOR_EACH_PASS(keys) if (ITEM < keys) scratch.keys[ITEM] = 0;
     FOR_EACH_PASS(tally_words(round)) if (ITEM < tally_words(round)) scratch.tally[ITEM] = 0;
@@ -162,7 +162,7 @@ DEVICE u32 find_pairs(Round round, Launch launch, Scratch scratch, const Rows *r
     group_barrier();
     FOR_EACH_ROW list_row(round, scratch, rows->words[pass], ITEM, key_start[pass], rank[pass]);
     group_barrier();
-    count_dropped(launch.results, pair_count, round.pair_room);
+    count_dropped(buffers.results, pair_count, round.pair_room);
     return min(pair_count, round.pair_room);
 }
 
@@ -193,7 +193,7 @@ DEVICE void claim_tally(Round round, Scratch scratch, GLOBAL u32 *counters) {
 
 DEVICE u32 packed_entry(LOCAL const u32 *words, u32 bucket) { return ((LOCAL const u16 *)words)[bucket]; }
 
-DEVICE void place_pairs(Round round, Launch launch, Scratch scratch, u32 pair_count, Pairs *pairs) {
+DEVICE void place_pairs(Round round, Buffers buffers, Scratch scratch, u32 pair_count, Pairs *pairs) {
     const Table to = round.to;
     u32 nonce = own_nonce(round), bucket[MOST_PAIR_PASSES];
     // A pair's number among the group's pairs for its bucket or, with unpacked counters, among all groups'.
@@ -213,11 +213,11 @@ DEVICE void place_pairs(Round round, Launch launch, Scratch scratch, u32 pair_co
         if (has_packed_counters(to))
             rank[pass] = atomic_add_u32(&scratch.tally[bucket[pass] / 2], 1u << bucket[pass] % 2 * 16);
         else
-            rank[pass] = atomic_add_u32(&launch.counters[counter_word(to, nonce, bucket[pass])], 1);
+            rank[pass] = atomic_add_u32(&buffers.counters[counter_word(to, nonce, bucket[pass])], 1);
     }
     if (has_packed_counters(to)) {
         group_barrier();
-        claim_tally(round, scratch, launch.counters + counter_word(to, nonce, 0));
+        claim_tally(round, scratch, buffers.counters + counter_word(to, nonce, 0));
         group_barrier();
     }
     pairs->turn_count = round.merges_writes ? *scratch.turns_taken : pair_count;
@@ -292,31 +292,31 @@ DEVICE void write_pairs(Round round, LOCAL u32 *memory, const Pairs *pairs, GLOB
 
 // ---- The kernels
 
-DEVICE void run_round(Round round, Launch launch, LOCAL u32 *memory, GLOBAL u32 *to_rows) {
+DEVICE void run_round(Round round, Buffers buffers, LOCAL u32 *memory, GLOBAL u32 *to_rows) {
     Scratch scratch = lay_out_scratch(round, memory);
     Rows rows;
     Pairs pairs;
     // A skipped batch has no rows to read. Asking afterwards spares every other batch one wait for memory.
-    read_bucket(round, launch, &rows);
-    if (is_skipped(launch.stop)) return;
-    u32 pair_count = find_pairs(round, launch, scratch, &rows);
-    place_pairs(round, launch, scratch, pair_count, &pairs);
+    read_bucket(round, buffers, &rows);
+    if (is_skipped(buffers.stop)) return;
+    u32 pair_count = find_pairs(round, buffers, scratch, &rows);
+    place_pairs(round, buffers, scratch, pair_count, &pairs);
     stage_hashes(round, memory, &rows);
     write_pairs(round, memory, &pairs, to_rows);
 }
 
 // A candidate is the positions of two rows of the last table whose hashes are equal. Each nonce has a list.
-DEVICE void run_last_round(Round round, Launch launch, LOCAL u32 *memory, GLOBAL u32 *candidates) {
+DEVICE void run_last_round(Round round, Buffers buffers, LOCAL u32 *memory, GLOBAL u32 *candidates) {
     Scratch scratch = lay_out_scratch(round, memory);
     Rows rows;
-    read_bucket(round, launch, &rows);
-    if (is_skipped(launch.stop)) return;
-    u32 pair_count = find_pairs(round, launch, scratch, &rows);
+    read_bucket(round, buffers, &rows);
+    if (is_skipped(buffers.stop)) return;
+    u32 pair_count = find_pairs(round, buffers, scratch, &rows);
     u32 nonce = own_nonce(round), bucket = own_bucket(round);
     for (u32 pair = local_id(); pair < pair_count; pair += round.group_size) {
         u32 lines = scratch.pair_lines[pair];
         if (head_of_pair(scratch, lines)) continue;
-        u32 number = atomic_add_u32(&launch.counters[FIRST_CANDIDATE_COUNTER + nonce], 1);
+        u32 number = atomic_add_u32(&buffers.counters[FIRST_CANDIDATE_COUNTER + nonce], 1);
         if (number >= CANDIDATES) continue;
         GLOBAL u32 *candidate = candidates + 2 * (nonce * CANDIDATES + number);
         candidate[0] = row_position(round.from, nonce, bucket, scratch.slots[lines >> 16]);
@@ -343,8 +343,8 @@ DEVICE void run_last_round(Round round, Launch launch, LOCAL u32 *memory, GLOBAL
             TABLE(from), TABLE(to), GROUP_SIZE_##number, PAIR_ROOM_##number, WINDOW_##number, \
             MERGES_WRITES_##number \
         }; \
-        Launch launch = {stop, results, counters, from_rows}; \
-        run(round, launch, memory, output); \
+        Buffers buffers = {stop, results, counters, from_rows}; \
+        run(round, buffers, memory, output); \
     }
 
 FOR_EACH_ROUND(DEFINE_ROUND)
