@@ -39,19 +39,45 @@ DEVICE Element fold(Sum a) {
     return add_reduced(a.high << 32, a.low + (top << 32) - top);
 }
 
-// A product of two halves has room for two more halves.
-DEVICE Element multiply_add(Element a, Element b, Element c) {
+// w0 + w1 B + high B^2, where w0 and w1 are the low halves of `lowest` and `second`.
+typedef struct { Element lowest, second, high; } Product;
+
+// a b + c. A product of two halves has room for two more halves.
+DEVICE Product long_multiply(Element a, Element b, Element c) {
     Element a1 = a >> 32, b1 = b >> 32;
     Element lowest = multiply_low_halves(a, b) + (c & LOW_HALF);
     Element inner = multiply_low_halves(a1, b) + (lowest >> 32) + (c >> 32);
     Element outer = multiply_low_halves(a, b1) + (inner & LOW_HALF);
-    Element high = multiply_low_halves(a1, b1) + (inner >> 32) + (outer >> 32);
-    Element low = outer << 32 | (lowest & LOW_HALF), top = high >> 32;
-    low = low - top - wrapped(low, top);
-    return add_reduced(low, multiply_low_halves(high, as_element(LOW_HALF)));
+    Product product = {lowest, outer, multiply_low_halves(a1, b1) + (inner >> 32) + (outer >> 32)};
+    return product;
+}
+
+// low + high B^2, in 64 bits.
+DEVICE Element reduce(Element low, Element high) {
+    Element top = high >> 32;
+    return add_reduced(low - top - wrapped(low, top), multiply_low_halves(high, as_element(LOW_HALF)));
+}
+
+DEVICE Element multiply_add(Element a, Element b, Element c) {
+    Product p = long_multiply(a, b, c);
+    return reduce(p.second << 32 | (p.lowest & LOW_HALF), p.high);
 }
 #define multiply_add(a, b, c) multiply_add(as_element(a), as_element(b), as_element(c))
 
-#define multiply_add_unfolded(a, b, c) widen(multiply_add(a, b, c))
+// Adding p, written as (2 B + 1) + (B - 3) B, keeps the low part positive. Out: both parts below 4 B.
+DEVICE Sum multiply_add_unfolded(Element a, Element b, Element c) {
+    Product p = long_multiply(a, b, c);
+    Element w2 = p.high & LOW_HALF, w3 = p.high >> 32;
+    Sum sum = {(p.lowest & LOW_HALF) + 0x200000001ul - w2 - w3, (p.second & LOW_HALF) + 0xfffffffdul + w2};
+    return sum;
+}
+#define multiply_add_unfolded(a, b, c) multiply_add_unfolded(as_element(a), as_element(b), as_element(c))
+
 DEVICE Element multiply(Element a, Element b) { return multiply_add(a, b, 0); }
-DEVICE Element square(Element a) { return multiply(a, a); }
+
+// The two cross products are equal, so one of them counts twice: it weighs 2^33.
+DEVICE Element square(Element a) {
+    Element a1 = a >> 32, lowest = multiply_low_halves(a, a);
+    Element cross = multiply_low_halves(a, a1) + (lowest >> 33);
+    return reduce(cross << 33 | (lowest & 0x1fffffffful), multiply_low_halves(a1, a1) + (cross >> 31));
+}
