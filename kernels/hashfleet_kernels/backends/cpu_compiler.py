@@ -19,7 +19,9 @@ MAX_GROUP_SIZE = 1024
 # The most 8-byte words of a kernel's arguments that do not travel in registers.
 MAX_STACK_WORDS = 128
 # No multiple of a page, so that the tops of a group's stacks fall in different sets of the cache.
-_FIBER_STACK_BYTES = (64 << 10) + 5 * 64
+_FIBER_STACK_BYTES = (60 << 10) + 5 * 64
+# A power of two with room for one stack more than the largest group needs.
+_STACKS_BYTES = 64 << 20
 # Stacks have no guard pages, so the compiler refuses a function that would come near the end of one.
 _MAX_FRAME_BYTES = 32 << 10
 
@@ -40,6 +42,7 @@ _OPTIONS = (
     *("-Werror=implicit-function-declaration", f"-Werror=frame-larger-than={_MAX_FRAME_BYTES}"),
     f"-DMAX_GROUP_SIZE={MAX_GROUP_SIZE}",
     f"-DMAX_STACK_WORDS={MAX_STACK_WORDS}",
+    f"-DSTACKS_BYTES={_STACKS_BYTES}",
     f"-DFIBER_STACK_BYTES={_FIBER_STACK_BYTES}",
 )
 _UNROLL_PRAGMA = re.compile(r'#pragma unroll$|_Pragma\("unroll"\)', re.MULTILINE)

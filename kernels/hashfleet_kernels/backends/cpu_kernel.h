@@ -17,7 +17,13 @@ typedef struct {
     unsigned long item, group, group_size, unfinished_items;
 } Ring;
 
-static __thread Ring fiber_ring;
+// A thread's stacks fill one aligned region, which starts with its ring. So a fiber finds the ring from its
+// stack pointer, which is much faster than thread-local storage is in a shared library.
+static inline Ring *own_ring(void) {
+    unsigned long stack_pointer;
+    __asm__("mov %%rsp, %0" : "=r"(stack_pointer));
+    return (Ring *)(stack_pointer & -(unsigned long)STACKS_BYTES);
+}
 
 // Saves the registers that a call must preserve, and resumes another stack. It ends with a jump because the
 // processor would mispredict every `ret`.
@@ -31,10 +37,10 @@ __asm__(".pushsection .text\n"
         ".popsection");
 #define SAVED_REGISTERS 6
 
-static inline void next_fiber(void) {
-    unsigned long from = fiber_ring.item;
-    fiber_ring.item = from == fiber_ring.group_size ? 0 : from + 1;
-    switch_stack(&fiber_ring.suspended[from], fiber_ring.suspended[fiber_ring.item]);
+static inline void next_fiber(Ring *ring) {
+    unsigned long from = ring->item;
+    ring->item = from == ring->group_size ? 0 : from + 1;
+    switch_stack(&ring->suspended[from], ring->suspended[ring->item]);
 }
 
 // Calls a kernel of any signature, with the arguments that cpu.py has laid out by the System V ABI.
@@ -53,28 +59,30 @@ static __attribute__((noinline)) void call_with_many_words(const Launch *launch)
 }
 
 static void run_fiber(void) {
+    Ring *ring = own_ring();
     for (;;) {
-        if (fiber_ring.launch->stack_word_count <= FEW_STACK_WORDS) CALL_KERNEL(fiber_ring.launch, FEW_STACK_WORDS);
-        else call_with_many_words(fiber_ring.launch);
-        fiber_ring.unfinished_items--;
-        unsigned long finished_group = fiber_ring.group;
-        while (fiber_ring.group == finished_group) next_fiber();
+        if (ring->launch->stack_word_count <= FEW_STACK_WORDS) CALL_KERNEL(ring->launch, FEW_STACK_WORDS);
+        else call_with_many_words(ring->launch);
+        ring->unfinished_items--;
+        unsigned long finished_group = ring->group;
+        while (ring->group == finished_group) next_fiber(ring);
     }
 }
 
 // Each of the device's threads calls this, and takes groups until none is left.
 void hashfleet_run_groups(Launch *launch, char *stacks) {
-    fiber_ring.launch = launch;
-    fiber_ring.item = fiber_ring.group_size = launch->group_size;
-    for (unsigned long item = 0; item < fiber_ring.group_size; item++) {
+    Ring *ring = (Ring *)stacks;
+    ring->launch = launch;
+    ring->item = ring->group_size = launch->group_size;
+    for (unsigned long item = 0; item < ring->group_size; item++) {
         // A new stack looks as if `switch_stack` had been called just before entering `run_fiber`.
-        void **top = (void **)(stacks + (item + 1) * FIBER_STACK_BYTES);
+        void **top = (void **)(stacks + (item + 2) * FIBER_STACK_BYTES);
         top[-1] = 0;
         top[-2] = (void *)run_fiber;
-        fiber_ring.suspended[item] = top - 2 - SAVED_REGISTERS;
+        ring->suspended[item] = top - 2 - SAVED_REGISTERS;
     }
-    while ((fiber_ring.group = __sync_fetch_and_add(&launch->next_group, 1)) < launch->groups)
-        for (fiber_ring.unfinished_items = fiber_ring.group_size; fiber_ring.unfinished_items;) next_fiber();
+    while ((ring->group = __sync_fetch_and_add(&launch->next_group, 1)) < launch->groups)
+        for (ring->unfinished_items = ring->group_size; ring->unfinished_items;) next_fiber(ring);
 }
 
 // ---- OpenCL C
@@ -94,13 +102,13 @@ typedef struct { uint x, y, z, w; } uint4;
 #define __global
 #define __constant static const
 
-#define get_local_id(dimension) fiber_ring.item
-#define get_local_size(dimension) fiber_ring.group_size
-#define get_group_id(dimension) fiber_ring.group
-#define get_num_groups(dimension) fiber_ring.launch->groups
-#define get_global_id(dimension) (fiber_ring.group * fiber_ring.group_size + fiber_ring.item)
-#define get_global_size(dimension) (fiber_ring.launch->groups * fiber_ring.group_size)
-#define barrier(fences) next_fiber()
+#define get_local_id(dimension) own_ring()->item
+#define get_local_size(dimension) own_ring()->group_size
+#define get_group_id(dimension) own_ring()->group
+#define get_num_groups(dimension) own_ring()->launch->groups
+#define get_global_id(dimension) (own_ring()->group * own_ring()->group_size + own_ring()->item)
+#define get_global_size(dimension) (own_ring()->launch->groups * own_ring()->group_size)
+#define barrier(fences) next_fiber(own_ring())
 
 #define atomic_add(word, value) __atomic_fetch_add(word, value, __ATOMIC_RELAXED)
 #define atomic_inc(word) atomic_add(word, 1)

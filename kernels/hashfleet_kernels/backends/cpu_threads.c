@@ -22,11 +22,13 @@ int best_instruction_set(void) {
     return has_avx512 ? 2 : 1;
 }
 
-// Only the few pages that fibers touch take memory.
+// Returns STACKS_BYTES, aligned to that size. Only the few pages that fibers touch take memory.
 static char *map_stacks(void) {
-    size_t size = (size_t)MAX_GROUP_SIZE * FIBER_STACK_BYTES;
-    char *stacks = mmap(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (stacks == MAP_FAILED) return 0;
+    size_t size = STACKS_BYTES;
+    char *reserved = mmap(0, 2 * size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (reserved == MAP_FAILED) return 0;
+    char *stacks = reserved + -(size_t)reserved % size;
+    if (mprotect(stacks, size, PROT_READ | PROT_WRITE)) return 0;
     madvise(stacks, size, MADV_NOHUGEPAGE);
     return stacks;
 }
