@@ -52,10 +52,13 @@ typedef long i64;
 #define LOCAL
 // A thread runs one group at a time, so the thread's memory is the group's.
 #define SHARED static __thread __attribute__((aligned(16)))
+// The address of a SHARED array, computed once. GCC would call `__tls_get_addr` for it inside loops.
+#define held_address(array) ({ void *address_ = (array); __asm__("" : "+r"(address_)); address_; })
 #else
 #define KERNEL(size) __kernel __attribute__((reqd_work_group_size(size, 1, 1))) void
 #define LOCAL __local
 #define SHARED __local
+#define held_address(array) (array)
 #endif
 
 // A CPU hashes several nonces at once, in a Vector32 of LANES_32 words or a Vector64 of LANES_64. Operators

@@ -91,7 +91,9 @@ def race_knobs(parameters: Parameters, info: DeviceInfo) -> list[KnobValues]:
 def _fastest_first(parameters: Parameters, info: DeviceInfo, knobs: KnobValues) -> list[Layout]:
     """The layouts that obey `knobs`, for one nonce. Fewer buckets are faster, and so are packed counters."""
     shared_kib = min(knobs.get("shared_kib", MOST_SHARED_KIB), info.shared_memory_bytes >> 10)
-    group_size = knobs.get("group_size", min(info.max_group_size, GROUP_SIZES[-1]))
+    # A CPU runs a group's threads in turn, and pays for each of them at every barrier.
+    best_group_size = GROUP_SIZES[0] if info.is_cpu else GROUP_SIZES[-1]
+    group_size = knobs.get("group_size", min(info.max_group_size, best_group_size))
     headroom = knobs.get("headroom", _DEFAULT_HEADROOM)
     most_wide = long_row_tables(parameters) if info.compute_capability in _HBM_CAPABILITIES else 0
 

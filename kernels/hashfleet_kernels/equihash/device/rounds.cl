@@ -330,7 +330,9 @@ DEVICE void run_last_round(Round round, Buffers buffers, LOCAL u32 *memory, GLOB
 #define GROUP_SCRATCH(name, words) extern __shared__ __align__(8) u32 name[]
 #else
 #define ROUND_KERNEL(size, groups) KERNEL(size)
-#define GROUP_SCRATCH(name, words) SHARED u32 name[words] __attribute__((aligned(8)))
+#define GROUP_SCRATCH(name, words) \
+    SHARED u32 name##_words[words] __attribute__((aligned(8))); \
+    LOCAL u32 *name = held_address(name##_words)
 #endif
 
 #define DEFINE_ROUND(run, number, from, to) \
