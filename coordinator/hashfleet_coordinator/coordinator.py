@@ -145,7 +145,8 @@ class Coordinator:
         self._folder.write(self._folder.join_token, self.credentials.join_token.encode())
         self._folder.write(self._folder.admin_token, self.credentials.admin_token.encode())
         await self._refresh()
-        await self._steering.start(startup)
+        origin = f"{socket.gethostname()}:{self._folder.path.resolve()}" if self._database.is_shared else ""
+        await self._steering.start(startup, origin)
         await self._server.start()
         self._folder.publish_address(self.address)
         message = f"coordinator {self._name} (version {VERSION}) is listening on {self._bound}"

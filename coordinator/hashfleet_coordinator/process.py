@@ -5,9 +5,14 @@ import atexit
 import ctypes
 import gc
 import resource
-from collections.abc import AsyncIterator
+import threading
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from itertools import count
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _LIBC = ctypes.CDLL(None)
 _M_ARENA_MAX = -8
@@ -26,6 +31,21 @@ def raise_open_files_limit() -> int:
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+async def in_daemon_thread(work: Callable[[], T]) -> T:
+    """Run slow work that changes nothing. Unlike `asyncio.to_thread`, it does not hold up the process's exit."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(work())
+            except Exception as error:
+                result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)
 
 
 def use_one_heap() -> None:

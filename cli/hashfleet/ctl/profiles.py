@@ -1,4 +1,4 @@
-"""apply, get, revisions and rollback."""
+"""apply, delete, get, revisions and rollback."""
 
 import re
 import sys
@@ -23,6 +23,9 @@ APPLY_EXAMPLES = examples(
     "coordinatorctl apply -f fleet.yaml --wait",
     "coordinatorctl apply -f overclock.yaml --canary 5% --wait",
 )
+DELETE_EXAMPLES = examples(
+    "coordinatorctl delete pools backup", "coordinatorctl delete profiles summer --dry-run"
+)
 GET_EXAMPLES = examples("coordinatorctl get > fleet.yaml", "coordinatorctl get 12")
 REVISIONS_EXAMPLES = examples("coordinatorctl revisions", "coordinatorctl revisions --limit 0 --format csv")
 ROLLBACK_EXAMPLES = examples("coordinatorctl rollback", "coordinatorctl rollback 12 --wait")
@@ -34,13 +37,13 @@ _REVISION_COLUMNS = [
     Column("changed", render=lambda row: listed(row["changed"])),
 ]
 
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only show what would change, and where.")]
+
 
 def apply(
     context: typer.Context,
     file: Annotated[Path, typer.Option("--file", "-f", metavar="FILE", help="A fleet file, or - for stdin.")],
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only show what would change, and where.")
-    ] = False,
+    dry_run: DryRunOption = False,
     prune: Annotated[bool, typer.Option("--prune", help="Remove every entry that the file lacks.")] = False,
     canary: Annotated[
         str | None, typer.Option(metavar="N|P%", help="Try the change on this many devices first.")
@@ -75,10 +78,30 @@ def apply(
     if response.canary_devices:
         say(f"the canary {'would start' if dry_run else 'starts'} on {listed(list(response.canary_devices))}")
     if dry_run:
-        devices = len({change.subject for change in response.device_changes})
-        say(f"dry run: nothing was applied; devices that would change just now: {devices}")
+        _finish_dry_run(response.outcome, response.device_changes)
     elif response.canary_devices and not wait:
+        _warn(response.outcome)
         say(f"revision {response.outcome.revision} is on trial; `coordinatorctl events` shows how it goes")
+    else:
+        _finish(connection, response.outcome, wait, timeout, read.configuration.entries())
+
+
+def delete(
+    context: typer.Context,
+    section: Annotated[str, typer.Argument(help="A section of the fleet file, such as pools or profiles.")],
+    name: Annotated[str, typer.Argument(help="The entry's name, as `coordinatorctl get` prints it.")],
+    dry_run: DryRunOption = False,
+    wait: WaitOption = False,
+    timeout: TimeoutOption = None,
+    output_format: FormatOption = Format.TABLE,
+) -> None:
+    """Remove one pool, profile or other entry. `rollback` brings it back."""
+    connection = connection_of(context)
+    request = pb.DeleteRequest(section=section, name=name, dry_run=dry_run)
+    response = connection.call(ProfileServiceStub(connection.channel).Delete, request)
+    _print_changes([*response.outcome.changes, *response.device_changes], output_format)
+    if dry_run:
+        _finish_dry_run(response.outcome, response.device_changes)
     else:
         _finish(connection, response.outcome, wait, timeout)
 
@@ -87,7 +110,9 @@ def rollback(
     context: typer.Context,
     revision: Annotated[
         int | None,
-        typer.Argument(min=0, max=_HIGHEST_NUMBER, help="By default, the one before the live one."),
+        typer.Argument(
+            min=0, max=_HIGHEST_NUMBER, help="By default, the last one that did not fail a canary."
+        ),
     ] = None,
     wait: WaitOption = False,
     timeout: TimeoutOption = None,
@@ -160,11 +185,33 @@ def _print_changes(changes: Iterable[pb.KeyChange], output_format: Format) -> No
     sys.stdout.flush()
 
 
-def _finish(connection: Connection, outcome: pb.RevisionOutcome, wait: bool, timeout_s: float | None) -> None:
-    say(
-        f"made revision {outcome.revision}"
-        if outcome.changes
-        else f"no change from revision {outcome.revision}"
-    )
+def _warn(outcome: pb.RevisionOutcome) -> None:
+    for warning in (*outcome.warnings, *outcome.out_of_range):
+        say(f"warning: {warning}")
+
+
+def _finish_dry_run(outcome: pb.RevisionOutcome, device_changes: Iterable[pb.KeyChange]) -> None:
+    for warning in outcome.warnings:
+        say(f"warning: {warning}")
+    devices = len({change.subject for change in device_changes})
+    say(f"dry run: nothing was applied; devices that would change just now: {devices}")
+    if outcome.out_of_range:
+        raise CommandError("\n".join(["a card would refuse this change", *outcome.out_of_range]))
+
+
+def _finish(
+    connection: Connection,
+    outcome: pb.RevisionOutcome,
+    wait: bool,
+    timeout_s: float | None,
+    file_entries: Iterable[str] = (),
+) -> None:
+    _warn(outcome)
+    say(f"{'made' if outcome.changes else 'no change from'} revision {outcome.revision}")
     if wait:
-        wait_for_devices(connection, outcome.revision, timeout_s)
+        # Whoever applies a file a second time wants to know whether that file is in force.
+        entries = () if outcome.changes else file_entries
+        change = pb.ChangeScope(
+            previous_revision=outcome.previous_revision, revision=outcome.revision, entries=entries
+        )
+        wait_for_devices(connection, change, timeout_s)

@@ -1,4 +1,4 @@
-"""--wait: follows a revision until every connected device has dealt with it."""
+"""--wait: follows a change until every connected device that it touches has dealt with it."""
 
 import sys
 import time
@@ -12,7 +12,7 @@ from hashfleet.failures import CommandError
 from hashfleet.options import seconds
 from hashfleet_coordinator.config.summaries import listed
 from hashfleet_coordinator.rollouts.phases import Phase
-from hashfleet_proto.v1.profiles_pb2 import GetProgressRequest, GetProgressResponse
+from hashfleet_proto.v1.profiles_pb2 import ChangeScope, GetProgressRequest, GetProgressResponse
 from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
 
 _DEFAULT_TIMEOUT_S = 120
@@ -36,13 +36,14 @@ def say(message: str) -> None:
     print(plain(message), file=sys.stderr)
 
 
-def wait_for_devices(connection: Connection, revision: int, timeout_s: float | None) -> None:
+def wait_for_devices(connection: Connection, change: ChangeScope, timeout_s: float | None) -> None:
+    revision = change.revision
     timeout_s = _DEFAULT_TIMEOUT_S if timeout_s is None else timeout_s
     method = ProfileServiceStub(connection.channel).GetProgress
     give_up, told = time.monotonic() + timeout_s, ""
     while True:
         try:
-            progress = connection.call(method, GetProgressRequest())
+            progress = connection.call(method, GetProgressRequest(change=change))
         except CommandError:
             # The coordinator may be restarting.
             if time.monotonic() > give_up:
@@ -70,4 +71,11 @@ def _conclude(progress: GetProgressResponse, revision: int, timeout_s: float) ->
     if failures:
         summary = f"revision {progress.revision} is not fully in force; see `coordinatorctl explain DEVICE`"
         raise CommandError("\n".join([summary, *failures]))
-    say(f"revision {progress.revision} is in force on every connected device ({progress.settled})")
+    if not progress.untouched:
+        say(f"revision {progress.revision} is in force on every connected device ({progress.settled})")
+    elif progress.settled:
+        say(
+            f"revision {progress.revision} is in force on every connected device that it changes ({progress.settled})"
+        )
+    else:
+        say(f"revision {revision} changes no connected device just now")

@@ -1,18 +1,27 @@
-"""`apply`: a fleet file becomes a revision, a canary or only a preview."""
+"""`apply` and `delete`: a request becomes a revision, a canary or only a preview.
 
-from collections.abc import Iterator, Sequence
+`plan` does the slow work, which grows with the file and the fleet, outside any transaction. `commit` stores it.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hashfleet_coordinator.config.fleetfile.configuration import Configuration
+from hashfleet_coordinator.config.effects import Comparison, Review
+from hashfleet_coordinator.config.fleetfile.configuration import SECTIONS, Configuration
+from hashfleet_coordinator.config.fleetfile.errors import nearest, shown
 from hashfleet_coordinator.config.fleetfile.loading import FleetFile
-from hashfleet_coordinator.config.fleetfile.writing import Change, changes_between, value_text
-from hashfleet_coordinator.config.policy import FleetPolicy
-from hashfleet_coordinator.config.revising import merge_file, refuse_during_rollout, refuse_unseen_overwrite
-from hashfleet_coordinator.config.selectors import facts_of, name_of
-from hashfleet_coordinator.config.state import Snapshot, State
+from hashfleet_coordinator.config.fleetfile.writing import Change, changes_between
+from hashfleet_coordinator.config.revising import (
+    RevisionResult,
+    refuse_during_rollout,
+    refuse_unseen_overwrite,
+    restored_logins,
+)
+from hashfleet_coordinator.config.selectors import name_of
+from hashfleet_coordinator.config.state import Snapshot
 from hashfleet_coordinator.config.store import Edit
 from hashfleet_coordinator.config.summaries import listed
-from hashfleet_coordinator.errors import BadInput, Conflict
+from hashfleet_coordinator.errors import BadInput, Conflict, NotFound
 from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_coordinator.pools.config import PoolConfig
 from hashfleet_coordinator.rollouts.canary import CanaryPlan, begin
@@ -21,49 +30,112 @@ from hashfleet_proto.v1.fleet_pb2 import DeviceView
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
-    # The live revision afterwards.
-    revision: int
-    changes: Sequence[Change]
-    # Only for a dry run. Each one's `entry` is a device's name.
-    device_changes: Sequence[Change] = ()
-    canary_devices: Sequence[str] = ()
-
-
-@dataclass(frozen=True, slots=True)
 class Application:
+    """A request to apply a fleet file."""
+
     file: FleetFile
     actor: str
     prune: bool = False
     dry_run: bool = False
     canary: CanaryPlan | None = None
 
+    @property
+    def source(self) -> str:
+        return self.file.document.name
 
-def apply_file(
-    edit: Edit, request: Application, views: Sequence[DeviceView], practice: PoolConfig
-) -> Outcome:
-    file, live = request.file, edit.configuration
-    source = file.document.name
-    newer = merge_file(file, live, without=live.entries().keys() if request.prune else ())
-    if not (changes := changes_between(live, newer)):
-        return Outcome(edit.state.revision, ())
-    refuse_during_rollout(edit)
-    if file.seen_revision is not None:
-        refuse_unseen_overwrite(edit, newer, file.seen_revision, request.actor, source)
-    effects = list(_device_changes(live, newer, views, practice, edit.now))
-    rollout = None
-    if request.canary:
-        _check_for_canary(live, newer)
-        mining = _candidates(views, effects)
-        rollout = begin(edit.state.revision + 1, request.actor, request.canary, mining, edit.now)
-    chosen = list(rollout.wave) if rollout else []
-    if request.dry_run:
-        return Outcome(edit.state.revision, changes, effects, chosen)
-    edit.revise(newer, request.actor, source)
-    if rollout:
-        edit.set(rollout=rollout)
-        edit.note(EventKind.CANARY, f"revision {rollout.revision}: {rollout.message}", request.actor)
-    return Outcome(edit.state.revision, changes, (), chosen)
+    def applied_to(self, live: Configuration) -> Configuration:
+        kept = Configuration() if self.prune else live
+        merged = kept.merged_with(self.file.with_secrets(self.file.configuration, live))
+        self.file.refuse(merged.undefined_pools())
+        return merged
+
+
+@dataclass(frozen=True, slots=True)
+class Deletion:
+    """A request to remove one entry."""
+
+    section: str
+    name: str
+    actor: str
+    dry_run: bool = False
+    source = "delete"
+
+    def applied_to(self, live: Configuration) -> Configuration:
+        section = self.section.lower().removesuffix("s") + "s"
+        if section not in SECTIONS:
+            raise BadInput(f"{shown(self.section)} is not a section; {nearest(section, SECTIONS)}")
+        if self.name not in (entries := getattr(live, section)):
+            raise NotFound(f'there is no "{self.name[:256]}" under {section}; {nearest(self.name, entries)}')
+        remaining = live.without([f"{section}.{self.name}"])
+        if users := [f"profiles.{error.path[1]}" for error in remaining.undefined_pools()]:
+            raise Conflict(
+                f"pools.{self.name} is used by {listed(users)}; take it out of `pools` there first"
+            )
+        return remaining
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What a request would do to the configuration `comparison.before`."""
+
+    request: Application | Deletion
+    comparison: Comparison
+    changes: list[Change]
+    review: Review
+    # Only for a dry run or a canary.
+    device_changes: Sequence[Change]
+
+
+def plan(
+    request: Application | Deletion,
+    snapshot: Snapshot,
+    views: Sequence[DeviceView],
+    practice: PoolConfig,
+    now: float,
+) -> Plan:
+    live = snapshot.configuration
+    newer = request.applied_to(live)
+    changes, comparison = changes_between(live, newer), Comparison(live, newer, views, practice, now)
+    is_file = isinstance(request, Application)
+    file = request.file.configuration if isinstance(request, Application) else Configuration()
+    # A file that is applied a second time changes nothing, but deserves the same warnings.
+    reviewed = comparison if changes else Comparison(live.without(file.entries()), live, views, practice, now)
+    review = reviewed.review(file, {name: grant.watts for name, grant in snapshot.state.grants.items()})
+    wants_devices = request.dry_run or (is_file and _canary_of(request))
+    return Plan(request, comparison, changes, review, comparison.device_changes if wants_devices else ())
+
+
+def commit(edit: Edit, planned: Plan) -> RevisionResult:
+    """Store a plan that was made for `edit.configuration`, unless it is a dry run."""
+    request, newer, previous = planned.request, planned.comparison.after, edit.state.revision
+    warnings, rollout = planned.review.warnings, None
+    if planned.changes:
+        refuse_during_rollout(edit)
+        if isinstance(request, Application) and (seen := request.file.seen_revision) is not None:
+            refuse_unseen_overwrite(edit, planned.changes, seen, request.actor, request.source)
+        warnings = [*restored_logins(edit, newer, request.source), *warnings]
+        if canary := _canary_of(request):
+            _check_for_canary(edit.configuration, newer)
+            mining = _candidates(planned.comparison.views, planned.device_changes)
+            rollout = begin(previous + 1, request.actor, canary, mining, edit.now)
+    if not request.dry_run:
+        edit.revise(newer, request.actor, request.source, planned.changes)
+        if rollout:
+            edit.set(rollout=rollout)
+            edit.note(EventKind.CANARY, f"revision {rollout.revision}: {rollout.message}", request.actor)
+    return RevisionResult(
+        previous,
+        edit.state.revision,
+        planned.changes,
+        warnings,
+        planned.review.out_of_range,
+        planned.device_changes if request.dry_run else (),
+        list(rollout.wave) if rollout else (),
+    )
+
+
+def _canary_of(request: Application | Deletion) -> CanaryPlan | None:
+    return request.canary if isinstance(request, Application) else None
 
 
 def _check_for_canary(live: Configuration, newer: Configuration) -> None:
@@ -89,24 +161,3 @@ def _candidates(views: Sequence[DeviceView], effects: Sequence[Change]) -> list[
             "no device would mine under this change just now, so there is nothing to compare; drop --canary"
         )
     return mining
-
-
-def _device_changes(
-    live: Configuration, newer: Configuration, views: Sequence[DeviceView], practice: PoolConfig, now: float
-) -> Iterator[Change]:
-    old, new = (FleetPolicy(Snapshot(0, State(), each, each), practice, now) for each in (live, newer))
-    edited_pools = [name for name, pool in live.pools.items() if newer.pools.get(name, pool) != pool]
-    for view in sorted(views, key=name_of):
-        before, after = _keys(old, view), _keys(new, view)
-        for key in before | after:
-            if before.get(key) != after.get(key):
-                yield Change(name_of(view), key, before.get(key, ""), after.get(key, ""))
-        if view.pool in edited_pools:
-            yield Change(name_of(view), f"pools.{view.pool}", "connected", "reconnects")
-
-
-def _keys(policy: FleetPolicy, view: DeviceView) -> dict[str, str]:
-    device, budgets = facts_of(view), policy.snapshot.configuration.budgets
-    keys = {**policy.layered(device, view.algorithm).values, "pools": policy.pools_for(device)}
-    keys |= {f"budgets.{name}": budgets[name].watts for name in policy.budgets_of(device)}
-    return {key: value_text(value) for key, value in keys.items()}

@@ -23,11 +23,15 @@ class Layered:
     # The profile that gave each value.
     sources: Mapping[str, str]
     settings: Settings
+    # Every profile that fits, lowest rank first.
+    profiles: tuple[str, ...]
 
 
 class Layers:
-    def __init__(self, configuration: Configuration, time: float) -> None:
-        in_force = [each for each in configuration.profiles.items() if each[1].match.is_open(time)]
+    def __init__(self, configuration: Configuration, time: float | None) -> None:
+        """With no `time`, every profile counts as in force, whatever its `when`."""
+        profiles = configuration.profiles.items()
+        in_force = [each for each in profiles if time is None or each[1].match.is_open(time)]
         self._ranked = sorted(in_force, key=lambda each: (each[1].priority, each[1].match.conditions))
         self._layered: dict[tuple[int, ...], Layered] = {}
         self._index = MatchIndex(profile.match for _, profile in self._ranked)
@@ -49,7 +53,7 @@ class Layers:
                 for displaced in FAN_KEYS if key in FAN_KEYS else ():
                     values.pop(displaced, None)
                 values[key], sources[key] = value, name
-        return Layered(values, sources, _settings(values))
+        return Layered(values, sources, _settings(values), tuple(self._ranked[rank][0] for rank in ranks))
 
 
 def _settings(values: Mapping[str, Any]) -> Settings:

@@ -1,15 +1,16 @@
-"""The ways in which one revision follows another."""
+"""Rules for making a revision: rollbacks, a device's own keys, and changes that must be refused."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from glob import escape
 from typing import Any
 
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.errors import KeyPath, dotted
-from hashfleet_coordinator.config.fleetfile.loading import FleetFile, refuse, validate
+from hashfleet_coordinator.config.fleetfile.loading import refuse, validate
 from hashfleet_coordinator.config.fleetfile.profile import FAN_KEYS
 from hashfleet_coordinator.config.fleetfile.writing import Change, changes_between
-from hashfleet_coordinator.config.store import Edit, changed_entries
+from hashfleet_coordinator.config.store import Edit, Revision, changed_entries
 from hashfleet_coordinator.config.summaries import listed
 from hashfleet_coordinator.errors import BadInput, Conflict, NotFound
 from hashfleet_coordinator.mining.records import EventKind
@@ -17,17 +18,34 @@ from hashfleet_coordinator.rollouts.phases import Phase
 from hashfleet_proto.protocol import KNOB_PREFIX
 
 DEVICE_PROFILE_PRIORITY = 1000
+NO_POOL_LEFT = "this removes the last pool, so the devices mine practice work, which earns nothing"
+
+# A revision's source starts with one of these when a rollback made it. They are stored, so they cannot change.
+_ROLLBACK = "rollback to "
+_CANARY_ROLLBACK = "canary rollback to "
 
 
-def merge_file(file: FleetFile, live: Configuration, *, without: Collection[str] = ()) -> Configuration:
-    merged = live.without(without).merged_with(file.with_secrets(file.configuration, live))
-    file.refuse(merged.undefined_pools())
-    return merged
+@dataclass(frozen=True, slots=True)
+class RevisionResult:
+    """What a command did to the live revision."""
+
+    previous_revision: int
+    revision: int
+    changes: Sequence[Change]
+    warnings: Sequence[str] = ()
+    # Values that are outside a card's range.
+    out_of_range: Sequence[str] = ()
+    # Only for a dry run. Each change's `entry` is a device's name.
+    device_changes: Sequence[Change] = ()
+    canary_devices: Sequence[str] = ()
 
 
-def refuse_unseen_overwrite(edit: Edit, newer: Configuration, seen: int, actor: str, source: str) -> None:
-    """The revisions that one token made from one file do not count, so a file can be edited and reapplied."""
-    touched = changed_entries(changes_between(edit.configuration, newer))
+def refuse_unseen_overwrite(edit: Edit, changes: list[Change], seen: int, actor: str, source: str) -> None:
+    """Refuse to overwrite an entry that has changed since revision `seen`.
+
+    Revisions that the same token made from the same file do not count, so a file can be edited and reapplied.
+    """
+    touched = set(changed_entries(changes))
     for revision in edit.revisions_after(seen):
         lost = [entry for entry in revision.changed if entry in touched]
         if lost and (revision.actor, revision.source) != (actor, source):
@@ -53,20 +71,75 @@ def abandon_rollout(edit: Edit, reason: str, actor: str) -> list[Change]:
     message = f"revision {rollout.revision} was rolled back: {reason}"
     edit.set(rollout=rollout.model_copy(update={"phase": Phase.ROLLED_BACK, "message": message}))
     edit.note(EventKind.CANARY, message, actor)
-    return edit.revise(edit.base, actor, f"canary rollback to {rollout.base_revision}")
+    return edit.revise(edit.base, actor, f"{_CANARY_ROLLBACK}{rollout.base_revision}")
 
 
-def roll_back(edit: Edit, number: int | None, actor: str) -> list[Change]:
-    """`number` is None for the revision before the live one."""
-    rollout = edit.state.running_rollout
+def failed_canaries(revisions: Iterable[Revision]) -> set[int]:
+    """Return the numbers of the revisions whose canary was rolled back, or was ended before it passed."""
+    return {each.number - 1 for each in revisions if each.source.startswith(_CANARY_ROLLBACK)}
+
+
+def roll_back(edit: Edit, number: int | None, actor: str) -> RevisionResult:
+    """Go back to revision `number` or, for None, to the latest earlier revision that did not fail a canary."""
+    before, previous, warnings = edit.configuration, edit.state.revision, []
+    revisions = edit.revisions_after(0)
+    failed = failed_canaries(revisions)
     if number is None:
-        number = edit.state.revision - 1
-        if number < 1 and not rollout:
+        if previous <= 1 and not edit.state.running_rollout:
             raise NotFound("there is no earlier revision; `coordinatorctl rollback 0` removes every entry")
-    before, target = edit.configuration, edit.configuration_at(number)
+        returns = {f"{_ROLLBACK}{each}" for each in failed}
+        skipped = failed | {each.number for each in revisions if each.source in returns}
+        if rollout := edit.state.running_rollout:
+            number = rollout.base_revision
+        elif (
+            number := next(each for each in reversed(range(previous)) if each not in skipped)
+        ) < previous - 1:
+            warnings.append(
+                f"revision {previous - 1} failed a canary, so it was passed over for revision {number};"
+                " to go to another, give its number from `coordinatorctl revisions`"
+            )
+    elif number in failed:
+        warnings.append(f"revision {number} failed its canary, and now goes to every device")
+    target = edit.configuration_at(number)
     abandon_rollout(edit, f"{actor} ended the canary", actor)
-    edit.revise(target, actor, f"rollback to {number}")
-    return changes_between(before, target)
+    edit.revise(target, actor, f"{_ROLLBACK}{number}")
+    for change in _login_changes(before, target):
+        edit.note(EventKind.LOGIN_CHANGED, f"rollback to {number}: {change}", actor)
+        warnings.append(change)
+    return RevisionResult(previous, edit.state.revision, changes_between(before, target), warnings)
+
+
+def _login_changes(before: Configuration, after: Configuration) -> Iterator[str]:
+    """Say in what ways `after` pays someone else than `before` does."""
+    if before.pools and not after.pools:
+        yield NO_POOL_LEFT
+    users = {pool.user for pool in before.pools.values()}
+    for name, pool in after.pools.items():
+        if (old := before.pools.get(name)) is None:
+            if pool.user and pool.user not in users:
+                yield f"pools.{name} is back, with the login {pool.user}"
+        elif old.user != pool.user:
+            yield f"the login of pools.{name} changes from {old.user or 'none'} to {pool.user or 'none'}"
+        elif old.password != pool.password:
+            yield f"the password in the login of pools.{name} changes"
+    for name, pool in before.pools.items() if after.pools else ():
+        if name not in after.pools and pool.user not in {each.user for each in after.pools.values()}:
+            yield f"pools.{name} goes, and with it the login {pool.user or 'of its node'}"
+
+
+def restored_logins(edit: Edit, newer: Configuration, source: str) -> Iterator[str]:
+    """Warn of each login that `newer` sets back, after another file or command had replaced it."""
+    live = edit.configuration.pools
+    for name in (name for name in live if name in newer.pools and newer.pools[name].user != live[name].user):
+        for revision in (each for each in edit.revisions_after(0) if f"pools.{name}" in each.changed):
+            earlier = edit.configuration_at(revision.number - 1).pools.get(name)
+            if earlier is None or earlier.user != live[name].user:
+                if earlier and earlier.user == newer.pools[name].user and revision.source != source:
+                    yield (
+                        f"the login of pools.{name} goes back to {earlier.user}, which revision"
+                        f" {revision.number} had replaced with {live[name].user}"
+                    )
+                break
 
 
 def with_device_keys(
@@ -74,7 +147,7 @@ def with_device_keys(
 ) -> Configuration:
     """Change the device's own profile, or its profile for one algorithm.
 
-    None or "" removes a key, and the last key the profile.
+    None or "" removes a key. Removing the last key removes the profile.
     """
     name = f"device {device_name} {algorithm}".rstrip()
     match = {"device": escape(device_name)} | ({"algorithm": algorithm} if algorithm else {})

@@ -1,4 +1,7 @@
-"""What the steering row holds. It is stored as JSON, so these names are a stored format."""
+"""The steering state: all that coordinators share besides the revisions.
+
+It is stored as JSON, so these field names are a stored format. A new field needs a default.
+"""
 
 from dataclasses import dataclass
 
@@ -28,18 +31,18 @@ class PauseRule(Stored):
 
 
 class Grant(Stored):
-    """A device's part of its watt budgets."""
+    """The power limit that a device is given under its watt budgets."""
 
-    # 0 when there is no room for it.
+    # 0 when the budget has no room for the device.
     watts: int
-    # The most that it may be drawing: its earlier limit, until the lower one is read back.
+    # The most that the device may be drawing. This stays at its old limit until a lower one is read back.
     held: int
     # The device has been seen to take `watts`.
     confirmed: bool = False
 
 
 class Figures(Stored):
-    """A device before a canary's change."""
+    """A device's figures before a canary's change."""
 
     algorithm: str
     rate: float
@@ -53,9 +56,13 @@ class Figures(Stored):
     refused: tuple[str, ...] = ()
     # From the trial, for the first wave only.
     trial_rate: float | None = None
+    # Positions searched a second, which for Equihash are nonces.
+    position_rate: float | None = None
 
 
 class Rollout(Stored):
+    """A canary and how far it has come."""
+
     revision: int
     # What every device outside `reached` still runs.
     base_revision: int
@@ -75,10 +82,22 @@ class Rollout(Stored):
 
 
 class Supplied(Stored):
-    """What --config or the pool flags gave at the last start that had any."""
+    """A summary of the newest `SuppliedFile`. Release 0.1.0 reads and writes only this."""
 
     digest: str = ""
     entries: tuple[str, ...] = ()
+
+
+class SuppliedFile(Stored):
+    """What --config or the pool flags last gave one coordinator."""
+
+    # Which coordinator. Empty on SQLite, which has only one.
+    origin: str = ""
+    # Empty for flags.
+    path: str = ""
+    digest: str
+    # The content as JSON, as a revision holds it.
+    document: str
 
 
 class State(Stored):
@@ -101,8 +120,12 @@ class State(Stored):
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """The steering state and its revisions, at one version."""
+
     version: int
     state: State
     configuration: Configuration
-    # What devices run until a rollout reaches them. Without one, it is `configuration`.
+    # What devices run until a canary reaches them. With no canary running, it is `configuration`.
     base: Configuration
+    # What is wrong with `configuration`, which an earlier release may have accepted.
+    warnings: tuple[str, ...] = ()

@@ -2,22 +2,28 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 
 from hashfleet_coordinator.config import revising
-from hashfleet_coordinator.config.applying import Application, Outcome, apply_file
+from hashfleet_coordinator.config.applying import Application, Deletion, commit, plan
+from hashfleet_coordinator.config.fleetfile.loading import FleetFile
 from hashfleet_coordinator.config.fleetfile.prices import Price
 from hashfleet_coordinator.config.leading import BudgetKeeper, CanaryRunner
 from hashfleet_coordinator.config.live import LiveState, OnChange, RecordEvent
 from hashfleet_coordinator.config.pauses import with_pause, with_resume
+from hashfleet_coordinator.config.revising import RevisionResult
 from hashfleet_coordinator.config.selectors import Selector, name_of
-from hashfleet_coordinator.config.startup import StartupConfiguration, start_with
+from hashfleet_coordinator.config.startup import StartupConfiguration, note_applied, start_with
 from hashfleet_coordinator.config.store import Edit, Store
 from hashfleet_coordinator.config.summaries import listed
+from hashfleet_coordinator.config.watching import ConfigFileWatch
 from hashfleet_coordinator.context import DeviceLister, IsLeader
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.errors import Conflict, DatabaseUnavailable
 from hashfleet_coordinator.mining.records import EventKind
+from hashfleet_coordinator.process import in_daemon_thread
 from hashfleet_coordinator.rollouts.trial import Trial
 from hashfleet_proto.protocol import KNOB_PREFIX
 
@@ -40,14 +46,20 @@ class Steering:
     ) -> None:
         self.live = LiveState(Store(database), StartupConfiguration().practice, record_event, on_change)
         self.list_devices = list_devices
+        self.config_file: ConfigFileWatch | None = None
         self._can_run_trials = trial is not None
         self._canary = CanaryRunner(self.live, list_devices, is_leader, trial)
         self._budgets = BudgetKeeper(self.live, list_devices, is_leader)
 
-    async def start(self, startup: StartupConfiguration) -> None:
+    async def start(self, startup: StartupConfiguration, origin: str = "") -> None:
+        """`origin` names this coordinator among those that share the database, alike at every start."""
         self.live.practice = startup.practice
-        for note in await self.live.edit(lambda edit: start_with(edit, startup)):
+        for note in await self.live.edit(lambda edit: start_with(edit, startup, origin)):
             log.info("%s", note)
+        for warning in self.live.snapshot.warnings:
+            log.warning("revision %d: %s", self.live.snapshot.state.revision, warning)
+        if startup.file and startup.file.path:
+            self.config_file = ConfigFileWatch(self.live, startup.file, origin)
 
     async def run(self, interval_s: float = POLL_INTERVAL_S) -> None:
         """Until cancelled. With the database away the last state stays, and follows the clock."""
@@ -58,26 +70,46 @@ class Steering:
         async with asyncio.TaskGroup() as tasks:
             for step in (self.live.refresh, follow_clock, self._canary.step, self._budgets.step):
                 tasks.create_task(_repeat(step, interval_s))
+            if self.config_file:
+                tasks.create_task(_repeat(self.config_file.check, interval_s))
 
     def prices(self) -> Mapping[str, Price]:
         return self.live.snapshot.configuration.prices
 
-    async def apply(self, request: Application) -> Outcome:
-        if request.canary and not self._can_run_trials:
+    async def apply(self, request: Application | Deletion) -> RevisionResult:
+        if isinstance(request, Application) and request.canary and not self._can_run_trials:
             raise Conflict("this coordinator cannot run a canary's trials; apply without --canary")
-        views = await self.list_devices() if request.dry_run or request.canary else []
-        return await self.live.edit(lambda edit: apply_file(edit, request, views, self.live.practice))
+        await self.live.refresh()
+        snapshot, views, practice = self.live.snapshot, await self.list_devices(), self.live.practice
+        planned = await in_daemon_thread(lambda: plan(request, snapshot, views, practice, time.time()))
+        own_file = await self._config_file_applied_by(request)
 
-    async def rollback(self, revision: int | None, actor: str) -> Outcome:
-        def change(edit: Edit) -> Outcome:
-            changes = revising.roll_back(edit, revision, actor)
-            return Outcome(edit.state.revision, changes)
+        def change(edit: Edit) -> RevisionResult:
+            if edit.configuration is snapshot.configuration:
+                result = commit(edit, planned)
+            else:
+                # Another change got in first.
+                current = replace(snapshot, state=edit.state, configuration=edit.configuration)
+                result = commit(edit, plan(request, current, views, practice, edit.now))
+            if own_file and self.config_file:
+                note_applied(edit, own_file, self.config_file.origin)
+            return result
 
         return await self.live.edit(change)
 
+    async def _config_file_applied_by(self, request: Application | Deletion) -> FleetFile | None:
+        """Return this coordinator's --config file, if it says just what the request says."""
+        if not (self.config_file and isinstance(request, Application)) or request.dry_run:
+            return None
+        file = await self.config_file.current_file()
+        return file if file and file.configuration == request.file.configuration else None
+
+    async def rollback(self, revision: int | None, actor: str) -> RevisionResult:
+        return await self.live.edit(lambda edit: revising.roll_back(edit, revision, actor))
+
     async def set_device_keys(
         self, device_name: str, keys: Mapping[str, object], actor: str, source: str, knobs_for: str = ""
-    ) -> Outcome:
+    ) -> RevisionResult:
         """One revision of the device's own profile. A knob's key is "knobs.NAME"; None removes a key.
 
         Algorithms share knobs' names but not their best values, so `knobs_for` can keep them to one.
@@ -85,13 +117,13 @@ class Steering:
         knobs = {key: value for key, value in keys.items() if knobs_for and key.startswith(KNOB_PREFIX)}
         others = {key: value for key, value in keys.items() if key not in knobs}
 
-        def change(edit: Edit) -> Outcome:
+        def change(edit: Edit) -> RevisionResult:
             revising.refuse_during_rollout(edit)
             changed = revising.with_device_keys(edit.configuration, device_name, others)
             if knobs:
                 changed = revising.with_device_keys(changed, device_name, knobs, knobs_for)
-            changes = edit.revise(changed, actor, source)
-            return Outcome(edit.state.revision, changes)
+            previous, changes = edit.state.revision, edit.revise(changed, actor, source)
+            return RevisionResult(previous, edit.state.revision, changes)
 
         return await self.live.edit(change)
 

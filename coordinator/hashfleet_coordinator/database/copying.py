@@ -1,4 +1,4 @@
-"""Copies a SQLite database into an empty PostgreSQL one."""
+"""Copies a SQLite database into an empty PostgreSQL database."""
 
 from contextlib import closing
 from pathlib import Path
@@ -17,7 +17,7 @@ _CHUNK_ROWS = 5000
 
 
 def copy_to_postgres(source_location: str | Path, target_url: str) -> dict[str, int]:
-    """All or nothing. Returns the number of rows in each table."""
+    """Copy every table in one transaction. Return the number of rows in each."""
     if isinstance(source_location, Path) and source_location.is_dir():
         source_location = StateFolder(source_location).database
     with closing(database_at(source_location)) as source, closing(database_at(target_url)) as target:
@@ -29,7 +29,7 @@ def copy_to_postgres(source_location: str | Path, target_url: str) -> dict[str, 
             )
         try:
             # What a running coordinator recorded after the copy began would be left behind.
-            with StateFolder(source.path.parent).locked():
+            with StateFolder(source.path.parent).locked(), source.claimed():
                 source.prepare()
                 return _copy(source, target)
         except (exc.DataError, exc.IntegrityError) as error:

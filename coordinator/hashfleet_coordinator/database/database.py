@@ -11,11 +11,18 @@ from typing import ClassVar, TypeVar
 from sqlalchemy import Connection, Engine, Table, exc
 from sqlalchemy.dialects import postgresql, sqlite
 
-from hashfleet_coordinator.errors import DatabaseUnavailable
+from hashfleet_coordinator.errors import CoordinatorError, DatabaseUnavailable
 
 T = TypeVar("T")
 
 READER_THREADS = 2
+
+
+def damaged(what: str) -> CoordinatorError:
+    """Return the error for a stored value that cannot be read."""
+    return CoordinatorError(
+        f"the database is damaged: {what} cannot be read; restore it from a backup (see docs/history.md)"
+    )
 
 
 class Database(ABC):

@@ -5,6 +5,8 @@ import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from typing import IO
+from urllib.parse import quote
 
 from sqlalchemy import URL, Connection, Table, create_engine, event
 from sqlalchemy.dialects import sqlite
@@ -12,12 +14,15 @@ from sqlalchemy.dialects import sqlite
 from hashfleet_coordinator.database import schema
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.errors import CoordinatorError
+from hashfleet_proto.state_files import take_lock
 
 log = logging.getLogger(__name__)
 
 _BUSY_TIMEOUT_S = 3
 _LOG_SIZE_LIMIT = 16 << 20
-_DAMAGED = "restore it from a backup (see docs/history.md), or move it away to start a new fleet"
+_DAMAGED = (
+    "restore it from a backup (see docs/history.md), or move it and its tokens away to start a new fleet"
+)
 _NEXT_STEPS = {
     sqlite3.SQLITE_NOTADB: _DAMAGED,
     sqlite3.SQLITE_CORRUPT: _DAMAGED,
@@ -26,8 +31,8 @@ _NEXT_STEPS = {
 
 
 def _create_private(path: Path) -> None:
-    """SQLite gives its -wal and -shm files the mode of the database."""
-    # Closing a descriptor drops this process's locks on the file, so one that exists is not opened.
+    """Make the file readable by its owner alone. SQLite gives its -wal and -shm files the same mode."""
+    # Closing a descriptor drops this process's locks on the file, so an existing file is not opened.
     if not path.exists():
         os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
     elif path.is_file() and path.stat().st_uid == os.geteuid():
@@ -35,7 +40,7 @@ def _create_private(path: Path) -> None:
 
 
 def _configure(connection: sqlite3.Connection, _record: object) -> None:
-    # A share is acknowledged, and a lease range used, on the strength of a commit.
+    # A commit must survive a power cut, since shares are acknowledged and lease ranges used once it returns.
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA foreign_keys = ON")
     connection.execute(f"PRAGMA journal_size_limit = {_LOG_SIZE_LIMIT}")
@@ -46,13 +51,53 @@ class SqliteDatabase(Database):
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        # The file's device and inode, once it has been opened.
+        self._identity: tuple[int, int] | None = None
+        # With mode=rw, a new connection fails if the file was deleted, and does not make an empty one.
+        uri = f"file:{quote(os.fsencode(path.absolute()))}"
         engine = create_engine(
-            URL.create("sqlite", database=str(path)),
+            URL.create("sqlite", database=uri, query={"mode": "rw", "uri": "true"}),
             connect_args={"timeout": _BUSY_TIMEOUT_S},
             hide_parameters=True,
         )
         event.listen(engine, "connect", _configure)
         super().__init__(engine, str(path), writer_threads=1)
+
+    def claimed(self) -> IO[str]:
+        """Keep other coordinators away from the file until the result is closed.
+
+        A coordinator on SQLite never looks for changes by others, so a second one would miss a revocation.
+        """
+        real = self.path.resolve()
+        if not real.parent.is_dir():
+            raise CoordinatorError(f"cannot open the database {self.path}: its folder does not exist")
+        try:
+            return take_lock(real.with_name(f"{real.name}.lock"))
+        except BlockingIOError:
+            raise CoordinatorError(
+                f"another coordinator is using the database {self.path}; stop it, or move both to PostgreSQL,"
+                " which coordinators can share (see docs/history.md)"
+            ) from None
+        except OSError as error:
+            raise CoordinatorError(
+                f"cannot open the database {self.path}: {error.strerror}; check its folder"
+            ) from None
+
+    @property
+    def is_deleted(self) -> bool:
+        """Whether the open file has been deleted, emptied or replaced, so that a restart would not find it."""
+        try:
+            status = self.path.stat()
+        except OSError:
+            return self._identity is not None
+        return self._identity not in (None, (status.st_dev, status.st_ino)) or not status.st_size
+
+    def copy_to(self, path: Path) -> None:
+        """Write a consistent copy. It is read through an open connection, so a deleted file can be rescued."""
+        with self.transaction(read_only=True) as connection, closing(sqlite3.connect(path)) as copy:
+            source = connection.connection.driver_connection
+            assert source is not None
+            source.backup(copy)
 
     def insert(self, table: Table) -> sqlite.Insert:
         return sqlite.insert(table)
@@ -68,6 +113,8 @@ class SqliteDatabase(Database):
     def prepare(self) -> None:
         try:
             _create_private(self.path)
+            status = self.path.stat()
+            self._identity = status.st_dev, status.st_ino
         except OSError as error:
             raise CoordinatorError(
                 f"cannot open the database {self.path}: {error.strerror}; check its folder"
@@ -88,8 +135,7 @@ class SqliteDatabase(Database):
         try:
             draft.unlink(missing_ok=True)
             _create_private(draft)
-            with closing(sqlite3.connect(self.path)) as source, closing(sqlite3.connect(draft)) as copy:
-                source.backup(copy)
+            self.copy_to(draft)
             draft.replace(backup)
         except (OSError, sqlite3.Error) as error:
             draft.unlink(missing_ok=True)

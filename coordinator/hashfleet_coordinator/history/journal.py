@@ -17,6 +17,8 @@ _WARNINGS = {
     EventKind.OVERHEATED,
     EventKind.POOL_DOWN,
     EventKind.OVERLAP_POSSIBLE,
+    EventKind.CONFIG_CLASH,
+    EventKind.LOGIN_CHANGED,
 }
 
 

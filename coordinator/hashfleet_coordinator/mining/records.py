@@ -72,6 +72,8 @@ class EventKind(StrEnum):
     BLOCK = "block"
     OVERLAP_POSSIBLE = "overlap-possible"
     PROFILE_CHANGED = "profile-changed"
+    CONFIG_CLASH = "config-clash"
+    LOGIN_CHANGED = "login-changed"
     CANARY = "canary"
     PAUSED = "paused"
     RESUMED = "resumed"

@@ -45,6 +45,11 @@ class ProfileServiceStub:
                 request_serializer=hashfleet__proto_dot_v1_dot_profiles__pb2.RollbackRequest.SerializeToString,
                 response_deserializer=hashfleet__proto_dot_v1_dot_profiles__pb2.RollbackResponse.FromString,
                 _registered_method=True)
+        self.Delete = channel.unary_unary(
+                '/hashfleet.v1.ProfileService/Delete',
+                request_serializer=hashfleet__proto_dot_v1_dot_profiles__pb2.DeleteRequest.SerializeToString,
+                response_deserializer=hashfleet__proto_dot_v1_dot_profiles__pb2.DeleteResponse.FromString,
+                _registered_method=True)
         self.SetDeviceKeys = channel.unary_unary(
                 '/hashfleet.v1.ProfileService/SetDeviceKeys',
                 request_serializer=hashfleet__proto_dot_v1_dot_profiles__pb2.SetDeviceKeysRequest.SerializeToString,
@@ -64,6 +69,11 @@ class ProfileServiceStub:
                 '/hashfleet.v1.ProfileService/Restart',
                 request_serializer=hashfleet__proto_dot_v1_dot_profiles__pb2.RestartRequest.SerializeToString,
                 response_deserializer=hashfleet__proto_dot_v1_dot_profiles__pb2.RestartResponse.FromString,
+                _registered_method=True)
+        self.Backup = channel.unary_stream(
+                '/hashfleet.v1.ProfileService/Backup',
+                request_serializer=hashfleet__proto_dot_v1_dot_profiles__pb2.BackupRequest.SerializeToString,
+                response_deserializer=hashfleet__proto_dot_v1_dot_profiles__pb2.BackupResponse.FromString,
                 _registered_method=True)
         self.GetConfiguration = channel.unary_unary(
                 '/hashfleet.v1.ProfileService/GetConfiguration',
@@ -103,6 +113,13 @@ class ProfileServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Delete(self, request, context):
+        """Makes a revision without one entry.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SetDeviceKeys(self, request, context):
         """Makes a revision that changes the profile "device AGENT/ADDRESS", which outranks ordinary ones.
         """
@@ -124,6 +141,13 @@ class ProfileServiceServicer:
 
     def Restart(self, request, context):
         """Replaces the devices' workers and ends any quarantine.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Backup(self, request, context):
+        """A consistent copy of the whole database, as a SQLite file. It holds the fleet's keys, so it needs an admin.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -167,6 +191,11 @@ def add_ProfileServiceServicer_to_server(servicer, server):
                     request_deserializer=hashfleet__proto_dot_v1_dot_profiles__pb2.RollbackRequest.FromString,
                     response_serializer=hashfleet__proto_dot_v1_dot_profiles__pb2.RollbackResponse.SerializeToString,
             ),
+            'Delete': grpc.unary_unary_rpc_method_handler(
+                    servicer.Delete,
+                    request_deserializer=hashfleet__proto_dot_v1_dot_profiles__pb2.DeleteRequest.FromString,
+                    response_serializer=hashfleet__proto_dot_v1_dot_profiles__pb2.DeleteResponse.SerializeToString,
+            ),
             'SetDeviceKeys': grpc.unary_unary_rpc_method_handler(
                     servicer.SetDeviceKeys,
                     request_deserializer=hashfleet__proto_dot_v1_dot_profiles__pb2.SetDeviceKeysRequest.FromString,
@@ -186,6 +215,11 @@ def add_ProfileServiceServicer_to_server(servicer, server):
                     servicer.Restart,
                     request_deserializer=hashfleet__proto_dot_v1_dot_profiles__pb2.RestartRequest.FromString,
                     response_serializer=hashfleet__proto_dot_v1_dot_profiles__pb2.RestartResponse.SerializeToString,
+            ),
+            'Backup': grpc.unary_stream_rpc_method_handler(
+                    servicer.Backup,
+                    request_deserializer=hashfleet__proto_dot_v1_dot_profiles__pb2.BackupRequest.FromString,
+                    response_serializer=hashfleet__proto_dot_v1_dot_profiles__pb2.BackupResponse.SerializeToString,
             ),
             'GetConfiguration': grpc.unary_unary_rpc_method_handler(
                     servicer.GetConfiguration,
@@ -263,6 +297,33 @@ class ProfileService:
             '/hashfleet.v1.ProfileService/Rollback',
             hashfleet__proto_dot_v1_dot_profiles__pb2.RollbackRequest.SerializeToString,
             hashfleet__proto_dot_v1_dot_profiles__pb2.RollbackResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Delete(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hashfleet.v1.ProfileService/Delete',
+            hashfleet__proto_dot_v1_dot_profiles__pb2.DeleteRequest.SerializeToString,
+            hashfleet__proto_dot_v1_dot_profiles__pb2.DeleteResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -371,6 +432,33 @@ class ProfileService:
             '/hashfleet.v1.ProfileService/Restart',
             hashfleet__proto_dot_v1_dot_profiles__pb2.RestartRequest.SerializeToString,
             hashfleet__proto_dot_v1_dot_profiles__pb2.RestartResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Backup(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/hashfleet.v1.ProfileService/Backup',
+            hashfleet__proto_dot_v1_dot_profiles__pb2.BackupRequest.SerializeToString,
+            hashfleet__proto_dot_v1_dot_profiles__pb2.BackupResponse.FromString,
             options,
             channel_credentials,
             insecure,

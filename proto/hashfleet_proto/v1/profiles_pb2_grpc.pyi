@@ -35,12 +35,16 @@ class ProfileServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ProfileServiceAsyncStub: ...
     Apply: _grpc.UnaryUnaryMultiCallable[_profiles_pb2.ApplyRequest, _profiles_pb2.ApplyResponse]
     Rollback: _grpc.UnaryUnaryMultiCallable[_profiles_pb2.RollbackRequest, _profiles_pb2.RollbackResponse]
+    Delete: _grpc.UnaryUnaryMultiCallable[_profiles_pb2.DeleteRequest, _profiles_pb2.DeleteResponse]
+    """Makes a revision without one entry."""
     SetDeviceKeys: _grpc.UnaryUnaryMultiCallable[_profiles_pb2.SetDeviceKeysRequest, _profiles_pb2.SetDeviceKeysResponse]
     """Makes a revision that changes the profile "device AGENT/ADDRESS", which outranks ordinary ones."""
     Pause: _grpc.UnaryUnaryMultiCallable[_profiles_pb2.PauseRequest, _profiles_pb2.PauseResponse]
     Resume: _grpc.UnaryUnaryMultiCallable[_profiles_pb2.ResumeRequest, _profiles_pb2.ResumeResponse]
     Restart: _grpc.UnaryUnaryMultiCallable[_profiles_pb2.RestartRequest, _profiles_pb2.RestartResponse]
     """Replaces the devices' workers and ends any quarantine."""
+    Backup: _grpc.UnaryStreamMultiCallable[_profiles_pb2.BackupRequest, _profiles_pb2.BackupResponse]
+    """A consistent copy of the whole database, as a SQLite file. It holds the fleet's keys, so it needs an admin."""
     GetConfiguration: _grpc.UnaryUnaryMultiCallable[_profiles_pb2.GetConfigurationRequest, _profiles_pb2.GetConfigurationResponse]
     ListRevisions: _grpc.UnaryUnaryMultiCallable[_profiles_pb2.ListRevisionsRequest, _profiles_pb2.ListRevisionsResponse]
     GetProgress: _grpc.UnaryUnaryMultiCallable[_profiles_pb2.GetProgressRequest, _profiles_pb2.GetProgressResponse]
@@ -54,12 +58,16 @@ class ProfileServiceAsyncStub(ProfileServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Apply: _aio.UnaryUnaryMultiCallable[_profiles_pb2.ApplyRequest, _profiles_pb2.ApplyResponse]  # type: ignore[assignment]
     Rollback: _aio.UnaryUnaryMultiCallable[_profiles_pb2.RollbackRequest, _profiles_pb2.RollbackResponse]  # type: ignore[assignment]
+    Delete: _aio.UnaryUnaryMultiCallable[_profiles_pb2.DeleteRequest, _profiles_pb2.DeleteResponse]  # type: ignore[assignment]
+    """Makes a revision without one entry."""
     SetDeviceKeys: _aio.UnaryUnaryMultiCallable[_profiles_pb2.SetDeviceKeysRequest, _profiles_pb2.SetDeviceKeysResponse]  # type: ignore[assignment]
     """Makes a revision that changes the profile "device AGENT/ADDRESS", which outranks ordinary ones."""
     Pause: _aio.UnaryUnaryMultiCallable[_profiles_pb2.PauseRequest, _profiles_pb2.PauseResponse]  # type: ignore[assignment]
     Resume: _aio.UnaryUnaryMultiCallable[_profiles_pb2.ResumeRequest, _profiles_pb2.ResumeResponse]  # type: ignore[assignment]
     Restart: _aio.UnaryUnaryMultiCallable[_profiles_pb2.RestartRequest, _profiles_pb2.RestartResponse]  # type: ignore[assignment]
     """Replaces the devices' workers and ends any quarantine."""
+    Backup: _aio.UnaryStreamMultiCallable[_profiles_pb2.BackupRequest, _profiles_pb2.BackupResponse]  # type: ignore[assignment]
+    """A consistent copy of the whole database, as a SQLite file. It holds the fleet's keys, so it needs an admin."""
     GetConfiguration: _aio.UnaryUnaryMultiCallable[_profiles_pb2.GetConfigurationRequest, _profiles_pb2.GetConfigurationResponse]  # type: ignore[assignment]
     ListRevisions: _aio.UnaryUnaryMultiCallable[_profiles_pb2.ListRevisionsRequest, _profiles_pb2.ListRevisionsResponse]  # type: ignore[assignment]
     GetProgress: _aio.UnaryUnaryMultiCallable[_profiles_pb2.GetProgressRequest, _profiles_pb2.GetProgressResponse]  # type: ignore[assignment]
@@ -82,6 +90,14 @@ class ProfileServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _profiles_pb2.RollbackRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_profiles_pb2.RollbackResponse, _abc.Awaitable[_profiles_pb2.RollbackResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def Delete(
+        self,
+        request: _profiles_pb2.DeleteRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_profiles_pb2.DeleteResponse, _abc.Awaitable[_profiles_pb2.DeleteResponse]]:
+        """Makes a revision without one entry."""
 
     @_abc_1.abstractmethod
     def SetDeviceKeys(
@@ -112,6 +128,14 @@ class ProfileServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_profiles_pb2.RestartResponse, _abc.Awaitable[_profiles_pb2.RestartResponse]]:
         """Replaces the devices' workers and ends any quarantine."""
+
+    @_abc_1.abstractmethod
+    def Backup(
+        self,
+        request: _profiles_pb2.BackupRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_profiles_pb2.BackupResponse], _abc.AsyncIterator[_profiles_pb2.BackupResponse]]:
+        """A consistent copy of the whole database, as a SQLite file. It holds the fleet's keys, so it needs an admin."""
 
     @_abc_1.abstractmethod
     def GetConfiguration(

@@ -1,23 +1,30 @@
-"""ProfileService."""
+"""The gRPC service that steers the fleet: revisions, pauses and backups."""
 
-import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from datetime import UTC, datetime
 
+from cachetools import TTLCache
 from google.protobuf.duration_pb2 import Duration
 
 from hashfleet_coordinator.api.rpc.guard import caller_name
 from hashfleet_coordinator.config import reports
-from hashfleet_coordinator.config.applying import Application, Outcome
+from hashfleet_coordinator.config.applying import Application, Deletion
+from hashfleet_coordinator.config.effects import Comparison
+from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.loading import receive_fleet_file
 from hashfleet_coordinator.config.fleetfile.writing import Change, to_yaml
+from hashfleet_coordinator.config.revising import RevisionResult, failed_canaries
 from hashfleet_coordinator.config.selectors import Selector, name_of
 from hashfleet_coordinator.config.steering import Steering
 from hashfleet_coordinator.context import ServicerContext
+from hashfleet_coordinator.database.backup import backup_chunks
 from hashfleet_coordinator.errors import BadInput
+from hashfleet_coordinator.process import in_daemon_thread
 from hashfleet_coordinator.rollouts.canary import DEFAULT_WATCH_S, CanaryPlan
+from hashfleet_proto.protocol import KNOB_PREFIX
 from hashfleet_proto.v1 import profiles_pb2 as pb
+from hashfleet_proto.v1.fleet_pb2 import DeviceView
 from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceServicer
 
 _LONGEST_FILE_NAME = 200
@@ -30,19 +37,36 @@ class ProfileService(ProfileServiceServicer):
     def __init__(self, steering: Steering) -> None:
         self._steering = steering
         self._live = steering.live
+        # `--wait` asks about the same two revisions twice a second.
+        self._recent_revisions: TTLCache[int, Configuration] = TTLCache(maxsize=4, ttl=30)
 
     async def Apply(self, request: pb.ApplyRequest, context: ServicerContext) -> pb.ApplyResponse:
         name = "".join(filter(str.isprintable, request.file_name[-_LONGEST_FILE_NAME:])) or "the file"
         plan = _canary_plan(request.canary) if request.HasField("canary") else None
-        file = await asyncio.to_thread(receive_fleet_file, request.file, name, dict(request.attachments))
+        file = await in_daemon_thread(
+            lambda: receive_fleet_file(request.file, name, dict(request.attachments))
+        )
         outcome = await self._steering.apply(
             Application(file, caller_name(), request.prune, request.dry_run, plan)
         )
-        return pb.ApplyResponse(
-            outcome=_outcome(outcome),
-            device_changes=_changes(outcome.device_changes),
-            canary_devices=outcome.canary_devices,
+        return await in_daemon_thread(
+            lambda: pb.ApplyResponse(
+                outcome=_outcome(outcome),
+                device_changes=_changes(outcome.device_changes),
+                canary_devices=outcome.canary_devices,
+            )
         )
+
+    async def Delete(self, request: pb.DeleteRequest, context: ServicerContext) -> pb.DeleteResponse:
+        deletion = Deletion(request.section, request.name, caller_name(), request.dry_run)
+        outcome = await self._steering.apply(deletion)
+        return pb.DeleteResponse(outcome=_outcome(outcome), device_changes=_changes(outcome.device_changes))
+
+    async def Backup(
+        self, request: pb.BackupRequest, context: ServicerContext
+    ) -> AsyncIterator[pb.BackupResponse]:
+        async for chunk in backup_chunks(self._live.store.database):
+            yield pb.BackupResponse(data=chunk)
 
     async def Rollback(self, request: pb.RollbackRequest, context: ServicerContext) -> pb.RollbackResponse:
         revision = request.revision if request.HasField("revision") else None
@@ -78,7 +102,7 @@ class ProfileService(ProfileServiceServicer):
         if request.HasField("revision"):
             configuration = await self._live.store.configuration_at(request.revision)
         # Whoever asks for an old revision by number knows that newer ones exist.
-        file = await asyncio.to_thread(to_yaml, configuration, live)
+        file = await in_daemon_thread(lambda: to_yaml(configuration, live))
         return pb.GetConfigurationResponse(revision=live, file=file)
 
     async def ListRevisions(
@@ -89,7 +113,9 @@ class ProfileService(ProfileServiceServicer):
         statuses = {state.revision: "live"}
         if rollout := state.running_rollout:
             statuses = {rollout.base_revision: "live", rollout.revision: "canary"}
-        for each in await self._live.store.revisions(request.limit or None):
+        revisions = await self._live.store.revisions(request.limit or None)
+        statuses = dict.fromkeys(failed_canaries(revisions), "rolled-back") | statuses
+        for each in revisions:
             view = response.revisions.add(
                 revision=each.number,
                 actor=each.actor,
@@ -104,8 +130,28 @@ class ProfileService(ProfileServiceServicer):
         self, request: pb.GetProgressRequest, context: ServicerContext
     ) -> pb.GetProgressResponse:
         await self._live.refresh()
-        policy = self._live.policy_at(time.time())
-        return reports.progress(policy, await self._steering.list_devices())
+        policy, views = self._live.policy_at(time.time()), await self._steering.list_devices()
+        if not request.HasField("change"):
+            return reports.progress(policy, views)
+        touched = await self._touched_keys(request.change, views)
+        progress = reports.progress(policy, [view for view in views if name_of(view) in touched])
+        refusals = [each for each in progress.refusals if _is_touched(each.key, touched[each.device])]
+        progress.ClearField("refusals")
+        progress.refusals.extend(refusals)
+        progress.untouched = len(views) - len(touched)
+        return progress
+
+    async def _touched_keys(self, change: pb.ChangeScope, views: list[DeviceView]) -> dict[str, set[str]]:
+        before = (await self._configuration_at(change.previous_revision)).without(set(change.entries))
+        after = await self._configuration_at(change.revision)
+        return await in_daemon_thread(
+            Comparison(before, after, views, self._live.practice, time.time()).touched_keys
+        )
+
+    async def _configuration_at(self, number: int) -> Configuration:
+        if (configuration := self._recent_revisions.get(number)) is None:
+            configuration = self._recent_revisions[number] = await self._live.store.configuration_at(number)
+        return configuration
 
     async def Explain(self, request: pb.ExplainRequest, context: ServicerContext) -> pb.ExplainResponse:
         selector, is_preview = Selector.parse(request.selector), request.HasField("at")
@@ -121,6 +167,13 @@ class ProfileService(ProfileServiceServicer):
             for view in sorted(filter(selector.fits, views), key=name_of):
                 response.devices.append(reports.explain(policy, view, is_preview=is_preview))
         return response
+
+
+def _is_touched(refused_key: str, touched: set[str]) -> bool:
+    # Another pool or backend can mean another kernel, which has its own idea of the knobs.
+    return refused_key in touched or (
+        refused_key.startswith(KNOB_PREFIX) and bool(touched & {"pools", "backend"})
+    )
 
 
 def _seconds(duration: Duration, what: str) -> float:
@@ -144,5 +197,11 @@ def _changes(changes: Iterable[Change]) -> list[pb.KeyChange]:
     ]
 
 
-def _outcome(outcome: Outcome) -> pb.RevisionOutcome:
-    return pb.RevisionOutcome(revision=outcome.revision, changes=_changes(outcome.changes))
+def _outcome(outcome: RevisionResult) -> pb.RevisionOutcome:
+    return pb.RevisionOutcome(
+        revision=outcome.revision,
+        changes=_changes(outcome.changes),
+        previous_revision=outcome.previous_revision,
+        warnings=outcome.warnings,
+        out_of_range=outcome.out_of_range,
+    )

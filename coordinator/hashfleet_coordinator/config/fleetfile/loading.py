@@ -1,5 +1,6 @@
 """Reads a fleet file's bytes into a checked `Configuration`."""
 
+import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -12,7 +13,7 @@ from pydantic_core import ErrorDetails
 
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.document import LARGEST_FILE_BYTES, Document, parse_document
-from hashfleet_coordinator.config.fleetfile.errors import BadKey, FieldError, KeyPath, walk
+from hashfleet_coordinator.config.fleetfile.errors import BadKey, FieldError, KeyPath, dotted, walk
 from hashfleet_coordinator.config.fleetfile.pasted import describe_pasted, pasted_characters
 from hashfleet_coordinator.config.fleetfile.pool import FILE_KEYS
 from hashfleet_coordinator.config.fleetfile.values import Entry
@@ -89,6 +90,38 @@ def read_named_file(folder: Path, typed: str) -> str:
     if not content or len(data) > LARGEST_FILE_BYTES:
         raise ValueError(f"that file is {'over 1 MiB' if content else 'empty'}; check the path")
     return content
+
+
+def load_stored(document: str) -> tuple[Configuration, list[str]]:
+    """Read a revision's JSON. Return it with a warning for each thing that would refuse it as new input.
+
+    An entry that this version cannot read is left out, so that the rest of the fleet still starts.
+    Raises ValueError if the JSON itself is damaged.
+    """
+    content, left_out = json.loads(document), []
+    try:
+        configuration = Configuration.model_validate(content)
+    except ValidationError as error:
+        for each in map(_field_error, error.errors()):
+            if not each.path:
+                raise ValueError("it is not a fleet file") from None
+            left_out.append(f"{dotted(each.path[:2])} cannot be read, and is left out: {each}")
+            holder = content.get(each.path[0], {}) if len(each.path) > 1 else content
+            holder.pop(each.path[:2][-1], None)
+        configuration = Configuration.model_validate(content)
+        # Without its pools, a profile's devices would fall back on pools that nobody chose for them.
+        for each in list(configuration.undefined_pools()):
+            name = str(each.path[1])
+            kept = tuple(
+                pool for pool in configuration.profiles[name].pools or () if pool in configuration.pools
+            )
+            update = {"pools": kept} if kept else {"pools": None, "enabled": False}
+            configuration.profiles[name] = configuration.profiles[name].model_copy(update=update)
+    return configuration, [*left_out, *warnings_about(configuration)]
+
+
+def warnings_about(configuration: Configuration) -> list[str]:
+    return [f"{dotted(each.path)}: {each}" for each in objections_to(configuration)]
 
 
 def validate(model: type[Model], content: object, locate: Locate) -> Model:

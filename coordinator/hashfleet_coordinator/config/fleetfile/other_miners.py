@@ -47,7 +47,7 @@ _WORDS = (
     ),
     (
         "fan_percent",
-        "write fan_percent for a fixed speed, and leave it out for automatic, since 0 stops the fan",
+        "write fan_percent for a fixed speed, and leave it out, rather than 0, for automatic",
         "fan fans gpufan fanspeed fancontrol",
     ),
     ("temperature_target_c", "write temperature_target_c, in °C", "tt targettemp temptarget fantemp"),

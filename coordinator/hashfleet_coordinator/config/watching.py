@@ -1,0 +1,62 @@
+"""Watches the --config file, so that its owner hears of an edit that is not in force yet."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from hashfleet_coordinator.config.fleetfile.loading import FleetFile, read_fleet_file
+from hashfleet_coordinator.config.live import LiveState
+from hashfleet_coordinator.config.startup import unapplied_edits
+from hashfleet_coordinator.errors import BadInput
+from hashfleet_coordinator.process import in_daemon_thread
+
+
+class ConfigFileWatch:
+    def __init__(self, live: LiveState, file: FleetFile, origin: str) -> None:
+        assert file.path is not None
+        self.path = file.path
+        self.origin = origin
+        # The entries that a restart would change.
+        self.unapplied: list[str] = []
+        # Why a restart would refuse the file. Empty when it would not.
+        self.error = ""
+        self._live = live
+        self._file = file
+        self._read_at: list[object] | None = None
+        self._read_error = ""
+        self._checked_at: object = None
+
+    async def current_file(self) -> FleetFile | None:
+        """Return the file as it is on disk, or None if it cannot be used."""
+        stamps = await in_daemon_thread(lambda: list(self._stamps()))
+        if stamps != self._read_at:
+            try:
+                self._file, self._read_error = await in_daemon_thread(lambda: read_fleet_file(self.path)), ""
+            except BadInput as error:
+                self._read_error = str(error)
+            self._read_at = stamps
+        return None if self._read_error else self._file
+
+    async def check(self) -> None:
+        file, snapshot = await self.current_file(), self._live.snapshot
+        versions = (self._read_at, snapshot.state.revision, snapshot.state.supplied)
+        if versions == self._checked_at:
+            return
+        unapplied, error = [], self._read_error
+        try:
+            if file:
+                unapplied = await self._live.store.read(
+                    snapshot, lambda edit: unapplied_edits(edit, file, self.origin)
+                )
+        except BadInput as refusal:
+            error = str(refusal)
+        self.unapplied, self.error, self._checked_at = unapplied, error.partition("\n")[0], versions
+
+    def _stamps(self) -> Iterator[object]:
+        """Yield values that change whenever the file, or a file that it names, does."""
+        named = [self.path.parent / Path(typed).expanduser() for typed in self._file.attachments]
+        # The folder changes when a file that was missing is put there.
+        for path in (self.path, *named, *([self.path.parent] if self._read_error else [])):
+            with suppress(OSError):
+                status = path.stat()
+                yield path, status.st_ino, status.st_ctime_ns, status.st_size
