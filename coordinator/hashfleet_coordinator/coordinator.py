@@ -5,7 +5,7 @@ import logging
 import socket
 import time
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, suppress
 from random import SystemRandom
 
 from grpc_health.v1 import health, health_pb2_grpc
@@ -16,12 +16,12 @@ from hashfleet_coordinator.api.rpc.agents import STALL_TIMEOUT_S, AgentService, 
 from hashfleet_coordinator.api.rpc.fleet import FleetService
 from hashfleet_coordinator.api.rpc.history import HistoryService
 from hashfleet_coordinator.api.rpc.profiles import ProfileService
-from hashfleet_coordinator.api.rpc.server import create_server
+from hashfleet_coordinator.api.rpc.server import create_server, watch_open_files
 from hashfleet_coordinator.api.rpc.tasks import TaskService
 from hashfleet_coordinator.api.rpc.tokens import TokenService
 from hashfleet_coordinator.api.share_hashing import ShareHasher
 from hashfleet_coordinator.auth.agent_registry import AgentRegistry
-from hashfleet_coordinator.auth.bootstrap import Credentials, establish
+from hashfleet_coordinator.auth.bootstrap import Credentials, open_fleet
 from hashfleet_coordinator.auth.tokens import TokenStore
 from hashfleet_coordinator.benchmarks.routing import Router
 from hashfleet_coordinator.config.startup import StartupConfiguration
@@ -29,7 +29,6 @@ from hashfleet_coordinator.config.steering import Steering
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.leadership import Leadership
 from hashfleet_coordinator.database.lease_cursors import CursorStore
-from hashfleet_coordinator.database.opening import open_database
 from hashfleet_coordinator.errors import CoordinatorError, DatabaseUnavailable
 from hashfleet_coordinator.history.journal import Journal
 from hashfleet_coordinator.history.retention import enforce_retention
@@ -137,6 +136,7 @@ class Coordinator:
             self._steering.run(),
             self._keep_ticking(),
             self._keep_in_step(),
+            watch_open_files(),
             serve_metrics(self._metrics_listener, self._exporter.scrape),
             enforce_retention(self._database, self._options.retention, self._leadership.is_leader),
         ]
@@ -225,12 +225,8 @@ async def run_coordinator(
     raise_open_files_limit()
     folder = StateFolder(options.state_dir)
     given = Credentials.read(options.credentials_dir) if options.credentials_dir else None
-    with (
-        folder.locked(),
-        bind(options.metrics_listen, "--metrics-listen") as metrics_listener,
-        closing(await asyncio.to_thread(open_database, options.database or folder.database)) as database,
-    ):
-        credentials = await database.run(lambda connection: establish(database, connection, given))
-        coordinator = Coordinator(options, database, credentials, metrics_listener)
-        async with coordinator.running(startup):
-            yield coordinator
+    with folder.locked(), bind(options.metrics_listen, "--metrics-listen") as metrics_listener:
+        async with open_fleet(folder, options.database, given) as (database, credentials):
+            coordinator = Coordinator(options, database, credentials, metrics_listener)
+            async with coordinator.running(startup):
+                yield coordinator

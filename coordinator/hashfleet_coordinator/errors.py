@@ -1,4 +1,4 @@
-"""Failures that an operator can mend. Each message names the thing, the cause and the next step."""
+"""Failures that an operator can fix. Each message names the thing, the cause and the next step."""
 
 
 class CoordinatorError(Exception):

@@ -34,7 +34,7 @@ def raise_open_files_limit() -> int:
 
 
 async def in_daemon_thread(work: Callable[[], T]) -> T:
-    """Run slow work that changes nothing. Unlike `asyncio.to_thread`, it does not hold up the process's exit."""
+    """Run slow work that is safe to abandon. Unlike `asyncio.to_thread`, it does not delay exit."""
     result: Future[T] = Future()
 
     def run() -> None:

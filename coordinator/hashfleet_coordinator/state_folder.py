@@ -30,11 +30,21 @@ class StateFolder:
         return self.path / "cursor-witnesses"
 
     @property
+    def shared_database_name(self) -> Path:
+        """Exists while the fleet's database is on PostgreSQL."""
+        return self.path / "shared-database"
+
+    @property
+    def tokens(self) -> list[Path]:
+        """The token files that exist. They show that the folder belongs to a fleet."""
+        return [each for each in (self.join_token, self.admin_token) if each.exists()]
+
+    @property
     def _address_file(self) -> Path:
         return self.path / "coordinator-address"
 
     def address(self) -> Address | None:
-        """Where the last coordinator to use this folder listened, as seen from its own host."""
+        """Return where the last coordinator to use this folder listened, as seen from its own host."""
         try:
             return Address.parse(self._address_file.read_text())
         except (OSError, ValueError):
@@ -44,17 +54,17 @@ class StateFolder:
         self.write(self._address_file, str(address))
 
     def write(self, file: Path, line: str) -> None:
-        """An unchanged file needs no free space."""
+        """Write a one-line file, unless it is unchanged, so that a coordinator can start on a full disk."""
         try:
             if not file.exists() or file.read_bytes() != f"{line}\n".encode():
                 write_durably(file, line)
         except OSError as error:
             raise CoordinatorError(
-                f"cannot write {file}: {error.strerror}; mend that or pass --state-dir"
+                f"cannot write {file}: {error.strerror}; fix that or pass --state-dir"
             ) from None
 
     def locked(self) -> IO[str]:
-        """Make the folder if need be, and keep other coordinators out of it."""
+        """Make the folder if needed, and keep other coordinators out until the result is closed."""
         try:
             return take_lock(self.path / "coordinator.lock")
         except BlockingIOError:
@@ -65,5 +75,5 @@ class StateFolder:
         except OSError as error:
             raise CoordinatorError(
                 f"cannot use the state folder {self.path}: {error.strerror};"
-                " mend that or pass another --state-dir"
+                " fix that or pass another --state-dir"
             ) from None

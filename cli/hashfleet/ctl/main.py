@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from hashfleet.application import create_app, examples, print_version, run_app
+from hashfleet.ctl.backup import BACKUP_EXAMPLES, backup
 from hashfleet.ctl.bench import BENCH_EXAMPLES, BENCHMARKS_EXAMPLES, bench, benchmarks
 from hashfleet.ctl.connection import Connection
 from hashfleet.ctl.fleet import (
@@ -21,10 +22,12 @@ from hashfleet.ctl.history import HISTORY_EXAMPLES, history
 from hashfleet.ctl.history_listings import EVENTS_EXAMPLES, SHARES_EXAMPLES, events, shares
 from hashfleet.ctl.profiles import (
     APPLY_EXAMPLES,
+    DELETE_EXAMPLES,
     GET_EXAMPLES,
     REVISIONS_EXAMPLES,
     ROLLBACK_EXAMPLES,
     apply,
+    delete,
     get,
     revisions,
     rollback,
@@ -84,9 +87,11 @@ app.command(epilog=SHARES_EXAMPLES)(shares)
 app.command(epilog=EVENTS_EXAMPLES)(events)
 app.command(epilog=HISTORY_EXAMPLES)(history)
 app.command(epilog=APPLY_EXAMPLES)(apply)
+app.command(epilog=DELETE_EXAMPLES)(delete)
 app.command(epilog=GET_EXAMPLES)(get)
 app.command(epilog=REVISIONS_EXAMPLES)(revisions)
 app.command(epilog=ROLLBACK_EXAMPLES)(rollback)
+app.command(epilog=BACKUP_EXAMPLES)(backup)
 app.command(epilog=EXPLAIN_EXAMPLES)(explain)
 app.command(epilog=PAUSE_EXAMPLES)(pause)
 app.command(epilog=RESUME_EXAMPLES)(resume)

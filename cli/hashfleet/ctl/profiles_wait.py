@@ -74,8 +74,7 @@ def _conclude(progress: GetProgressResponse, revision: int, timeout_s: float) ->
     if not progress.untouched:
         say(f"revision {progress.revision} is in force on every connected device ({progress.settled})")
     elif progress.settled:
-        say(
-            f"revision {progress.revision} is in force on every connected device that it changes ({progress.settled})"
-        )
+        devices = f"every connected device that it changes ({progress.settled})"
+        say(f"revision {progress.revision} is in force on {devices}")
     else:
         say(f"revision {revision} changes no connected device just now")

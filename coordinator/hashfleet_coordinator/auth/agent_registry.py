@@ -1,15 +1,17 @@
 """The enrolled agents. A copy in memory lets them reconnect while the database is down."""
 
-import hmac
+import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from difflib import get_close_matches
 from operator import attrgetter
 
+from google.protobuf.message import DecodeError
 from sqlalchemy import Connection, Executable, bindparam, delete, select, update
 
-from hashfleet_coordinator.auth.tokens import Role, TokenStore, digest
+from hashfleet_coordinator.auth.tokens import Role, TokenStore, digest, has_digest
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.tables.fleet import agents
 from hashfleet_coordinator.errors import (
@@ -21,10 +23,13 @@ from hashfleet_coordinator.errors import (
     Unauthenticated,
 )
 from hashfleet_coordinator.mining.fleet import Fleet
+from hashfleet_coordinator.mining.limits import check_hello
 from hashfleet_coordinator.mining.members import Agent
 from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_proto.protocol import NAME_PATTERN, NAME_RULE
 from hashfleet_proto.v1.agent_pb2 import Hello
+
+log = logging.getLogger(__name__)
 
 _MIN_KEY_LENGTH = 32
 # Longer than any report interval.
@@ -71,14 +76,14 @@ class AgentRegistry:
         self._answers_for = answers_for
         self._enrolled: dict[str, Enrolment] = {}
         self._unsaved: set[Agent] = set()
-        # Kept only during a refresh, which must not undo what has changed since it began.
+        # The names changed here during a refresh, whose older rows must not undo those changes.
         self._changed_here: set[str] | None = None
 
     def is_revoked(self, name: str) -> bool:
         return name in self._enrolled and self._enrolled[name].revoked
 
     async def admit(self, name: str, key: str, authorization: str) -> bool:
-        """Return only if the key is that name's: True if it first had to be enrolled."""
+        """Check an agent's key, enrolling it if its name is new. Return whether it was enrolled just now."""
         if not NAME_PATTERN.fullmatch(name) or len(key) < _MIN_KEY_LENGTH:
             raise Unauthenticated(f"an agent needs its own key, and a name of {NAME_RULE}")
         if is_new := not self._holds_key(name, key):
@@ -88,7 +93,7 @@ class AgentRegistry:
         return is_new
 
     def _holds_key(self, name: str, key: str) -> bool:
-        return name in self._enrolled and hmac.compare_digest(self._enrolled[name].key_sha256, digest(key))
+        return name in self._enrolled and has_digest(key, self._enrolled[name].key_sha256)
 
     async def _enrol(self, name: str, key: str, authorization: str) -> None:
         try:
@@ -122,7 +127,7 @@ class AgentRegistry:
             self._note_change(name)
 
     def note(self, agent: Agent) -> None:
-        """The agent has connected, left or described itself anew."""
+        """Have the next `save` store an agent that has connected, left or changed its description."""
         self._unsaved.add(agent)
 
     async def forget(self, name: str, actor: str) -> None:
@@ -207,7 +212,7 @@ class AgentRegistry:
             await self._list_departed(set(unlisted))
 
     def _update_listing(self, name: str) -> bool:
-        """True for an agent that this coordinator should list and has never heard from."""
+        """Decide whether this coordinator lists an agent. Return True if it should, but has yet to load it."""
         holder, agent = self._enrolled[name].coordinator, self._fleet.agents.get(name)
         is_ours = holder == self._coordinator or self._answers_for(holder)
         if agent:
@@ -217,7 +222,10 @@ class AgentRegistry:
         return is_ours and not agent
 
     def _reclaim_or_release(self, agent: Agent, holder: str) -> None:
-        """A stream that was cut looks open for a while, and two coordinators would both count its devices."""
+        """Settle which coordinator has an agent that the database gives to `holder`.
+
+        A stream that was cut looks open for a while, and meanwhile both coordinators would count its devices.
+        """
         now = time.monotonic()
         heard_at = max((device.reported_at for device in agent.devices.values()), default=now)
         if now - heard_at < _SILENCE_S:
@@ -229,5 +237,17 @@ class AgentRegistry:
         query = select(agents.c.name, agents.c.last_heard, agents.c.hello)
         for row in await self._database.run(lambda connection: connection.execute(query).all()):
             if row.name in names and row.name in self._enrolled:
-                last_heard = row.last_heard - self._fleet.effects.unix_offset
-                self._fleet.remember(row.name, Hello.FromString(row.hello), last_heard)
+                self._remember(row.name, row.hello, row.last_heard)
+
+    def _remember(self, name: str, hello: bytes, last_heard: float) -> None:
+        """List an agent that is away. A damaged row costs only its details, which the agent sends again."""
+        try:
+            described = Hello.FromString(hello)
+            check_hello(described)
+            since = datetime.fromtimestamp(last_heard, UTC).timestamp() - self._fleet.effects.unix_offset
+        except (DecodeError, CoordinatorError, TypeError, ValueError, OverflowError, OSError):
+            log.warning(
+                "the stored record of agent %s is damaged; it is repaired when the agent connects", name
+            )
+            described, since = Hello(), time.monotonic()
+        self._fleet.remember(name, described, since)

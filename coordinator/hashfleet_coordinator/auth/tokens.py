@@ -29,6 +29,11 @@ def digest(secret: str) -> str:
     return sha256(secret.encode()).hexdigest()
 
 
+def has_digest(secret: str, stored: object) -> bool:
+    """Compare in constant time. A stored digest that is damaged matches nothing."""
+    return hmac.compare_digest(str(stored).encode(), digest(secret).encode())
+
+
 @dataclass(frozen=True, slots=True)
 class StoredToken:
     id: str
@@ -74,7 +79,7 @@ class TokenStore:
             # Another coordinator may have just made it.
             await self.refresh()
         token = self._peer if token_id == self._peer.id else self._known.get(token_id)
-        if not token or not hmac.compare_digest(token.secret_sha256, digest(secret)):
+        if not token or not has_digest(secret, token.secret_sha256):
             raise Unauthenticated(
                 "the coordinator does not know this token; copy one from its state folder,"
                 " or make one with `coordinatorctl tokens create`"

@@ -1,6 +1,7 @@
 """`apply` and `delete`: a request becomes a revision, a canary or only a preview.
 
-`plan` does the slow work, which grows with the file and the fleet, outside any transaction. `commit` stores it.
+`plan` does the slow work, which grows with the file and the fleet, outside any transaction.
+`commit` then stores the result.
 """
 
 from collections.abc import Sequence

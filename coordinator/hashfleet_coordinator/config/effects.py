@@ -112,7 +112,7 @@ class Comparison:
             for name, entry in getattr(self.after, section).items():
                 is_changed = entry != getattr(self.before, section).get(name)
                 if is_changed and not any(entry.match.fits_host(*host) for host in hosts.items()):
-                    yield f"{section}.{name} fits no agent; `coordinatorctl agents` shows their names and labels"
+                    yield f"{section}.{name} fits no agent; see `coordinatorctl agents`"
 
     def _advice_on_match(self, profile: Profile) -> str:
         models, patterns = {view.info.model for view in self.views}, profile.match.model
@@ -130,7 +130,7 @@ class Comparison:
         overridden: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         in_force = set()
         for profiles, views in self._views_by_profiles.items():
-            for name, key in ((name, key) for name in profiles for key in changed[name]):
+            for name, key in [(each, key) for each in profiles for key in changed[each]]:
                 if winner := self._winner(name, key, profiles, settings):
                     overridden[name, key][winner] += map(name_of, views)
                     continue

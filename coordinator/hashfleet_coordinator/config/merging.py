@@ -1,7 +1,7 @@
 """A three-way merge, which carries the edits of a --config file into the live configuration.
 
-The merge compares the file with its content at the last start, key by key. Keys that were not edited keep their
-live values, so an edit to a price cannot bring back a wallet that `apply` has replaced.
+The merge compares the file with its content at the last start, key by key. A key that was not edited keeps
+its live value, so an edit to a price cannot bring back a wallet that `apply` has replaced.
 """
 
 from collections.abc import Iterator, Mapping
@@ -34,7 +34,7 @@ def merge_edits(
 ) -> Merge:
     """Apply to `live` what differs between `base` and `edited`.
 
-    Where both sides changed a key, the later change wins. `live_when_saved` is the configuration that was live
+    Where both sides changed a key, the later change wins. `live_when_saved` is what was live
     when `edited` was saved, so whatever differs between it and `live` is later than the file.
     """
     merger = _Merger()

@@ -20,7 +20,7 @@ from hashfleet_proto.protocol import KNOB_PREFIX
 DEVICE_PROFILE_PRIORITY = 1000
 NO_POOL_LEFT = "this removes the last pool, so the devices mine practice work, which earns nothing"
 
-# A revision's source starts with one of these when a rollback made it. They are stored, so they cannot change.
+# A revision's source starts with one of these when a rollback made it. They are a stored format.
 _ROLLBACK = "rollback to "
 _CANARY_ROLLBACK = "canary rollback to "
 
@@ -80,7 +80,7 @@ def failed_canaries(revisions: Iterable[Revision]) -> set[int]:
 
 
 def roll_back(edit: Edit, number: int | None, actor: str) -> RevisionResult:
-    """Go back to revision `number` or, for None, to the latest earlier revision that did not fail a canary."""
+    """Go back to revision `number` or, for None, to the last earlier one that did not fail a canary."""
     before, previous, warnings = edit.configuration, edit.state.revision, []
     revisions = edit.revisions_after(0)
     failed = failed_canaries(revisions)

@@ -70,7 +70,7 @@ def unapplied_edits(edit: Edit, file: FleetFile, origin: str) -> list[str]:
 
 
 def note_applied(edit: Edit, file: FleetFile, origin: str) -> None:
-    """Remember that a command has applied the --config file, so that the next start does not apply it again."""
+    """Remember that `apply` was given the --config file, so that the next start does not apply it again."""
     # `apply` does not remove the entries that the file has dropped, so that is left to the next start.
     base = _content(_last_supplied(edit, file, origin)).merged_with(file.configuration)
     _remember(edit, file, base, origin)
@@ -165,7 +165,7 @@ def _last_supplied(edit: Edit, file: FleetFile, origin: str) -> SuppliedFile:
 
 
 def _supplied_to_release_0_1(edit: Edit) -> SuppliedFile:
-    """Rebuild the last file from the revisions. Release 0.1.0 stored only its digest and its entries' names."""
+    """Rebuild the last file from the revisions. Release 0.1.0 stored only its digest and entry names."""
     supplied, content = edit.state.supplied, Configuration()
     for revision in edit.revisions_after(0) if supplied.entries else ():
         configuration = edit.configuration_at(revision.number)

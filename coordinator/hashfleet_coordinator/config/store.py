@@ -69,7 +69,7 @@ class Edit:
     def revise(
         self, configuration: Configuration, actor: str, source: str, changes: list[Change] | None = None
     ) -> list[Change]:
-        """Make `configuration` the live revision, unless it changes nothing. Pass `changes` if they are known."""
+        """Make `configuration` the live revision, unless it changes nothing. `changes` saves work."""
         changes = changes_between(self.configuration, configuration) if changes is None else changes
         if changes:
             number, changed = self.state.revision + 1, changed_entries(changes)

@@ -85,15 +85,17 @@ class SqliteDatabase(Database):
 
     @property
     def is_deleted(self) -> bool:
-        """Whether the open file has been deleted, emptied or replaced, so that a restart would not find it."""
+        """Whether the file is missing or empty, or has been replaced since it was opened."""
         try:
             status = self.path.stat()
+        except FileNotFoundError:
+            return True
         except OSError:
-            return self._identity is not None
+            return False
         return self._identity not in (None, (status.st_dev, status.st_ino)) or not status.st_size
 
     def copy_to(self, path: Path) -> None:
-        """Write a consistent copy. It is read through an open connection, so a deleted file can be rescued."""
+        """Write a consistent copy. It reads through an open connection, so it can rescue a deleted file."""
         with self.transaction(read_only=True) as connection, closing(sqlite3.connect(path)) as copy:
             source = connection.connection.driver_connection
             assert source is not None

@@ -1,4 +1,4 @@
-"""Takes records without ever waiting, and commits them in batches."""
+"""Queues history records in memory, so that no caller waits, and commits them in batches."""
 
 import asyncio
 import logging
@@ -6,7 +6,6 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -17,18 +16,19 @@ from hashfleet_coordinator.history.orphans import OrphanSweeper
 from hashfleet_coordinator.history.storable import storable_amount, storable_time
 from hashfleet_coordinator.history.work_sums import MINUTE_S, MinuteOfWork, Series, WorkSums
 from hashfleet_coordinator.history.writing import AgentLabels, BatchWriter, Record
+from hashfleet_coordinator.mining.pool_terms import Verdict
 from hashfleet_coordinator.mining.records import EventRecord, ShareRecord, WorkRecord
 
 log = logging.getLogger(__name__)
 
 _BATCH_RECORDS = 500
-# Up to this many series, the current minute is written as it goes; a larger fleet's when it ends.
+# With up to this many series, the current minute is written every few seconds. With more, only when it ends.
 _EAGER_SERIES = 200
 
 
 @dataclass(frozen=True, slots=True)
 class RecorderLimits:
-    """Each queue has its own bound, so that a flood of one kind costs no share."""
+    """Each queue has its own bound, so that a flood of events or work records cannot push out shares."""
 
     shares: int = 100_000
     events: int = 20_000
@@ -39,6 +39,7 @@ class RecorderLimits:
     eager_interval_s: float = 3.0
     heartbeat_s: float = 10.0
     dead_after_s: float = 60.0
+    # A flush gives up when no batch has been committed for this long.
     flush_timeout_s: float = 2.0
 
 
@@ -66,7 +67,7 @@ class Recorder:
         run_id = secrets.randbits(63)
         self._writer = BatchWriter(database, run_id)
         self._sweeper = OrphanSweeper(run_id, limits.dead_after_s if database.is_shared else 0)
-        self._shares: deque[_Entry] = deque(maxlen=limits.shares)
+        self._shares: deque[_Entry] = deque()
         self._events: deque[_Entry] = deque(maxlen=limits.events)
         self._minutes: deque[_Entry] = deque(maxlen=limits.minutes_of_work)
         self._queues = (self._shares, self._events, self._minutes)
@@ -75,17 +76,33 @@ class Recorder:
         self._batches: deque[_Batch] = deque()
         self._batch_number = 0
         self._committing = asyncio.Lock()
+        self._committed_at = 0.0
         self._is_overflowing = False
+        # The hashes of the shares that were queued as pending and have no verdict yet.
+        self._awaiting_verdict: set[bytes] = set()
 
-    def share(self, record: ShareRecord, on_commit: Callable[[], object] | None = None) -> None:
-        """`on_commit` is never called for a record that is dropped."""
-        self._enqueue(self._shares, record, on_commit)
+    def share(self, record: ShareRecord, on_commit: Callable[[], object] | None = None) -> bool:
+        """Queue a share's row. Return False if the queue is full, in which case `on_commit` is never called."""
+        # A verdict always has room after its pending row, which would otherwise stay pending for good.
+        if record.verdict is not Verdict.PENDING and record.hash in self._awaiting_verdict:
+            self._awaiting_verdict.remove(record.hash)
+        elif len(self._shares) >= self._limits.shares:
+            self._note_dropped()
+            return False
+        elif record.verdict is Verdict.PENDING:
+            self._awaiting_verdict.add(record.hash)
+        self._shares.append(_Entry(record, time.monotonic(), on_commit))
+        return True
+
+    @property
+    def has_room_for_shares(self) -> bool:
+        return len(self._shares) < self._limits.shares
 
     def event(self, record: EventRecord) -> None:
         self._enqueue(self._events, record)
 
     def labels(self, agent: str, labels: Mapping[str, str]) -> None:
-        """An agent's latest labels, which choose its electricity prices even after it is forgotten."""
+        """Store an agent's latest labels, which choose its electricity prices even after it is forgotten."""
         self._enqueue(self._events, AgentLabels(agent, dict(labels)))
 
     def work(self, record: WorkRecord) -> None:
@@ -120,20 +137,30 @@ class Recorder:
             tasks.create_task(self._keep_beating())
 
     async def flush(self) -> None:
-        """Write everything now. With the database away, it gives up soon and logs what is left."""
+        """Write everything now, however long that takes. If the database stalls, give up and log the loss."""
         self._close_minutes()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._limits.flush_timeout_s):
-                await self._commit_all()
+        self._committed_at = time.monotonic()
+        writing = asyncio.create_task(self._commit_all())
+        try:
+            while not writing.done():
+                left_s = self._committed_at + self._limits.flush_timeout_s - time.monotonic()
+                if left_s <= 0:
+                    break
+                await asyncio.wait([writing], timeout=left_s)
+        finally:
+            if not writing.cancel():
+                writing.result()
         if self.queued:
-            log.warning("%d history records are not written: %s", self.queued, self.problem or "time ran out")
+            cause = self.problem or "the database does not answer"
+            log.warning("%d history records are not written: %s", self.queued, cause)
 
-    def _enqueue(
-        self, queue: deque[_Entry], record: Record, on_commit: Callable[[], object] | None = None
-    ) -> None:
-        if len(queue) != queue.maxlen:
-            queue.append(_Entry(record, time.monotonic(), on_commit))
-            return
+    def _enqueue(self, queue: deque[_Entry], record: Record) -> None:
+        if len(queue) == queue.maxlen:
+            self._note_dropped()
+        else:
+            queue.append(_Entry(record, time.monotonic()))
+
+    def _note_dropped(self) -> None:
         self.dropped += 1
         if not self._is_overflowing:
             self._is_overflowing = True
@@ -207,6 +234,7 @@ class Recorder:
             self._isolate_refused_record(error)
             return 0
         self._batches.popleft()
+        self._committed_at = time.monotonic()
         if self.problem:
             log.info("the database can be written again")
             self.problem = ""
