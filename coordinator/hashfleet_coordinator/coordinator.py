@@ -212,9 +212,11 @@ class Coordinator:
             yield
         finally:
             await self._stop()
-            for chore in chores:
-                if not chore.cancel():
-                    chore.result()
+            failed = [chore for chore in chores if not chore.cancel()]
+            # They must end before the listener and the database that they use are closed.
+            await asyncio.gather(*chores, return_exceptions=True)
+            for chore in failed:
+                chore.result()
 
 
 @asynccontextmanager

@@ -164,3 +164,32 @@ async def test_a_live_coordinators_pending_shares_are_left_alone(postgres_url):
                     lambda before=before: stored(database, recorder_runs.c.batch) > before, "a beat"
                 )
         assert stored(database, shares.c.verdict) == ["pending"]
+
+
+async def test_a_full_queue_still_takes_the_verdict_of_a_pending_share(database):
+    recorder = new_recorder(database, shares=1)
+    queued = [recorder.share(each) for each in (share(1, Verdict.PENDING), share(2), share(1))]
+    await recorder.flush()
+    assert (queued, stored(database, shares.c.verdict)) == ([True, False, True], ["accepted"])
+
+
+async def test_a_flush_goes_on_for_as_long_as_batches_are_committed(tmp_path, caplog):
+    class Slow:
+        """Takes a tenth of the flush's patience for each batch, and then stalls for good."""
+
+        batches = 15
+
+        def __getattr__(self, name):
+            return getattr(database, name)
+
+        async def run(self, function):
+            self.batches -= 1
+            await asyncio.sleep(0.03 if self.batches >= 0 else 3600)
+            return {}
+
+    with closing(open_database(tmp_path / "history.db")) as database:
+        recorder = new_recorder(Slow(), flush_timeout_s=0.3)
+        for number in range(16 * 500):
+            recorder.share(share(number))
+        await recorder.flush()
+    assert "500 history records are not written" in caplog.text

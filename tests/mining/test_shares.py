@@ -154,3 +154,16 @@ def test_a_block_is_marked_and_told(bench, rig):
     bench.submissions[0][2](Answer(Verdict.ACCEPTED))
     assert all(row.is_block for row, _ in bench.uncommitted)
     assert bench.messages(EventKind.BLOCK) == ["a block from rig/0000:00:00.0 was accepted"]
+
+
+def test_a_share_that_met_a_full_history_queue_is_stored_later_with_its_verdict(bench, rig, monkeypatch):
+    with monkeypatch.context() as full:
+        full.setattr(bench, "share", lambda record, on_commit=None: False)
+        rig.send(resent := rig.find(), waiting := rig.find())
+        bench.submissions[0][2](Answer(Verdict.ACCEPTED))
+    rig.disconnect(1)
+    rig.connect(2)
+    rig.send(resent, now=2)
+    assert bench.commit() + bench.commit() == [Verdict.ACCEPTED, Verdict.PENDING]
+    assert rig.receive().acknowledged_shares == [resent.id, waiting.id]
+    assert len(bench.submissions) == 2

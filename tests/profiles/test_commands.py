@@ -119,3 +119,56 @@ async def test_failures_have_their_exit_status_and_change_nothing(ctl, fleet):
         code, out, err = await ctl(*arguments, **options)
         assert (code, out, words in err) == (status, "", True), err
     assert fleet.events == []
+
+
+async def test_apply_warns_of_what_will_not_take_effect(ctl):
+    async def said(profiles, *flags):
+        status, _, err = await ctl("apply", *flags, file=f"profiles: {{{profiles}}}")
+        return status, err
+
+    for _ in range(2):
+        status, err = await said("a: {match: {model: RTX}, launch_ms: 5}", "--wait")
+        assert (status, "in force" in err) == (0, False)
+        assert "warning: profiles.a fits no device" in err
+        assert 'write "*RTX*"' in err
+    layered = "low: {launch_ms: 6}, high: {match: {agent: rig1}, priority: 9, launch_ms: 7}"
+    night = "night: {match: {when: {hours: 0-1, days: sun, zone: UTC}}, duty_cycle_percent: 50}"
+    assert await said(f"{layered}, {night}") == (0, "made revision 2\n")
+    _, err = await said("low: {launch_ms: 8}", "--wait")
+    assert "profiles.low.launch_ms is overridden by profiles.high on rig1/0000:00:00.0, rig1/" in err
+    assert "that it changes (2)" in err
+    status, err = await said("b: {match: {agent: rig0}, core_offset_mhz: 900}", "--dry-run")
+    assert (status, "profiles.b.core_offset_mhz: 900 is outside the card's range" in err) == (1, True)
+
+
+async def test_wait_judges_only_the_devices_and_keys_that_the_change_touches(ctl):
+    refused = "profiles: {a: {match: {agent: rig1}, core_offset_mhz: 900}}"
+    assert (await ctl("apply", "--wait", file=refused))[0] == 1
+    assert (await ctl("apply", "--wait", file="profiles: {b: {launch_ms: 5}}"))[0] == 0
+    assert (await ctl("apply", "--wait", file=refused))[0] == 1
+
+
+async def test_delete(ctl, fleet, tmp_path):
+    (tmp_path / "secret").write_text("x")
+    await ctl("apply", file=POOL + "profiles: {a: {pools: [p]}}")
+    for arguments, status, words in [
+        (("pools", "p"), 1, "used by profiles.a"),
+        (("pools", "pp"), 1, "did you mean p?"),
+        (("rigs", "p"), 2, "not a section"),
+        (("profile", "a", "--wait"), 0, "made revision 2"),
+        (("pools", "p", "--dry-run"), 0, "removes the last pool"),
+        (("pools", "p"), 0, "removes the last pool"),
+    ]:
+        code, _, err = await ctl("delete", *arguments)
+        assert (code, words in err) == (status, True), err
+    assert list(fleet.pools) == ["practice"]
+
+
+async def test_a_backup_is_private_and_replaces_only_a_backup(ctl, tmp_path):
+    await ctl("apply", file="profiles: {a: {launch_ms: 5}}")
+    assert (await ctl("backup", "copy.db", token="viewer"))[0] == 1
+    statuses = [
+        (await ctl("backup", name))[0] for name in ("copy.db", "copy.db", "history.db", "alice", "no/x")
+    ]
+    assert statuses == [0, 0, 2, 2, 1]
+    assert ((tmp_path / "copy.db").stat().st_mode & 0o777, list(tmp_path.glob(".backup*"))) == (0o600, [])

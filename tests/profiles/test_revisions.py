@@ -70,7 +70,7 @@ async def test_a_refused_dry_or_repeated_apply_changes_nothing(steering, fleet):
     assert [(each.entry[:4], each.key, each.after) for each in preview.device_changes] == [
         ("rig1", "launch_ms", "5")
     ] * 2
-    assert (await apply(steering, printed(steering))).changes == ()
+    assert (await apply(steering, printed(steering))).changes == []
     await steering.live.refresh()
     assert (steering.live.snapshot.state.revision, len(fleet.policies)) == (1, 2)
     assert fleet.pools["b"].password == "hunter2"
@@ -93,7 +93,7 @@ async def test_prune_and_rollback(steering, fleet):
     assert (list(fleet.pools), fleet.devices[FIRST].card.settings.launch_ms) == (["practice"], 6)
     assert (await steering.rollback(None, "bob")).revision == 3
     assert (list(fleet.pools), fleet.devices[FIRST].card.settings.launch_ms) == (["b", "a"], 5)
-    assert [event.actor for event in fleet.events] == ["alice", "alice", "bob"]
+    assert [event.actor for event in fleet.events] == ["alice", "alice", "bob", "bob"]
     with pytest.raises(NotFound):
         await steering.rollback(9, "bob")
 

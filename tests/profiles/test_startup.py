@@ -48,10 +48,10 @@ async def test_a_restart_undoes_nothing_until_the_config_changes(start, fleet, t
     device = next(iter(fleet.devices.values()))
     assert device.card.settings.launch_ms == 9
     assert "later changes stay in force: profiles.own" in said
-    config.write_text(POOL.replace("NAME", "b") + "profiles: {own: {launch_ms: 5}}")
+    config.write_text(POOL.replace("NAME", "b") + "profiles: {own: {launch_ms: 6}}")
     pools, _ = await start(config=config)
-    assert (device.card.settings.launch_ms, device.card.settings.HasField("fan_percent")) == (5, False)
-    assert pools == ["a", "b"], "a pool that an applied profile uses must stay"
+    assert (device.card.settings.launch_ms, device.card.settings.HasField("fan_percent")) == (6, False)
+    assert pools == ["b", "a"], "a pool that an applied profile uses must stay, after the file's own"
 
 
 def test_a_flag_goes_to_each_pool_that_reads_it(tmp_path):

@@ -49,6 +49,8 @@ class DeviceSupervisor:
         self._dispatch = dispatch
         self._outbox = outbox
         self._assignment: Assignment | None = None
+        # This outlasts the stream, so that a `restart` given while the agent was reconnecting is carried out.
+        self._restart_count: int | None = None
         self._algorithm: Algorithm | None = None
         self._is_stopping = False
         self._measuring: Halt | None = None
@@ -57,11 +59,12 @@ class DeviceSupervisor:
 
     def assign(self, assignment: Assignment | None) -> None:
         """Takes effect at the next `reconcile`."""
-        earlier, self._assignment = self._assignment, assignment
+        self._assignment = assignment
         if assignment is None:
             return
         self.settings = assignment.settings
-        if earlier and assignment.restart_count > earlier.restart_count:
+        earlier, self._restart_count = self._restart_count, assignment.restart_count
+        if earlier is not None and assignment.restart_count > earlier:
             log.info("%s: restarting its worker, as asked", self.address)
             self.slot.restart()
 

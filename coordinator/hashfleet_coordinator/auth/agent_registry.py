@@ -23,7 +23,7 @@ from hashfleet_coordinator.errors import (
     Unauthenticated,
 )
 from hashfleet_coordinator.mining.fleet import Fleet
-from hashfleet_coordinator.mining.limits import check_hello
+from hashfleet_coordinator.mining.limits import vet_hello
 from hashfleet_coordinator.mining.members import Agent
 from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_proto.protocol import NAME_PATTERN, NAME_RULE
@@ -212,7 +212,7 @@ class AgentRegistry:
             await self._list_departed(set(unlisted))
 
     def _update_listing(self, name: str) -> bool:
-        """Decide whether this coordinator lists an agent. Return True if it should, but has yet to load it."""
+        """Decide whether this coordinator lists an agent. Return True if it should, but must load it."""
         holder, agent = self._enrolled[name].coordinator, self._fleet.agents.get(name)
         is_ours = holder == self._coordinator or self._answers_for(holder)
         if agent:
@@ -243,11 +243,9 @@ class AgentRegistry:
         """List an agent that is away. A damaged row costs only its details, which the agent sends again."""
         try:
             described = Hello.FromString(hello)
-            check_hello(described)
+            vet_hello(described)
             since = datetime.fromtimestamp(last_heard, UTC).timestamp() - self._fleet.effects.unix_offset
         except (DecodeError, CoordinatorError, TypeError, ValueError, OverflowError, OSError):
-            log.warning(
-                "the stored record of agent %s is damaged; it is repaired when the agent connects", name
-            )
+            log.warning("the record of agent %s is damaged; it is repaired when the agent connects", name)
             described, since = Hello(), time.monotonic()
         self._fleet.remember(name, described, since)

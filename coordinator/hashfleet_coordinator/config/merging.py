@@ -38,7 +38,7 @@ def merge_edits(
     when `edited` was saved, so whatever differs between it and `live` is later than the file.
     """
     merger = _Merger()
-    sections = {}
+    sections: dict[str, dict[str, Any]] = {}
     for section in SECTIONS:
         old, new, now, then = (getattr(each, section) for each in (base, edited, live, live_when_saved))
         if section == "pools":
@@ -56,7 +56,7 @@ def merge_edits(
         }
         sections[section] = {name: entry for name, entry in entries.items() if entry is not None}
 
-    # A profile must not be left naming a pool that is gone.
+    # A pool that a profile still names stays, as the last choice of the other devices.
     for name in [pool for profile in sections["profiles"].values() for pool in profile.pools or ()]:
         if name not in sections["pools"] and (pool := live.pools.get(name) or edited.pools.get(name)):
             sections["pools"][name] = pool

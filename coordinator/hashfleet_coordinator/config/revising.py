@@ -103,9 +103,9 @@ def roll_back(edit: Edit, number: int | None, actor: str) -> RevisionResult:
     target = edit.configuration_at(number)
     abandon_rollout(edit, f"{actor} ended the canary", actor)
     edit.revise(target, actor, f"{_ROLLBACK}{number}")
-    for change in _login_changes(before, target):
-        edit.note(EventKind.LOGIN_CHANGED, f"rollback to {number}: {change}", actor)
-        warnings.append(change)
+    if logins := list(_login_changes(before, target)):
+        edit.note(EventKind.LOGIN_CHANGED, f"rollback to {number}: {'; '.join(logins)}", actor)
+        warnings += logins
     return RevisionResult(previous, edit.state.revision, changes_between(before, target), warnings)
 
 

@@ -142,7 +142,7 @@ def _without_failed_canaries(edit: Edit, merge: Merge) -> Merge:
 
 def _changed_values(before: Configuration, after: Configuration) -> dict[tuple[str, KeyPath], object]:
     """Return the values that `after` sets or removes in its profiles, by profile and key."""
-    changed = {}
+    changed: dict[tuple[str, KeyPath], object] = {}
     for name in before.profiles | after.profiles:
         old, new = keys_of(before.profiles.get(name)), keys_of(after.profiles.get(name))
         changed |= {(name, path): new.get(path) for path in old | new if old.get(path) != new.get(path)}

@@ -3,10 +3,9 @@
 import logging
 import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO
-from urllib.parse import quote
 
 from sqlalchemy import URL, Connection, Table, create_engine, event
 from sqlalchemy.dialects import sqlite
@@ -53,15 +52,26 @@ class SqliteDatabase(Database):
         self.path = path
         # The file's device and inode, once it has been opened.
         self._identity: tuple[int, int] | None = None
-        # With mode=rw, a new connection fails if the file was deleted, and does not make an empty one.
-        uri = f"file:{quote(os.fsencode(path.absolute()))}"
         engine = create_engine(
-            URL.create("sqlite", database=uri, query={"mode": "rw", "uri": "true"}),
+            URL.create("sqlite", database=str(path)),
             connect_args={"timeout": _BUSY_TIMEOUT_S},
             hide_parameters=True,
         )
+        event.listen(engine, "do_connect", self._refuse_another_file)
         event.listen(engine, "connect", _configure)
         super().__init__(engine, str(path), writer_threads=1)
+
+    def _refuse_another_file(self, *_: object) -> None:
+        """Once the file is deleted, a new connection would make an empty one, or open its replacement."""
+        if self._identity and not self._is_same_file():
+            raise sqlite3.OperationalError("its file has been deleted or replaced")
+
+    def _is_same_file(self) -> bool:
+        try:
+            status = self.path.stat()
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+        return self._identity in (None, (status.st_dev, status.st_ino))
 
     def claimed(self) -> IO[str]:
         """Keep other coordinators away from the file until the result is closed.
@@ -86,13 +96,10 @@ class SqliteDatabase(Database):
     @property
     def is_deleted(self) -> bool:
         """Whether the file is missing or empty, or has been replaced since it was opened."""
-        try:
-            status = self.path.stat()
-        except FileNotFoundError:
-            return True
-        except OSError:
-            return False
-        return self._identity not in (None, (status.st_dev, status.st_ino)) or not status.st_size
+        with suppress(OSError):
+            if not self.path.stat().st_size:
+                return True
+        return not self._is_same_file()
 
     def copy_to(self, path: Path) -> None:
         """Write a consistent copy. It reads through an open connection, so it can rescue a deleted file."""

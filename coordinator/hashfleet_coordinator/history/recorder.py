@@ -82,7 +82,7 @@ class Recorder:
         self._awaiting_verdict: set[bytes] = set()
 
     def share(self, record: ShareRecord, on_commit: Callable[[], object] | None = None) -> bool:
-        """Queue a share's row. Return False if the queue is full, in which case `on_commit` is never called."""
+        """Queue a share's row. If the queue is full, return False and never call `on_commit`."""
         # A verdict always has room after its pending row, which would otherwise stay pending for good.
         if record.verdict is not Verdict.PENDING and record.hash in self._awaiting_verdict:
             self._awaiting_verdict.remove(record.hash)
@@ -93,10 +93,6 @@ class Recorder:
             self._awaiting_verdict.add(record.hash)
         self._shares.append(_Entry(record, time.monotonic(), on_commit))
         return True
-
-    @property
-    def has_room_for_shares(self) -> bool:
-        return len(self._shares) < self._limits.shares
 
     def event(self, record: EventRecord) -> None:
         self._enqueue(self._events, record)

@@ -43,7 +43,8 @@ class Cursors(Protocol):
 
 
 class History(Protocol):
-    def share(self, record: ShareRecord, on_commit: Callable[[], None] | None = None) -> None: ...
+    def share(self, record: ShareRecord, on_commit: Callable[[], None] | None = None) -> bool:
+        """Return False if there is no room for the record just now."""
 
     def work(self, record: WorkRecord) -> None: ...
 

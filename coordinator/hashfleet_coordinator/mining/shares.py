@@ -1,5 +1,6 @@
 """Judging shares. Hashing happens between `receive` and `judge`, so that an edge can do it off the loop."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -63,6 +64,8 @@ class ShareValidator:
         self._pools = pools
         self._effects = effects
         self._on_bad_share = on_bad_share
+        # Rows that the history's queue had no room for, by agent and share id. They are offered again.
+        self._unstored: OrderedDict[tuple[Agent, int | None], ShareRecord] = OrderedDict()
         self._seen, self._seen_with_id = RecentHashes(), RecentHashes()
 
     def receive(self, agent: Agent, share: Share, now: float) -> UnhashedShare | None:
@@ -120,6 +123,8 @@ class ShareValidator:
         if share_id in agent.pool_shares:
             if agent.pool_shares[share_id]:
                 self._acknowledge(agent, share_id)
+            elif row := self._unstored.get((agent, share_id)):
+                self._store(agent, share_id, row)
             return True
         agent.pool_shares[share_id] = False
         # Committed ones matter only while their acknowledgement may be on its way.
@@ -128,6 +133,7 @@ class ShareValidator:
             if not agent.pool_shares[oldest] and len(agent.pool_shares) <= BURST:
                 break
             del agent.pool_shares[oldest]
+            self._unstored.pop((agent, oldest), None)
         return False
 
     def _acknowledge(self, agent: Agent, share_id: int | None) -> None:
@@ -156,7 +162,7 @@ class ShareValidator:
         # The run that had it first may have counted it, whether or not that run could write its row.
         if not (share.is_resend and answer.verdict is Verdict.UNKNOWN):
             _count(self._pools.get(claim.pool), agent.devices.get(share.address), answer.verdict)
-        self._effects.history.share(record, partial(self._acknowledge, agent, share.id))
+        self._store(agent, share.id, record)
 
     def _refuse(self, check: UnhashedShare, pow_hash: int | None, answer: Answer, now: float) -> None:
         """With no hash there is no row: the proof is invalid at any target, or has its row already."""
@@ -188,9 +194,11 @@ class ShareValidator:
         if answer.latency_s is not None:
             pool.last_submit_latency_s = answer.latency_s
             pool.submit_latency.add(answer.latency_s)
-        self._effects.history.share(
-            replace(row, verdict=answer.verdict, reason=answer.reason, latency_s=answer.latency_s)
-        )
+        answered = replace(row, verdict=answer.verdict, reason=answer.reason, latency_s=answer.latency_s)
+        if (check.device.agent, check.share_id) in self._unstored:
+            self._record(check, answered)
+        else:
+            self._effects.history.share(answered)
         if row.is_block and answer.verdict is not Verdict.STALE:
             pool.blocks_submitted += 1
             message = f"a block from {check.device.facts.name} was {answer.verdict}"
@@ -216,7 +224,21 @@ class ShareValidator:
         )
 
     def _record(self, check: UnhashedShare, row: ShareRecord) -> None:
-        self._effects.history.share(row, partial(self._acknowledge, check.device.agent, check.share_id))
+        self._store(check.device.agent, check.share_id, row)
+
+    def _store(self, agent: Agent, share_id: int | None, row: ShareRecord) -> None:
+        """Hand a row to the history, and acknowledge its share once the row is committed."""
+        self._unstored.pop((agent, share_id), None)
+        is_queued = self._effects.history.share(row, partial(self._committed, agent, share_id))
+        if not is_queued and share_id in agent.pool_shares:
+            self._unstored[agent, share_id] = row
+
+    def _committed(self, agent: Agent, share_id: int | None) -> None:
+        self._acknowledge(agent, share_id)
+        # A commit has made room in the history's queue, so the row that has waited longest is offered again.
+        if self._unstored:
+            key, row = next(iter(self._unstored.items()))
+            self._store(*key, row)
 
 
 def _count(pool: Pool | None, device: FleetDevice | None, verdict: Verdict) -> None:

@@ -103,6 +103,7 @@ class Edges:
 
     def share(self, record, on_commit=None):
         self.uncommitted.append((record, on_commit))
+        return True
 
     def work(self, record):
         self.work_records.append(record)

@@ -1,0 +1,210 @@
+"""The fleet pays whom its owner last said: restarts, edits of --config, and rollbacks."""
+
+import json
+import time
+
+import pytest
+from sqlalchemy import delete, update
+
+from hashfleet.pool_flags import startup_configuration
+from hashfleet_coordinator.config.applying import Deletion
+from hashfleet_coordinator.config.steering import Steering
+from hashfleet_coordinator.database.tables.configuration import revisions
+from hashfleet_coordinator.database.tables.fleet import fleet_values
+from hashfleet_coordinator.errors import BadInput, CoordinatorError
+from hashfleet_coordinator.mining.records import EventKind
+from tests.profiles.test_canary import QUICK, verdict
+from tests.support.modelled_fleet import apply
+from tests.support.waiting import eventually
+
+POOL = "pools:\n  main: {algorithm: decred, url: 'a.example:1', user: old}\n"
+FILE = POOL + "profiles:\n  oc: {core_offset_mhz: 50, fan_percent: 70}\nprices:\n  day: {per_kwh: 0.3}\n"
+NEW_WALLET = POOL.replace("old", "new")
+
+
+@pytest.fixture
+def config(tmp_path):
+    (path := tmp_path / "fleet.yaml").write_text(FILE)
+    return path
+
+
+@pytest.fixture
+def restart(fleet, sqlite, config):
+    """Return a function that edits the file, and gives a context in which a coordinator runs with it."""
+
+    def start(*edit):
+        if edit:
+            config.write_text(config.read_text().replace(*edit))
+        fleet.events.clear()
+        return fleet.steered(sqlite, startup_configuration(config=config))
+
+    return start
+
+
+def logins(fleet):
+    return {name: pool.user for name, pool in fleet.pools.items()}
+
+
+def offsets(fleet):
+    return {device.card.settings.core_offset_mhz for device in fleet.devices.values()}
+
+
+def clashes(fleet):
+    return [event.message for event in fleet.events if event.kind is EventKind.CONFIG_CLASH]
+
+
+@pytest.mark.parametrize(
+    ("edit", "name"),
+    [
+        (("0.3", "0.4"), "main"),
+        (("user: old", "user: old, max_job_age: 9m"), "main"),
+        (("a.example:1", "a.example:2"), "main"),
+        (("main", "primary"), "primary"),
+    ],
+)
+async def test_an_edit_to_something_else_keeps_an_applied_login(restart, fleet, edit, name):
+    async with restart() as steering:
+        await apply(steering, NEW_WALLET)
+    async with restart(*edit) as steering:
+        assert (logins(fleet), steering.live.snapshot.state.revision) == ({name: "new"}, 3)
+        assert bool(clashes(fleet)) is (name != "main")
+    async with restart() as steering:
+        assert (logins(fleet), steering.live.snapshot.state.revision) == ({name: "new"}, 3)
+
+
+async def test_another_flag_keeps_an_applied_login(fleet, sqlite):
+    flags = {"algorithm": "decred", "pool": ["a.example:1"], "user": "old"}
+    async with fleet.steered(sqlite, startup_configuration(**flags)) as steering:
+        await apply(steering, NEW_WALLET.replace("main", "'a.example:1'"))
+    async with fleet.steered(sqlite, startup_configuration(**flags | {"pool": ["a.example:2"]})):
+        assert logins(fleet) == {"a.example:2": "new"}
+
+
+async def test_in_a_clash_the_later_change_wins_and_an_event_says_so(restart, fleet, config):
+    async with restart() as steering:
+        await apply(steering, NEW_WALLET)
+    async with restart("old", "edited") as steering:
+        assert logins(fleet) == {"main": "edited"}
+        assert "pools.main.user was changed both in the file and by a command" in clashes(fleet)[0]
+        config.write_text(FILE.replace("old", "forgotten"))
+        await eventually(lambda: time.time() > config.stat().st_ctime + 0.05, "the edit to be in the past")
+        await apply(steering, NEW_WALLET)
+    async with restart():
+        assert logins(fleet) == {"main": "new"}
+        assert "after the file was saved" in clashes(fleet)[0]
+
+
+async def test_a_file_that_was_applied_and_then_edited_back_takes_effect(restart, fleet, config):
+    async with restart() as steering:
+        config.write_text(FILE.replace("old", "new"))
+        await eventually(lambda: steering.config_file.unapplied == ["pools.main"], "the edit to be noticed")
+        await apply(steering, config.read_text())
+        await eventually(lambda: not steering.config_file.unapplied, "the edit to count as applied")
+        config.write_text("pools: [")
+        await eventually(lambda: "fleet.yaml:" in steering.config_file.error, "the mistake to be noticed")
+    config.write_text(FILE)
+    async with restart():
+        assert logins(fleet) == {"main": "old"}
+
+
+async def test_what_a_command_removed_or_reordered_stays_so(restart, fleet):
+    async with restart() as steering:
+        await apply(steering, NEW_WALLET.replace("main", "other") + POOL.removeprefix("pools:\n"))
+    async with restart("0.3", "0.4") as steering:
+        assert list(fleet.pools) == ["other", "main"]
+        await steering.apply(Deletion("pool", "main", "alice"))
+    async with restart("a.example", "b.example"):
+        assert (logins(fleet), len(clashes(fleet))) == ({"other": "new"}, 1)
+
+
+async def test_keys_of_one_profile_merge(restart, fleet):
+    async with restart() as steering:
+        await apply(steering, "profiles: {oc: {core_offset_mhz: 60, temperature_target_c: 65}}")
+    async with restart("fan_percent: 70", "fan_percent: 80, launch_ms: 5") as steering:
+        settings = steering.live.snapshot.configuration.profiles["oc"].settings()
+        assert settings == {"core_offset_mhz": 60, "fan_percent": 80, "launch_ms": 5}
+
+
+async def test_a_redacted_password_in_the_file_stays_with_its_pool(restart, fleet, config):
+    config.write_text(FILE.replace("user: old", "user: old, password: hunter2"))
+    for edit in [(), ("hunter2", "<redacted>"), ("old", "new")]:
+        async with restart(*edit):
+            assert fleet.pools["main"].password == "hunter2"
+    with pytest.raises(BadInput, match="give it again"):
+        async with restart("a.example", "b.example"):
+            pass
+
+
+async def test_a_database_of_release_0_1_0_keeps_an_applied_login(restart, fleet, sqlite):
+    async with restart() as steering:
+        await apply(steering, NEW_WALLET)
+    await sqlite.run(lambda connection: connection.execute(delete(fleet_values)))
+    async with restart("0.3", "0.4") as steering:
+        assert (logins(fleet), steering.prices()["day"].per_kwh) == ({"main": "new"}, 0.4)
+
+
+async def test_a_coordinator_with_an_outdated_copy_of_the_file_changes_no_login(database, fleet, config):
+    async def start(origin, text):
+        config.write_text(text)
+        steering = Steering(database, fleet.events.append, fleet.list_devices, lambda: True, fleet.on_change)
+        await steering.start(startup_configuration(config=config), origin)
+        return logins(fleet)["main"]
+
+    new = FILE.replace("old", "new")
+    starts = [
+        ("a", FILE),
+        ("b", FILE),
+        ("a", new),
+        ("b", FILE),
+        ("b", FILE.replace("0.3", "0.4")),
+        ("a", new),
+    ]
+    assert [await start(*each) for each in starts] == ["old"] * 2 + ["new"] * 4
+
+
+async def test_a_failed_canary_returns_only_by_its_number(restart, fleet):
+    async with restart() as steering:
+        await apply(steering, "profiles: {oc: {core_offset_mhz: 400, fan_percent: 70}}", canary=QUICK)
+        await verdict(steering)
+        result = await steering.rollback(None, "bob")
+        assert (offsets(fleet), result.changes) == ({50}, [])
+        assert "revision 2 failed a canary" in result.warnings[0]
+    async with restart("50", "400") as steering:
+        assert (offsets(fleet), len(clashes(fleet))) == ({50}, 1)
+        assert "failed its canary" in (await steering.rollback(2, "bob")).warnings[0]
+        assert offsets(fleet) == {400}
+        for _ in range(2):
+            await steering.rollback(None, "bob")
+            assert offsets(fleet) == {50}
+
+
+async def test_a_rollback_or_an_old_file_that_changes_a_login_says_so(steering, fleet):
+    await apply(steering, FILE)
+    assert (await apply(steering, NEW_WALLET, name="wallet.yaml")).warnings == []
+    (warning,) = (await apply(steering, FILE.replace("0.3", "0.4"))).warnings
+    assert "goes back to old, which revision 2 had replaced with new" in warning
+    assert (await steering.rollback(None, "bob")).warnings == [
+        "the login of pools.main changes from old to new"
+    ]
+    assert fleet.events[-1].kind is EventKind.LOGIN_CHANGED
+
+
+async def test_a_stored_revision_loads_whatever_would_refuse_it_today(fleet, sqlite, caplog):
+    async def store(document):
+        await sqlite.run(lambda connection: connection.execute(update(revisions).values(document=document)))
+
+    async with fleet.steered(sqlite) as steering:
+        await apply(steering, FILE)
+    pool = {"algorithm": "decred", "url": "a.example:1", "user": "\u201cold\u201d"}
+    profiles = {"a": {"knobs": {"gone": 1}}, "b": {"match": {"when": {"zone": "Atlantis"}}, "launch_ms": 5}}
+    await store(json.dumps({"pools": {"main": pool}, "profiles": profiles}))
+    async with fleet.steered(sqlite) as steering:
+        assert logins(fleet) == {"main": pool["user"]}
+        for words in ("pools.main.user: this holds a pasted", "knobs.gone", "profiles.b cannot be read"):
+            assert words in caplog.text
+        await apply(steering, FILE, prune=True)
+        assert steering.live.snapshot.warnings == ()
+    await store("{")
+    with pytest.raises(CoordinatorError, match="damaged: revision 2"):
+        async with fleet.steered(sqlite):
+            pass
