@@ -13,7 +13,7 @@ from hashfleet_agent.discovery.probe import CPU, Sighting
 from hashfleet_agent.discovery.selection import select_devices, usable_gpus
 from hashfleet_agent.discovery.survey import survey
 from hashfleet_agent.hardware.inventory import find_cards, nvidia_problem
-from hashfleet_agent.supervision.checkup import check_up
+from hashfleet_agent.supervision.process import run_self_test
 from hashfleet_agent.worker.messages import Failure, KernelConfig
 from hashfleet_kernels.algorithm import Algorithm
 from hashfleet_kernels.backends.base import Language
@@ -93,7 +93,7 @@ async def _self_test(device: Device, algorithm: Algorithm) -> list[Finding]:
     findings: list[Finding] = []
     for backend in device.backends:
         check = f"{device.address} {backend} self-test"
-        verdict = await check_up(device, KernelConfig(algorithm.name, backend, {}))
+        verdict = await run_self_test(device, KernelConfig(algorithm.name, backend, {}))
         if not isinstance(verdict, Failure):
             return [*findings, Finding(check, Result.OK, f"{algorithm.name} passed", verdict.rate)]
         findings.append(Finding(check, Result.FAILED, verdict.reason))

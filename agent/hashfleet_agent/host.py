@@ -17,6 +17,7 @@ from hashfleet_agent.link.outbox import Outbox
 from hashfleet_agent.measuring.tasks import Tasks
 from hashfleet_agent.options import AgentOptions
 from hashfleet_agent.supervision.jobs import Dispatch, read_lease
+from hashfleet_agent.supervision.restarts import FallbackTimer
 from hashfleet_agent.supervision.supervisor import DeviceSupervisor
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto import protocol
@@ -38,6 +39,7 @@ class Host:
         self._assigned_connections: set[int] = set()
         self._sent_hello = Hello()
         self._worker_failed = asyncio.Event()
+        self._fallback_timer = FallbackTimer(options.timeouts)
         self._tasks = Tasks(self.supervisors, lambda: self._hello().devices, self.outbox, options.state_dir)
 
     async def discover(self) -> None:
@@ -68,11 +70,11 @@ class Host:
             log.warning("no usable GPU was found; run `hashfleet doctor`, or pass --devices cpu")
 
     async def keep_discovering(self) -> None:
-        """A survey starts every driver, so it is made only when a device has failed or is lacking."""
+        """A survey starts every driver, so it is made only when a device or a backend has failed."""
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._worker_failed.wait(), self._options.timeouts.search_again_s)
-            if not (self._worker_failed.is_set() or self._lacks_a_device()):
+            if not (self._worker_failed.is_set() or self._lacks_a_device() or self._may_regain_a_backend()):
                 await self.hardware.look_for(self.supervisors)
                 continue
             self._worker_failed.clear()
@@ -186,6 +188,11 @@ class Host:
 
     def _lacks_a_device(self) -> bool:
         return not self.supervisors or any(each.is_missing for each in self.supervisors.values())
+
+    def _may_regain_a_backend(self) -> bool:
+        """Whether it is time to ask again a driver that did not list a card, as CUDA may not during boot."""
+        is_on_fallback = any(each.slot.device.backend_reason for each in self.supervisors.values())
+        return self._fallback_timer.is_due(time.monotonic(), is_on_fallback=is_on_fallback)
 
     def _note_hardware_change(self, address: str) -> None:
         if supervisor := self.supervisors.get(address):

@@ -11,19 +11,9 @@ from random import Random
 
 import pytest
 
-from hashfleet_agent.worker.launch_log import LaunchLog
-from hashfleet_agent.worker.mailbox import Mailbox
-from hashfleet_agent.worker.messages import (
-    LENGTH,
-    Job,
-    JobKey,
-    Lease,
-    Orders,
-    Progress,
-    Stop,
-    TargetedJob,
-    frame,
-)
+from hashfleet_agent.children import LENGTH, ParentChannel, Stop, frame
+from hashfleet_agent.worker.leases import LaunchLog
+from hashfleet_agent.worker.messages import Job, JobKey, Lease, Orders, Progress, TargetedJob
 from hashfleet_agent.worker.miner import Miner
 from hashfleet_kernels.backends.base import DeviceError
 from hashfleet_kernels.registry import ALGORITHMS
@@ -77,7 +67,7 @@ class Rig:
         self.socket.settimeout(DEADLINE_S)
         self.reports = []
         self._stream = self.socket.makefile("rb")
-        self.running = pool.submit(Miner(ALGORITHM, searcher, Mailbox(theirs), launch_log).run)
+        self.running = pool.submit(Miner(ALGORITHM, searcher, ParentChannel(theirs), launch_log).run)
         self.running.add_done_callback(lambda _: theirs.shutdown(socket.SHUT_WR))
         self.order(JOB)
 

@@ -6,16 +6,16 @@ from types import SimpleNamespace
 import pytest
 
 from hashfleet_agent.measuring import parity
-from hashfleet_agent.measuring.messages import Load, Run
-from hashfleet_agent.measuring.runner import Runner
-from hashfleet_agent.worker.loading import load_searcher
+from hashfleet_agent.measuring.runner import Load, Run, Runner
+from hashfleet_agent.worker.loading import load_kernel
 from hashfleet_agent.worker.messages import KernelConfig
 from hashfleet_kernels.backends.base import Language
 
 
 def measure(algorithm, distort):
     load = Load(KernelConfig(algorithm, Language.OPENCL, {}))
-    searcher = load_searcher("cpu", load.config)
+    kernel = load_kernel("cpu", load.config)
+    searcher = kernel.searcher
     submit = searcher.submit
 
     def distorted(*arguments):
@@ -28,7 +28,7 @@ def measure(algorithm, distort):
         return SimpleNamespace(count=launch.count, wait=wait)
 
     searcher.submit = distorted
-    runner = Runner(load, searcher, lambda: None)
+    runner = Runner(load, kernel, lambda: None)
     runner.run(Run(0.05, 8))
     runner.run(Run(0.05, 8, least_hits=300))
     return runner.check()

@@ -1,11 +1,7 @@
 """The child process that asks one backend for its devices."""
 
-import os
-import pickle
-import sys
-
-from hashfleet_agent.children import bind_to_parent
-from hashfleet_kernels.backends.base import DeviceError, DeviceInfo, Language
+from hashfleet_agent.children import connect_to_parent
+from hashfleet_kernels.backends.base import DeviceError, DeviceInfo
 from hashfleet_kernels.backends.loading import list_devices
 
 CPU = "cpu"
@@ -20,17 +16,11 @@ def address_of(info: DeviceInfo) -> str:
 
 
 def main() -> None:
-    (language,) = bind_to_parent()
-    # Drivers print, so the answer gets the real stdout to itself.
-    answer = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    sighting: Sighting
+    channel = connect_to_parent()
     try:
-        sighting = list_devices(Language(language))
+        channel.send(list_devices(channel.receive()))
     except DeviceError as error:
-        sighting = str(error)
-    with answer:
-        pickle.dump(sighting, answer)
+        channel.send(str(error))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from itertools import cycle, islice
 
+from hashfleet_agent.backoff import Backoff
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.link.stream import Client, Stream, StreamEnded, WelcomeOverdue
 from hashfleet_proto.channels import Address
@@ -49,7 +50,7 @@ class Link:
 
     async def run(self) -> None:
         """Raises AgentError for a refusal that comes before any coordinator has welcomed this process."""
-        delay_s = FIRST_RETRY_S
+        backoff = Backoff(FIRST_RETRY_S, LONGEST_RETRY_S)
         for address in islice(cycle(self._coordinators), random.randrange(len(self._coordinators)), None):
             try:
                 await self._use(address)
@@ -58,11 +59,11 @@ class Link:
                     return
                 self._note_end(address, ended)
             if self.is_connected and time.monotonic() - self._connected_at > _STEADY_S:
-                delay_s = FIRST_RETRY_S
+                backoff.reset()
             self.is_connected = False
+            delay_s = backoff.next_delay_s()
             wait_s = REFUSED_RETRY_S if self._refusing.issuperset(self._coordinators) else delay_s
             await asyncio.sleep(random.uniform(wait_s / 2, wait_s))
-            delay_s = min(delay_s * 2, LONGEST_RETRY_S)
 
     async def _use(self, address: Address) -> None:
         async with Stream(address, self._token, self._identity, self._client) as stream:

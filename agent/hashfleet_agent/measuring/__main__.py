@@ -1,63 +1,57 @@
-"""A measuring process: it holds one device and answers requests until its stdin closes."""
+"""A measuring process: it holds one device, and answers its parent's requests one at a time."""
 
-import faulthandler
-import os
-import pickle
-import sys
 import time
-from contextlib import suppress
 
-from hashfleet_agent.children import bind_to_parent
-from hashfleet_agent.measuring.messages import Alive, Load, Request, Run
-from hashfleet_agent.measuring.runner import Runner
-from hashfleet_agent.worker.loading import load_searcher
-from hashfleet_agent.worker.messages import Failure, frame
-from hashfleet_kernels.backends.base import DeviceError, OutOfDeviceMemory
-from hashfleet_kernels.knobs import KnobError
+from hashfleet_agent.children import ParentChannel, Stop, connect_to_parent
+from hashfleet_agent.measuring.runner import Alive, ListCandidates, Load, Request, Run, Runner
+from hashfleet_agent.worker.loading import load_kernel, race_candidates
+from hashfleet_agent.worker.messages import DEVICE_ERRORS, Failure
 
 _ALIVE_INTERVAL_S = 1
 
 
-class _Server:
-    def __init__(self, address: str) -> None:
-        self._address = address
+class _ParentSilent(Exception):
+    pass
+
+
+class Server:
+    def __init__(self, channel: ParentChannel) -> None:
+        self._channel = channel
         self._runner: Runner | None = None
-        # Drivers print, so the answers get the real stdout to themselves.
-        self._answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         self._sent_at = time.monotonic()
 
     def serve(self) -> None:
         try:
-            with suppress(EOFError):
-                while True:
-                    self._send(self._answer(pickle.load(sys.stdin.buffer)))
-        except (DeviceError, KnobError, OSError) as error:
-            self._send(Failure(str(error), lacks_memory=isinstance(error, OutOfDeviceMemory)))
+            while not isinstance(message := self._channel.receive(), Stop):
+                self._send(self._answer(*message))
+        except DEVICE_ERRORS as error:
+            self._send(Failure.from_error(error))
+        except _ParentSilent:
+            reason = "the measurement ended because the process that watches the card's heat stood still"
+            self._send(Failure(reason, is_fault=False))
 
-    def _answer(self, request: Request) -> object:
+    def _answer(self, address: str, request: Request) -> object:
+        if isinstance(request, ListCandidates):
+            return race_candidates(address, request.config)
         if isinstance(request, Load):
             if self._runner:
-                self._runner.searcher.close()
-            searcher = load_searcher(self._address, request.config, profile=request.profile)
-            self._runner = Runner(request, searcher, self._keep_alive)
-            return None
+                self._runner.close()
+            kernel = load_kernel(address, request.config, profile=request.profile)
+            self._runner = Runner(request, kernel, self._keep_alive)
+            return True
         assert self._runner
-        if isinstance(request, Run):
-            self._runner.run(request)
-            return None
-        return self._runner.check()
+        return self._runner.run(request) if isinstance(request, Run) else self._runner.check()
 
     def _keep_alive(self) -> None:
+        if self._channel.is_parent_silent:
+            raise _ParentSilent
         if time.monotonic() - self._sent_at > _ALIVE_INTERVAL_S:
             self._send(Alive())
 
     def _send(self, message: object) -> None:
-        self._answers.write(frame(message))
-        self._answers.flush()
+        self._channel.send(message)
         self._sent_at = time.monotonic()
 
 
 if __name__ == "__main__":
-    faulthandler.enable()
-    _Server(*bind_to_parent()).serve()
+    Server(connect_to_parent()).serve()

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from hashfleet_agent.discovery.devices import Device, merge
@@ -13,8 +13,9 @@ from hashfleet_agent.discovery.survey import survey
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.hardware.card import Card
 from hashfleet_agent.hardware.meter import CardMeter
-from hashfleet_agent.measuring.messages import Load
 from hashfleet_agent.measuring.process import MeasuringError, MeasuringProcess
+from hashfleet_agent.measuring.race import run_race, with_winner
+from hashfleet_agent.measuring.runner import Load
 from hashfleet_agent.measuring.windows import ReadCard, Timer
 from hashfleet_agent.worker.messages import KernelConfig
 from hashfleet_kernels.backends.base import Language
@@ -24,14 +25,14 @@ from hashfleet_proto.v1.tasks_pb2 import BenchOrder, Measurement
 
 log = logging.getLogger(__name__)
 
-# By address: a device's window, or why it has none.
+# Each device's window by its address, or the reason why it has none.
 Windows = dict[str, Measurement | str]
 
 
 async def choose_devices(
     cards: Sequence[Card], selection: str | None, backend: Language | None
 ) -> list[Device]:
-    """With no GPU, the CPU. Each of them is seen by `backend`, if one is given."""
+    """Return the selected devices, or the CPU if there is no GPU. `backend`, if given, must see them all."""
     sightings = await survey()
     devices = merge(sightings, [card.info for card in cards])
     chosen = select_devices(devices, selection, cpu_fallback=True)
@@ -64,11 +65,14 @@ def _reader(card: Card | None) -> ReadCard:
 
 @dataclass(frozen=True, slots=True)
 class Setup:
+    """What a bench measures."""
+
     algorithm: str
     # None for each device's first choice.
     backend: Language | None
     knobs: KnobValues
-    launch_ms: float
+    # None for each device's default.
+    launch_ms: float | None
     solo: bool
     profile: bool
 
@@ -78,6 +82,8 @@ class Setup:
 
 
 class Variant(Protocol):
+    """One of the things that a bench compares: this build with certain knobs, or another build."""
+
     name: str
     version: str
 
@@ -98,6 +104,7 @@ class ThisBuild:
         cards: Mapping[Device, Card | None],
     ) -> None:
         self.name, self.version = name, version
+        self._raced: set[Device] = set()
         self._timers = {
             device.address: Timer(
                 MeasuringProcess(device), _reader(card), setup.load_for(device), setup.launch_ms, order
@@ -115,10 +122,17 @@ class ThisBuild:
             except MeasuringError as error:
                 windows[address] = str(error)
 
-        # No card is timed while another compiles or has its hits checked.
-        for step in (Timer.prepare, Timer.time, Timer.check):
+        # No card is timed while another races, compiles or has its hits checked.
+        for step in (self._race, Timer.prepare, Timer.time, Timer.check):
             await asyncio.gather(*(take(step, address) for address in addresses if address not in windows))
         return windows
+
+    async def _race(self, timer: Timer) -> None:
+        """Measure the form that the device would mine with, racing for it if no agent has yet."""
+        if timer.process.device not in self._raced:
+            self._raced.add(timer.process.device)
+            race = await run_race(timer.process, timer.load.config)
+            timer.load = replace(timer.load, config=with_winner(timer.load.config, race))
 
     async def make_way(self) -> None:
         await asyncio.gather(*(timer.process.close() for timer in self._timers.values()))

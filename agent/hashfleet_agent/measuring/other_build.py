@@ -17,7 +17,7 @@ from hashfleet_agent.measuring.local import Setup, Windows
 from hashfleet_proto.v1.tasks_pb2 import BenchOrder, Measurement
 
 # These would change what the other build measures, or have it call itself.
-_OWN_VARIABLES = {f"HASHFLEET_{flag}" for flag in ("AGAINST", "COMPARE", "KNOB")}
+_OWN_VARIABLES = {f"HASHFLEET_{flag}" for flag in ("AGAINST", "COMPARE", "KNOB", "REPORT")}
 
 
 def _program(path: Path) -> Path:
@@ -31,7 +31,7 @@ def _flags(setup: Setup, order: BenchOrder) -> list[str]:
     return [
         *("--algorithm", setup.algorithm, "--windows", "1", "--format", "json"),
         *("--window", f"{order.window_s:f}s", "--warm-up", f"{order.warm_up_s:f}s"),
-        *("--launch-ms", str(setup.launch_ms)),
+        *(["--launch-ms", str(setup.launch_ms)] if setup.launch_ms else []),
         *(["--backend", setup.backend] if setup.backend else []),
         *(f"--knob={name}={value}" for name, value in setup.knobs.items()),
         *(["--solo"] if setup.solo else []),
@@ -62,7 +62,7 @@ class OtherBuild:
         """Each window has a process of its own."""
 
     async def _run(self, addresses: Sequence[str]) -> tuple[bytes, str]:
-        """Its output, and the reason to give for a device that this leaves out."""
+        """Return the other build's output, and the reason to give for any device that it leaves out."""
         environment = {name: value for name, value in os.environ.items() if name not in _OWN_VARIABLES}
         # We hold the host's bench lock, for which it would wait.
         with tempfile.TemporaryDirectory() as locks:

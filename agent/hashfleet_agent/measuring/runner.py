@@ -1,29 +1,77 @@
-"""Timed runs of one loaded searcher, inside the measuring process."""
+"""What a measuring process can be asked, and its timed runs of a loaded kernel."""
 
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from random import Random
 
-from hashfleet_agent.measuring.messages import Load, Run
 from hashfleet_agent.measuring.parity import mismatches_by_batch, parity_fault
 from hashfleet_agent.worker.health import Health
+from hashfleet_agent.worker.loading import LoadedKernel, default_launch_ms
+from hashfleet_agent.worker.messages import KernelConfig
 from hashfleet_kernels.algorithm import Unit
-from hashfleet_kernels.registry import ALGORITHMS
+from hashfleet_kernels.knobs import KnobValues
 from hashfleet_kernels.search.hits import repeats_on_device
 from hashfleet_kernels.search.pipeline import Finished, Pipeline, Range, Totals
-from hashfleet_kernels.search.plan import Hit, Searcher
+from hashfleet_kernels.search.plan import Hit
 from hashfleet_kernels.work import Work
 from hashfleet_proto.v1.tasks_pb2 import Measurement
 
-# Enough hits to check, and too few to slow the host.
+# A run aims for enough hits to check, and too few to slow the host.
 _HITS_PER_RUN = 300
 _HITS_PER_S = 100
 _SPARE_HITS = 1.25
-# A device that has not found its least hits by this many more than twice their number never will.
+# A run gives up on its least hits once twice their number, plus this many, were to be expected.
 _OVERDUE_HITS = 40
 # Past this many mismatches there is no point in asking whether they repeat.
 _MOST_REPEATS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class ListCandidates:
+    """Asks for the knob sets that are worth racing on the device."""
+
+    config: KernelConfig
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """Asks to compile and self-test a kernel, in place of the one that is loaded."""
+
+    config: KernelConfig
+    solo: bool = False
+    profile: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """Asks for a timed run. The answer is its Speed."""
+
+    seconds: float
+    # None for the device's default.
+    launch_ms: float | None
+    # The run goes on until it has this many hits. With 0 it looks for none, as a warm-up does.
+    least_hits: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """Asks to hash the last run's hits again on the CPU. The answer is that run's Measurement."""
+
+
+Request = ListCandidates | Load | Run | Check
+
+
+@dataclass(frozen=True, slots=True)
+class Speed:
+    positions_per_s: float
+    knobs: KnobValues
+
+
+@dataclass(frozen=True, slots=True)
+class Alive:
+    """Sent every second ahead of an answer that takes long."""
 
 
 @dataclass(slots=True)
@@ -44,20 +92,24 @@ class _Window:
 
 
 class Runner:
-    """A warm-up comes first, since a run's target follows from the device's speed."""
+    """Times one kernel. The first run must be a warm-up, since a run's target follows from the speed."""
 
-    def __init__(self, load: Load, searcher: Searcher, keep_alive: Callable[[], None]) -> None:
-        self.searcher = searcher
+    def __init__(self, load: Load, kernel: LoadedKernel, keep_alive: Callable[[], None]) -> None:
+        self._kernel = kernel
+        self._searcher = kernel.searcher
         self._load = load
-        self._algorithm = ALGORITHMS[load.config.algorithm]
-        self._pipeline: Pipeline[None] = Pipeline(self._algorithm, searcher)
+        self._algorithm = kernel.algorithm
+        self._pipeline: Pipeline[None] = Pipeline(self._algorithm, self._searcher)
         self._health = Health(self._algorithm.work_per_position)
         self._keep_alive = keep_alive
         self._window = self._new_window(0)
 
-    def run(self, order: Run) -> None:
+    def close(self) -> None:
+        self._searcher.close()
+
+    def run(self, order: Run) -> Speed:
         pipeline = self._pipeline
-        pipeline.launch_ms = order.launch_ms
+        pipeline.launch_ms = order.launch_ms or self._default_launch_ms
         self._window = window = self._new_window(self._target(order))
         positions = 256**window.work.extranonce.size * self._algorithm.nonces_per_extranonce
         offered = Range(window.work, 0, positions, window.target, None)
@@ -68,6 +120,7 @@ class Runner:
             self._keep_alive()
         for finished in pipeline.drain():
             window.add(finished)
+        return Speed(window.positions / window.totals.elapsed_s, dict(self._searcher.knobs))
 
     def check(self) -> Measurement:
         window, totals = self._window, self._window.totals
@@ -83,7 +136,7 @@ class Runner:
             algorithm=self._algorithm.name,
             unit=self._algorithm.unit,
             backend=self._load.config.backend,
-            knobs=self.searcher.knobs,
+            knobs=self._searcher.knobs,
             launch_ms=self._pipeline.launch_ms,
             window_rates=[work / totals.elapsed_s],
             elapsed_s=totals.elapsed_s,
@@ -101,6 +154,10 @@ class Runner:
         )
         measurement.parity_fault = parity_fault(measurement)
         return measurement
+
+    @cached_property
+    def _default_launch_ms(self) -> float:
+        return default_launch_ms(self._kernel)
 
     def _new_window(self, target: int) -> _Window:
         return _Window(self._algorithm.sample_work(Random(), solo=self._load.solo), target)
@@ -133,6 +190,6 @@ class Runner:
             self._health.note_good_hit()
         work, target = self._window.work, self._window.target
         return sum(
-            self._health.excuse_mismatch(repeats=repeats_on_device(self.searcher, work, target, hit))
+            self._health.excuse_mismatch(repeats=repeats_on_device(self._searcher, work, target, hit))
             for hit in mismatches[:_MOST_REPEATS]
         )

@@ -7,14 +7,14 @@ from dataclasses import replace
 from google.protobuf.json_format import ParseDict
 
 from hashfleet_agent.errors import AgentError
-from hashfleet_agent.measuring.messages import Load
 from hashfleet_agent.measuring.process import Crashed, MeasuringError, MeasuringProcess
+from hashfleet_agent.measuring.race import with_winner
+from hashfleet_agent.measuring.runner import Load
 from hashfleet_agent.measuring.search import Changes
 from hashfleet_agent.measuring.windows import Timer
 from hashfleet_agent.supervision.fallbacks import FallbackChain, KernelRequest
 from hashfleet_agent.supervision.supervisor import DeviceSupervisor
 from hashfleet_kernels.algorithm import Algorithm
-from hashfleet_kernels.search.pipeline import DEFAULT_LAUNCH_MS
 from hashfleet_proto.protocol import KNOB_PREFIX, LAUNCH_KEY
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_COOLING, DEVICE_STATE_STARTING, Telemetry
 from hashfleet_proto.v1.settings_pb2 import Settings
@@ -22,14 +22,15 @@ from hashfleet_proto.v1.tasks_pb2 import BenchOrder, Measurement
 
 _POLL_S = 0.05
 # How long to wait for a card that is starting or cooling, and for one that is kept from us in another way.
-_PATIENCE_S = 600
-_GRACE_S = 3
+_LONG_WAIT_S = 600
+_SHORT_WAIT_S = 3
 
 
 class BenchSession:
-    """Heat limits, holds and yielding bind it as they bind a worker.
+    """Applies trial settings to a device and times it, under the same heat limits and holds as a worker.
 
-    MeasuringError blames the settings that were tried. Any other AgentError means the card is not ours.
+    A MeasuringError blames the settings that were tried. Any other AgentError means that the card is not
+    available.
     """
 
     def __init__(self, supervisor: DeviceSupervisor, algorithm: Algorithm) -> None:
@@ -44,9 +45,11 @@ class BenchSession:
         request = KernelRequest(
             algorithm, self.settings.backend, dict(self.settings.knobs), slot.device.backends
         )
-        # The worker's own may have fallen back from what was asked for.
+        # Measure what the worker runs, which may be a fallback from what was asked for.
         is_mined = slot.fallbacks and slot.fallbacks.request == request
-        self._config = (slot.fallbacks if slot.fallbacks and is_mined else FallbackChain(request)).current
+        config = (slot.fallbacks if slot.fallbacks and is_mined else FallbackChain(request)).current
+        self.race = slot.racing.result(slot.device, config)
+        self._config = with_winner(config, self.race)
 
     async def set_up(self, changes: Changes, order: BenchOrder) -> Timer:
         knobs = {key: int(value) for key, value in changes.items() if key.startswith(KNOB_PREFIX)}
@@ -57,7 +60,7 @@ class BenchSession:
             raise MeasuringError(f"{refused[0].key} was refused: {refused[0].refusal}")
         named = {key.removeprefix(KNOB_PREFIX): value for key, value in knobs.items()}
         load = Load(replace(self._config, knobs={**self._config.knobs, **named}))
-        launch_ms = changes.get(LAUNCH_KEY, self.settings.launch_ms or DEFAULT_LAUNCH_MS)
+        launch_ms = changes.get(LAUNCH_KEY, self.settings.launch_ms or None)
         return Timer(self.process, self._read_card, load, launch_ms, order)
 
     def write_to_card(self, changes: Changes) -> None:
@@ -68,7 +71,7 @@ class BenchSession:
         timing = asyncio.create_task(timer.window())
         try:
             while not timing.done():
-                self._insist_on_card()
+                self._require_card()
                 await asyncio.wait([timing], timeout=_POLL_S)
         finally:
             timing.cancel()
@@ -82,11 +85,11 @@ class BenchSession:
             is_on_its_way = permit.may_mine or permit.state in (DEVICE_STATE_STARTING, DEVICE_STATE_COOLING)
             if permit.end_worker:
                 await self.process.close()
-            if time.monotonic() - started_at > (_PATIENCE_S if is_on_its_way else _GRACE_S):
+            if time.monotonic() - started_at > (_LONG_WAIT_S if is_on_its_way else _SHORT_WAIT_S):
                 raise AgentError(f"it cannot be used now: {permit.reason or 'its settings are not in force'}")
             await asyncio.sleep(_POLL_S)
 
-    def _insist_on_card(self) -> None:
+    def _require_card(self) -> None:
         permit = self._hardware.permit
         if permit.card_lost:
             raise Crashed(permit.reason)

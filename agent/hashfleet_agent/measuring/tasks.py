@@ -11,10 +11,10 @@ from hashfleet_agent.errors import AgentError
 from hashfleet_agent.hardware.locks import HostSignal, try_bench_lock
 from hashfleet_agent.link.outbox import Outbox, clipped
 from hashfleet_agent.measuring.crash_log import CrashLog
-from hashfleet_agent.measuring.figures import combined
 from hashfleet_agent.measuring.process import Crashed
 from hashfleet_agent.measuring.session import BenchSession
 from hashfleet_agent.measuring.tuning import Tune
+from hashfleet_agent.measuring.windows import combined
 from hashfleet_agent.supervision.supervisor import DeviceSupervisor
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.v1.device_pb2 import DeviceInfo

@@ -1,13 +1,17 @@
-"""One timed window on one device, with its card's readings."""
+"""Timed windows on one device with its card's readings, and how several windows add up."""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
-from hashfleet_agent.measuring.figures import set_mean_readings
-from hashfleet_agent.measuring.messages import Load, Run
+from google.protobuf.message import Message
+
+from hashfleet_agent.hardware.keys import optional
 from hashfleet_agent.measuring.process import MeasuringProcess
+from hashfleet_agent.measuring.runner import Load, Run
 from hashfleet_proto.v1.device_pb2 import Telemetry
 from hashfleet_proto.v1.tasks_pb2 import BenchOrder, Measurement
 
@@ -20,16 +24,31 @@ _LONGEST_SAMPLE_INTERVAL_S = 1
 _LEAD_IN = 0.1
 # Launches reach their size within this time.
 _SHORTEST_LEAD_IN_S = 0.1
+# The fields that Measurement shares with Telemetry.
+_READINGS = ("power_w", "power_limit_w", "core_clock_mhz", "memory_clock_mhz", "temperature_c")
+_COUNTS = (
+    "elapsed_s",
+    "launches",
+    "work",
+    "positions",
+    "hits_checked",
+    "hits_expected",
+    "wrong_results",
+    "approximate_results",
+    "hits_lost",
+    "rows_dropped",
+)
 
 
 @dataclass
 class Timer:
-    """Call `prepare`, `time` and `check` in turn. Several devices keep in step by waiting between them."""
+    """Times one window. Call `window`, or `prepare`, `time` and `check` to keep several devices in step."""
 
     process: MeasuringProcess
     read_card: ReadCard
     load: Load
-    launch_ms: float
+    # None for the device's default.
+    launch_ms: float | None
     order: BenchOrder
     _lead_in_s: float = 0.0
     _samples: list[Telemetry] = field(default_factory=list)
@@ -75,3 +94,29 @@ class Timer:
         await self.prepare()
         await self.time()
         return await self.check()
+
+
+def set_mean_readings(measurement: Measurement, samples: Sequence[Message]) -> None:
+    for name in _READINGS:
+        if values := [value for sample in samples if (value := optional(sample, name)) is not None]:
+            setattr(measurement, name, fmean(values))
+
+
+def combined(windows: Sequence[Measurement]) -> Measurement:
+    """Return one Measurement that covers all of `windows`."""
+    whole = Measurement()
+    whole.CopyFrom(windows[-1])
+    whole.window_rates[:] = [rate for window in windows for rate in window.window_rates]
+    for name in _COUNTS:
+        setattr(whole, name, sum(getattr(window, name) for window in windows))
+    set_mean_readings(whole, windows)
+    whole.host_share = fmean(window.host_share for window in windows)
+    kernel_s: Counter[str] = Counter()
+    for window in windows:
+        kernel_s.update(dict(window.kernel_s))
+    whole.kernel_s.update(kernel_s)
+    faults = [
+        (number, window.parity_fault) for number, window in enumerate(windows, 1) if window.parity_fault
+    ]
+    whole.parity_fault = "in window {}, {}".format(*faults[0]) if faults else ""
+    return whole

@@ -1,4 +1,4 @@
-"""Which backend and knobs a device runs an algorithm with."""
+"""Which backend and knobs a device runs an algorithm with, and what it falls back to when they fail."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,6 +11,8 @@ from hashfleet_proto.v1.settings_pb2 import SettingStatus
 
 
 class KernelRequest(NamedTuple):
+    """What a device's pool and profile ask it to run."""
+
     algorithm: Algorithm
     # Empty for the device's first choice.
     backend: str
@@ -41,6 +43,10 @@ class FallbackChain:
         return self._choices[len(self._failures)]
 
     @property
+    def is_on_fallback(self) -> bool:
+        return bool(self._failures)
+
+    @property
     def backend_reason(self) -> str:
         """Why the current backend is not the best that sees the device."""
         best = self.request.available[0]
@@ -51,14 +57,20 @@ class FallbackChain:
         return f"its profile asks for {self.current.backend}"
 
     def fall_back(self, reason: str) -> bool:
-        """The current choice did not load. False when none is left, and the first is current again."""
+        """Move on from a choice that did not load. If none is left, go back to the first and return False."""
         self._failures.append(reason)
         if len(self._failures) == len(self._choices):
             self._failures.clear()
         return bool(self._failures)
 
+    def start_over(self) -> None:
+        self._failures.clear()
+
     def statuses(self, knobs_in_force: KnobValues | None, error: str) -> list[SettingStatus]:
-        """`knobs_in_force` is None with no loaded worker, and `error` is set if that is because it failed."""
+        """Say what became of each setting.
+
+        `knobs_in_force` is None when no worker is loaded, and `error` is set if that is because it failed.
+        """
         current, asked_backend = self.current, self.request.backend
         statuses = []
         if asked_backend:

@@ -1,4 +1,4 @@
-"""A device's one worker, and its successors."""
+"""A device's worker: starting it, listening to it, and replacing it when it fails."""
 
 import asyncio
 import logging
@@ -9,14 +9,17 @@ from dataclasses import dataclass
 
 from hashfleet_agent.discovery.devices import Device
 from hashfleet_agent.link.outbox import Outbox, clipped
+from hashfleet_agent.measuring.race import with_winner
 from hashfleet_agent.options import AgentOptions
 from hashfleet_agent.supervision.fallbacks import FallbackChain, KernelRequest
 from hashfleet_agent.supervision.process import WorkerProcess
-from hashfleet_agent.supervision.restarts import RestartPolicy
+from hashfleet_agent.supervision.racing import RaceScheduler
+from hashfleet_agent.supervision.restarts import FallbackTimer, RestartPolicy
 from hashfleet_agent.supervision.tallies import PendingTallies, RateMeter
 from hashfleet_agent.worker.messages import Failure, FromWorker, Lease, Orders, Progress, Ready, VerifiedHit
 from hashfleet_proto.protocol import MAX_WORKER_LOG_LINES
 from hashfleet_proto.v1.agent_pb2 import DeviceEvent
+from hashfleet_proto.v1.device_pb2 import Race
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +32,8 @@ class Worker:
 
     process: WorkerProcess
     started_at: float
+    # The race whose winner it was given.
+    race: Race
     ready: Ready | None = None
     speed: RateMeter | None = None
     orders: Orders | None = None
@@ -40,6 +45,8 @@ class Worker:
 
 
 class WorkerSlot:
+    """Holds at most one worker for a device, or the race that comes before a worker."""
+
     def __init__(
         self,
         device: Device,
@@ -52,6 +59,7 @@ class WorkerSlot:
         self.worker: Worker | None = None
         self.fallbacks: FallbackChain | None = None
         self.restart_policy = RestartPolicy(options.timeouts)
+        self.racing = RaceScheduler(options.timeouts.race_delay_s, on_change)
         self.tallies = PendingTallies()
         self.log: deque[str] = deque(maxlen=MAX_WORKER_LOG_LINES)
         self.last_error = ""
@@ -59,6 +67,7 @@ class WorkerSlot:
         self.load_error = ""
         # Failed workers, since this was last set to 0.
         self.restarts = 0
+        self._fallback_timer = FallbackTimer(options.timeouts)
         self._options = options
         self._outbox = outbox
         self._on_change = on_change
@@ -69,9 +78,16 @@ class WorkerSlot:
         """Set while there is a loaded worker that is meant to stay."""
         return self.worker.ready if self.worker and not self.worker.is_dismissed else None
 
-    def ask_for(self, request: KernelRequest) -> None:
+    @property
+    def pids(self) -> list[int]:
+        """The processes that this slot has on the device."""
+        return [pid for pid in (self.worker and self.worker.process.pid, self.racing.pid) if pid]
+
+    def ask_for(self, request: KernelRequest, now: float) -> None:
         if self.fallbacks and self.fallbacks.request == request:
             return
+        if self.fallbacks and self.fallbacks.request.algorithm != request.algorithm:
+            self.racing.postpone(now)
         self.fallbacks, self.load_error = FallbackChain(request), ""
         if not self.restart_policy.is_quarantined:
             self.restart_policy.clear()
@@ -79,17 +95,23 @@ class WorkerSlot:
             self.dismiss()
 
     def fill(self, now: float) -> None:
-        """Start a worker, unless there is one or it is too soon."""
-        if self.worker or not self.fallbacks or self.restart_policy.is_waiting(now):
+        """Start a worker, or the race that it needs first, unless one is running or it is too soon."""
+        if self.worker or self.racing.task or not self.fallbacks or self.restart_policy.is_waiting(now):
+            return
+        race = self.racing.result(self.device, config := self.fallbacks.current)
+        if self.racing.is_due(config, now):
+            self.racing.start(self.device, config)
             return
         process = WorkerProcess(
-            self.device, self.fallbacks.current, self._options.launch_log, self._hear, self._note_output
+            self.device, with_winner(config, race), self._options.launch_log, self._receive, self._note_output
         )
-        self.worker = Worker(process, now)
+        self.worker = Worker(process, now, race)
         process.started.add_done_callback(lambda _: self._on_change())
-        process.ended.add_done_callback(self._bury)
+        process.ended.add_done_callback(self._note_end)
 
     def dismiss(self) -> None:
+        """End the worker or the race. This is no failure."""
+        self.racing.cancel()
         if worker := self.worker:
             worker.is_dismissed = True
             if worker.ready:
@@ -98,14 +120,14 @@ class WorkerSlot:
                 worker.process.kill()
 
     def restart(self) -> None:
-        """Forget every failure, and have the next worker start from the first choice of config."""
+        """Forget every failure, and have the next worker start from the first choice of backend and knobs."""
         self.dismiss()
         self.restart_policy.clear()
         self.fallbacks = None
 
     async def emptied(self) -> None:
-        if self.worker:
-            await asyncio.wait([self.worker.process.ended])
+        if ending := self.worker.process.ended if self.worker else self.racing.task:
+            await asyncio.wait([ending])
 
     def order(self, orders: Orders) -> None:
         if self.worker and self.ready and orders != self.worker.orders:
@@ -117,20 +139,32 @@ class WorkerSlot:
             self.worker.process.send(lease)
 
     def watch(self, elapsed_s: float) -> None:
-        """Kill a worker that has been silent for too long."""
+        """Kill a worker that has been silent for too long, and replace one that could do better."""
         if not (worker := self.worker) or worker.is_dismissed:
             return
         timeouts = self._options.timeouts
         limit_s = timeouts.loading_s
         if worker.ready and worker.orders:
-            launch_s = max(worker.ready.launch_s, worker.orders.launch_ms / 1000)
-            limit_s = timeouts.hang_s + _LAUNCHES_BEFORE_HANG * launch_s
+            launch_ms = worker.orders.launch_ms or worker.ready.default_launch_ms
+            limit_s = timeouts.hang_s + _LAUNCHES_BEFORE_HANG * max(worker.ready.launch_s, launch_ms / 1000)
         worker.silent_s += elapsed_s
         if worker.silent_s > limit_s:
             worker.is_hung = True
             worker.process.kill()
+        elif worker.progress and worker.progress.is_mining:
+            self._look_for_better(worker, time.monotonic())
 
-    def _hear(self, message: FromWorker) -> None:
+    def _look_for_better(self, worker: Worker, now: float) -> None:
+        if not self.fallbacks:
+            return
+        if self._fallback_timer.is_due(now, is_on_fallback=self.fallbacks.is_on_fallback):
+            log.info("%s: trying its first choice of backend and knobs again", self.device.address)
+            self.fallbacks.start_over()
+            self.dismiss()
+        elif self.racing.is_due(worker.process.config, now):
+            self.dismiss()
+
+    def _receive(self, message: FromWorker) -> None:
         worker = self.worker
         assert worker
         worker.silent_s = 0.0
@@ -140,9 +174,12 @@ class WorkerSlot:
                 return
             case Progress():
                 assert worker.speed
-                worker.progress = message
+                earlier, worker.progress = worker.progress, message
                 worker.speed.add(message)
                 self.tallies.add(worker.process.config.algorithm, message.tally)
+                # Counts wait for the next report, and most messages hold nothing else.
+                if earlier and earlier.state == message.state:
+                    return
             case Ready():
                 worker.ready, worker.speed, self.load_error = message, RateMeter(message.rate), ""
                 config = worker.process.config
@@ -157,7 +194,7 @@ class WorkerSlot:
         log.debug("%s: worker: %s", self.device.address, line)
         self.log.append(clipped(line))
 
-    def _bury(self, ended: "asyncio.Task[str]") -> None:
+    def _note_end(self, ended: "asyncio.Task[str]") -> None:
         worker, self.worker = self.worker, None
         assert worker
         if ended.cancelled():
@@ -172,16 +209,19 @@ class WorkerSlot:
         failure, address = worker.failure, self.device.address
         self.last_error = f"its worker {ending}"
         if failure:
-            self.last_error = failure.reason
+            self.last_error = failure.reason + (
+                "" if failure.is_fault else "; it waits for memory to be freed"
+            )
         elif worker.is_hung:
             self.last_error = f"its worker was silent for {worker.silent_s:.0f} s and was killed"
-        is_fault = not (failure and failure.lacks_memory)
+        is_fault = not failure or failure.is_fault
+        now = time.monotonic()
         if not worker.ready:
             if failure and is_fault and self.fallbacks.fall_back(failure.reason):
                 log.warning("%s: %s; trying other knobs or another backend", address, failure.reason)
+                self.racing.postpone(now)
                 return
             self.load_error = self.last_error
-        now = time.monotonic()
         wait_s = self.restart_policy.note_failure(now, lasted_s=now - worker.started_at, is_fault=is_fault)
         log.warning("%s: %s; trying again in %.0f s", address, self.last_error, wait_s)
         if is_fault:

@@ -12,6 +12,8 @@ from hashfleet_proto.v1.settings_pb2 import Settings, SettingStatus
 
 
 class StatusWriter:
+    """Keeps a device's status, and knows whether it has changed since it was last sent."""
+
     def __init__(self, slot: WorkerSlot, hardware: DeviceHardware, outbox: Outbox) -> None:
         self._slot = slot
         self._hardware = hardware
@@ -77,6 +79,9 @@ class StatusWriter:
             if slot.restart_policy.is_quarantined:
                 return device_pb2.DEVICE_STATE_QUARANTINED, slot.last_error
             return device_pb2.DEVICE_STATE_FAILED, slot.last_error
+        if intent.algorithm and slot.racing.task:
+            reason = f"finding this model's fastest form of {intent.algorithm.name}, which is done once"
+            return device_pb2.DEVICE_STATE_STARTING, reason
         if intent.algorithm and not slot.ready:
             return device_pb2.DEVICE_STATE_STARTING, f"loading and testing {intent.algorithm.name}"
         if not intent.targeted:
@@ -102,6 +107,11 @@ class StatusWriter:
             last_xid=self._hardware.last_xid,
             worker_log=slot.log,
         )
+        if slot.worker and slot.ready:
+            detail.knobs.update(slot.ready.knobs)
+            detail.launch_ms = settings.launch_ms or slot.ready.default_launch_ms
+            if slot.worker.race.entries:
+                detail.race.CopyFrom(slot.worker.race)
         for status in detail.settings:
             status.refusal = clipped(status.refusal)
         return detail

@@ -16,7 +16,6 @@ from hashfleet_agent.supervision.slot import WorkerSlot
 from hashfleet_agent.supervision.status import StatusWriter
 from hashfleet_agent.worker.messages import Orders
 from hashfleet_kernels.algorithm import Algorithm
-from hashfleet_kernels.search.pipeline import DEFAULT_LAUNCH_MS
 from hashfleet_proto.v1 import device_pb2
 from hashfleet_proto.v1.agent_pb2 import Assignment, DeviceEvent
 from hashfleet_proto.v1.settings_pb2 import Settings
@@ -43,7 +42,7 @@ class DeviceSupervisor:
         self.hardware = hardware
         self.slot = WorkerSlot(device, options, outbox, self.reconcile, on_failure)
         self.status = StatusWriter(self.slot, hardware, outbox)
-        # The profile's. They outlast the stream that brought them.
+        # The profile's settings. They outlast the stream that brought them.
         self.settings: Settings | None = None
         self.is_missing = False
         self._dispatch = dispatch
@@ -69,8 +68,9 @@ class DeviceSupervisor:
             self.slot.restart()
 
     def rediscover(self, device: Device | None) -> None:
-        """A worker that is running is better evidence than a driver's list."""
-        if self.slot.ready:
+        """Take in what a new survey found at this address."""
+        # A running worker is better evidence than a driver's list, so its device can only gain backends.
+        if self.slot.ready and not (device and set(device.backends) > set(self.slot.device.backends)):
             return
         was_missing, self.is_missing = self.is_missing, not (device and device.backends)
         if device and device.backends:
@@ -107,7 +107,7 @@ class DeviceSupervisor:
         self.reconcile()
 
     def reconcile(self) -> None:
-        """Harmless to repeat, and quick: a new job passes through here on its way to the worker."""
+        """Bring the worker, hardware and status up to date. It must be quick, as each new job passes here."""
         now = time.monotonic()
         settings = Settings()
         if self.settings is not None:
@@ -120,8 +120,7 @@ class DeviceSupervisor:
         self.hardware.set_has_work(bool(self._measuring or self._decide(None, now).algorithm))
         intent = self._decide(self._halt(), now)
         self._steer(intent, settings, now)
-        pid = self.slot.worker.process.pid if self.slot.worker else None
-        self.hardware.set_workers({*self._measuring_pids, *([pid] if pid else [])})
+        self.hardware.set_workers({*self._measuring_pids, *self.slot.pids})
         for event in self.hardware.take_events():
             self._outbox.add_event(self.address, event.kind, event.message)
         self.status.update(intent, self._assignment, self._dispatch.revision, now)
@@ -144,14 +143,17 @@ class DeviceSupervisor:
         slot = self.slot
         self._algorithm = intent.algorithm or self._algorithm
         if self._algorithm:
-            slot.ask_for(
-                KernelRequest(self._algorithm, settings.backend, dict(settings.knobs), slot.device.backends)
+            request = KernelRequest(
+                self._algorithm, settings.backend, dict(settings.knobs), slot.device.backends
             )
+            slot.ask_for(request, now)
         if intent.frees_memory:
             slot.dismiss()
         elif intent.algorithm:
             slot.fill(now)
-        launch_ms = settings.launch_ms or DEFAULT_LAUNCH_MS
+        else:
+            slot.racing.cancel()
+        launch_ms = settings.launch_ms or None
         slot.order(
             Orders(self._outbox.stream, intent.targeted, launch_ms, self.hardware.permit.duty_cycle_percent)
         )

@@ -11,6 +11,8 @@ _MAX_JOB_SWITCHES = 1000
 
 
 class PendingTallies:
+    """The counts that have not been sent to the coordinator yet, by algorithm."""
+
     def __init__(self) -> None:
         self._tallies: dict[str, Tally] = {}
 
@@ -30,7 +32,10 @@ class PendingTallies:
 
 
 class RateMeter:
-    """Starts from the rate that the worker measured as it loaded, and keeps the last one while idle."""
+    """A worker's rate and host share over its last 10 s of mining.
+
+    It starts from the rate that the worker measured as it loaded, and keeps the last rate while it idles.
+    """
 
     def __init__(self, rate: float) -> None:
         self.rate = rate

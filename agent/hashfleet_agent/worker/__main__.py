@@ -1,57 +1,49 @@
-"""A worker's life: load, self-test, time itself, mine. What it prints is the worker log."""
+"""A worker process: it loads a kernel, tests and times it, and mines. What it prints is the worker log."""
 
-import faulthandler
 import os
-import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-from hashfleet_agent.children import bind_to_parent
+from hashfleet_agent.children import ParentChannel, connect_to_parent
 from hashfleet_agent.discovery.probe import CPU
-from hashfleet_agent.worker.launch_log import LaunchLog
-from hashfleet_agent.worker.loading import load_searcher, time_searcher
-from hashfleet_agent.worker.mailbox import Mailbox
-from hashfleet_agent.worker.messages import Failure, Start
+from hashfleet_agent.worker.leases import LaunchLog
+from hashfleet_agent.worker.loading import load_kernel, time_kernel
+from hashfleet_agent.worker.messages import DEVICE_ERRORS, Failure, Start
 from hashfleet_agent.worker.miner import Miner
-from hashfleet_kernels.backends.base import DeviceError, OutOfDeviceMemory
-from hashfleet_kernels.knobs import KnobError
-from hashfleet_kernels.registry import ALGORITHMS
 
 CPU_NICENESS = 10
 
 
-def _give_way() -> None:
-    """Mining on the CPU must not slow the agent, or the GPUs' workers. Each thread has a priority."""
+def _lower_priority() -> None:
+    """Keep mining on the CPU from slowing the agent or the GPUs' workers. Each thread has a priority."""
     niceness = max(os.nice(0), CPU_NICENESS)
     for thread in Path("/proc/self/task").iterdir():
         with suppress(ProcessLookupError):
             os.setpriority(os.PRIO_PROCESS, int(thread.name), niceness)
 
 
-def _work(start: Start, mailbox: Mailbox) -> None:
-    algorithm = ALGORITHMS[start.config.algorithm]
+def _work(start: Start, channel: ParentChannel) -> None:
+    config = start.config
     launch_log = LaunchLog(start.launch_log) if start.launch_log else None
-    searcher = load_searcher(start.address, start.config)
-    ready = time_searcher(algorithm, searcher)
-    print(f"{algorithm.name} on {start.config.backend} passed its self-test, with knobs {ready.knobs}")
-    mailbox.send(ready)
+    kernel = load_kernel(start.address, config)
+    ready = time_kernel(kernel)
+    print(f"{config.algorithm} on {config.backend} passed its self-test, with knobs {ready.knobs}")
+    channel.send(ready)
     if start.address == CPU:
-        _give_way()
-    Miner(algorithm, searcher, mailbox, launch_log).run()
+        _lower_priority()
+    Miner(kernel.algorithm, kernel.searcher, channel, launch_log, ready.default_launch_ms).run()
 
 
 def main() -> None:
-    (descriptor,) = bind_to_parent()
-    faulthandler.enable()
-    mailbox = Mailbox(socket.socket(fileno=int(descriptor)))
-    if not isinstance(start := mailbox.next(), Start):
+    channel = connect_to_parent()
+    if not isinstance(start := channel.receive(), Start):
         return
     try:
-        _work(start, mailbox)
-    except (DeviceError, KnobError, OSError) as error:
+        _work(start, channel)
+    except DEVICE_ERRORS as error:
         print(error)
-        mailbox.send(Failure(str(error), lacks_memory=isinstance(error, OutOfDeviceMemory)))
+        channel.send(Failure.from_error(error))
         sys.exit(1)
 
 

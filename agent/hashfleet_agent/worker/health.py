@@ -11,6 +11,8 @@ LOWEST_YIELD = 0.5
 
 
 class Health:
+    """Watches for wrong hits, and for a solver that finds too few solutions."""
+
     def __init__(self, work_per_position: float) -> None:
         # Why the device is unhealthy. Empty while it is not.
         self.fault = ""
@@ -23,7 +25,7 @@ class Health:
         self._note_hit(wrong=False)
 
     def excuse_mismatch(self, *, repeats: bool) -> bool:
-        """Note a mismatch. True when it is approximate: it repeats, and is the first in a thousand hits."""
+        """Note a mismatch, and return True if it is harmless: it repeats, and is the first in 1,000 hits."""
         approximate = repeats and self._approximate <= self._hits // HITS_PER_APPROXIMATE
         self._approximate += approximate
         self._note_hit(wrong=not approximate)

@@ -1,24 +1,20 @@
-"""What an agent and its worker say to each other, pickled over a socket that only they hold.
+"""The messages between an agent and its worker.
 
 Times are `time.monotonic()`, which is the same clock in every process of a host.
 """
 
-import pickle
-import struct
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from hashfleet_kernels.backends.base import Language
-from hashfleet_kernels.knobs import KnobValues
+from hashfleet_agent.children import Stop
+from hashfleet_kernels.backends.base import DeviceError, Language, OutOfDeviceMemory
+from hashfleet_kernels.knobs import KnobError, KnobValues
+from hashfleet_kernels.search.pipeline import DEFAULT_LAUNCH_MS
 from hashfleet_kernels.work import Work
 
-LENGTH = struct.Struct("!I")
-
-
-def frame(message: object) -> bytes:
-    body = pickle.dumps(message)
-    return LENGTH.pack(len(body)) + body
+# The errors that a child process reports as a Failure. Any other is a bug, and ends it with a traceback.
+DEVICE_ERRORS = (DeviceError, KnobError, OSError, MemoryError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +24,8 @@ class KernelConfig:
     algorithm: str
     backend: Language
     knobs: KnobValues
+    # The knobs that won the device's race. `knobs` override them, and they are dropped if they do not load.
+    raced_knobs: KnobValues = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +55,7 @@ class Job:
     clean_sequence: int
 
     def voids(self, earlier: "Job") -> bool:
+        """Whether the pool, having sent this job, refuses shares of `earlier`."""
         return self.key[:2] == earlier.key[:2] and earlier.key.sequence < self.clean_sequence
 
 
@@ -71,12 +70,13 @@ class TargetedJob:
 
 @dataclass(frozen=True, slots=True)
 class Orders:
-    """Replaces all earlier orders."""
+    """What a worker should mine, and how hard. Each Orders replaces all earlier ones."""
 
     # Numbers the agent's streams. Leases and their ids mean nothing on another stream.
     stream: int
     targeted: TargetedJob | None
-    launch_ms: float
+    # None for the device's default.
+    launch_ms: float | None
     duty_cycle_percent: float
 
 
@@ -90,18 +90,14 @@ class Lease:
 
 
 @dataclass(frozen=True, slots=True)
-class Stop:
-    pass
-
-
-@dataclass(frozen=True, slots=True)
 class Ready:
     """The worker has loaded, passed its self-test and timed itself."""
 
     rate: float
-    # The length of its launches, which on a slow device is well over launch_ms.
+    # The time of its shortest launches, which on a slow device is well over any launch_ms.
     launch_s: float
     knobs: KnobValues
+    default_launch_ms: float = DEFAULT_LAUNCH_MS
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +105,14 @@ class Failure:
     """The worker's last message, when it knows why it cannot go on."""
 
     reason: str
-    lacks_memory: bool = False
+    # False when the device is not to blame, so that it is neither quarantined nor put on a fallback.
+    is_fault: bool = True
+
+    @classmethod
+    def from_error(cls, error: Exception) -> Self:
+        if isinstance(error, MemoryError):
+            return cls("the host is out of memory", is_fault=False)
+        return cls(str(error), is_fault=not isinstance(error, OutOfDeviceMemory))
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +130,7 @@ class VerifiedHit:
 
 @dataclass(slots=True)
 class Tally:
-    """The fields of a WorkTally."""
+    """What a device has done over some time. These are the fields of a WorkTally."""
 
     work: int = 0
     superseded_work: int = 0
@@ -142,7 +145,7 @@ class Tally:
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """Sent by the launch loop itself, so that it also shows that the worker is not hung."""
+    """A worker's counts. The launch loop sends them itself, so they also show that it is not hung."""
 
     stream: int
     finished_lease: int
@@ -150,6 +153,10 @@ class Progress:
     # These two count from the previous Progress.
     tally: Tally
     host_s: float
+
+    @property
+    def state(self) -> tuple[int, int, bool]:
+        return self.stream, self.finished_lease, self.is_mining
 
 
 ToWorker = Start | Orders | Lease | Stop

@@ -7,6 +7,8 @@ _JOBS_KEPT = 64
 
 
 class Meter:
+    """Adds a worker's launches up in `tally`."""
+
     def __init__(self) -> None:
         self.tally = Tally()
         self._job: Job | None = None
@@ -37,7 +39,7 @@ class Meter:
         self._mining_since = self._counted_until = None
 
     def note_launch(self, job: Job, result: LaunchResult, ended_at: float) -> None:
-        """A launch's end is seen late if anything, so both costs of a job change err on the high side."""
+        """Count a launch. Its end is seen a little late, so a job change's costs err on the high side."""
         assert self._mining_since is not None
         assert self._counted_until is not None
         tally = self.tally
@@ -45,12 +47,14 @@ class Meter:
         tally.positions += result.positions_done
         tally.hits_lost += result.hits_lost
         tally.rows_dropped += result.rows_dropped
-        # Time is counted with the work that it bought, so a rate is right however long launches are.
+        # Time is counted together with the work done in it, so a rate is right however long launches are.
         tally.mining_s += ended_at - self._counted_until
         self._counted_until = ended_at
         if (late_s := ended_at - self._superseded_at.get(job.key, ended_at)) > 0:
             tally.superseded_work += round(result.work_done * late_s / max(result.device_s, late_s))
-        # A job that arrived before the device was mining was waited for, not switched to.
+        if not result.positions_done:
+            return
+        # A job that arrived while the device was idle is no job switch.
         if job.key != self._last_hashed and job.arrived_at >= self._mining_since:
             tally.job_switch_s.append(max(ended_at - result.device_s - job.arrived_at, 0.0))
         self._last_hashed = job.key

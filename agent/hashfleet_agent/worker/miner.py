@@ -1,15 +1,14 @@
-"""The launch loop."""
+"""A worker's launch loop: it keeps the device busy, checks its hits on the CPU, and reports to the agent."""
 
 import time
 from collections import deque
 from functools import lru_cache
 from typing import NamedTuple
 
+from hashfleet_agent.children import ParentChannel, Stop
 from hashfleet_agent.worker.health import Health
-from hashfleet_agent.worker.launch_log import LaunchLog
-from hashfleet_agent.worker.leases import LeaseCursor
-from hashfleet_agent.worker.mailbox import Mailbox
-from hashfleet_agent.worker.messages import Lease, Orders, Progress, Stop, TargetedJob, ToWorker, VerifiedHit
+from hashfleet_agent.worker.leases import LaunchLog, LeaseCursor
+from hashfleet_agent.worker.messages import Lease, Orders, Progress, TargetedJob, ToWorker, VerifiedHit
 from hashfleet_agent.worker.meter import Meter
 from hashfleet_agent.worker.pacing import Pacer
 from hashfleet_kernels.algorithm import Algorithm
@@ -33,26 +32,34 @@ class _Tag(NamedTuple):
 
 class Miner:
     def __init__(
-        self, algorithm: Algorithm, searcher: Searcher, mailbox: Mailbox, launch_log: LaunchLog | None
+        self,
+        algorithm: Algorithm,
+        searcher: Searcher,
+        channel: ParentChannel,
+        launch_log: LaunchLog | None,
+        default_launch_ms: float = DEFAULT_LAUNCH_MS,
     ) -> None:
         self._algorithm = algorithm
         self._searcher = searcher
-        self._mailbox = mailbox
+        self._channel = channel
         self._launch_log = launch_log
         self._pipeline: Pipeline[_Tag] = Pipeline(algorithm, searcher)
-        self._orders = Orders(0, None, DEFAULT_LAUNCH_MS, 100)
+        # A share that waited for the end of a long launch could go stale.
+        self._pipeline.ends_at_hit = True
+        self._orders = Orders(0, None, None, 100)
         self._cursor = LeaseCursor(algorithm.nonces_per_extranonce)
         self._health = Health(algorithm.work_per_position)
         self._meter = Meter()
-        self._pacer = Pacer()
+        self._pacer = Pacer(default_launch_ms)
         self._unchecked: deque[Finished[_Tag]] = deque()
         self._finished_lease = 0
         self._is_stopping = False
         self._reported = (0, 0, False)
         self._reported_at, self._reported_host_s = time.monotonic(), time.thread_time()
-        mailbox.on_orders = self._abandon_worthless
+        channel.on_message = self._stop_outdated_launches
+        channel.on_silence = self._pipeline.abandon
         if launch_log:
-            self._pipeline.before_launch = lambda it: launch_log.append(
+            self._pipeline.before_launch = lambda it: launch_log.begin(
                 it.tag.targeted.job, it.first, it.count
             )
 
@@ -68,64 +75,74 @@ class Miner:
             self._report()
 
     def _turn(self) -> None:
-        """Runs once a launch, so the usual turn, with no hit and no mail, does next to nothing."""
+        """Run once for each launch. The usual turn has no hit and no message, and does very little."""
         self._fill()
         # Hits are checked only now, when the device has its next launches to be busy with.
         self._check_finished()
         if self._pipeline.is_idle:
             self._finished_lease = self._cursor.finished
             self._report_if_due()
-            self._obey(self._mailbox.next_within(self._idle_s()))
+            self._obey(self._channel.receive(self._idle_s()))
         else:
             self._report_if_due()
             self._finish_launch()
-        while self._mailbox.has_mail:
-            self._obey(self._mailbox.next())
+        while self._channel.has_message:
+            self._obey(self._channel.receive())
 
     def _obey(self, message: ToWorker | None) -> None:
         match message:
             case Orders():
-                if message.stream != self._orders.stream:
-                    self._cursor = LeaseCursor(self._algorithm.nonces_per_extranonce)
-                    self._finished_lease = 0
-                self._orders = message
-                self._pipeline.launch_ms = message.launch_ms
-                self._meter.note_job(message.targeted.job if message.targeted else None, time.monotonic())
-                # Again, for a launch that was being submitted as the orders arrived.
-                self._abandon_worthless(message)
+                self._follow(message)
             case Lease():
                 self._cursor.add(message)
             case Stop():
                 self._is_stopping = True
 
-    def _abandon_worthless(self, orders: Orders) -> None:
-        self._pipeline.abandon(
-            lambda tag: orders.targeted is None or orders.targeted.job.voids(tag.targeted.job)
-        )
+    def _follow(self, orders: Orders) -> None:
+        earlier, self._orders, now = self._orders, orders, time.monotonic()
+        if orders.stream != earlier.stream:
+            self._cursor = LeaseCursor(self._algorithm.nonces_per_extranonce)
+            self._finished_lease = 0
+        job = orders.targeted.job if orders.targeted else None
+        if job and earlier.targeted and job.key != earlier.targeted.job.key:
+            self._pacer.note_new_job(now)
+        self._meter.note_job(job, now)
+        # The reading thread has done this too, but may have missed a launch that was just being submitted.
+        self._stop_outdated_launches(orders)
+
+    def _stop_outdated_launches(self, message: ToWorker) -> None:
+        """Stop the launches of any job but the one that `message` orders. Any thread may call this."""
+        if not isinstance(message, Orders):
+            return
+        if message.targeted is None:
+            self._pipeline.abandon()
+            return
+        job = message.targeted.job
+        self._pipeline.abandon(lambda tag: job.voids(tag.targeted.job))
+        self._pipeline.cut_short(lambda tag: tag.targeted.job.key != job.key)
 
     def _next_range(self, now: float) -> Range[_Tag] | None:
         targeted = self._orders.targeted
-        if (
-            targeted is None
-            or now >= targeted.job.expires_at
-            or not (positions := self._cursor.offer(targeted.job.space))
-        ):
+        # The agent watches the card's heat, so nothing is launched while it is silent.
+        if targeted is None or now >= targeted.job.expires_at or self._channel.is_parent_silent:
+            return None
+        if not (positions := self._cursor.offer(targeted.job.space)):
             return None
         work = _rolled(targeted.job.work, int(now - targeted.job.arrived_at))
-        return Range(
-            work, *positions, targeted.target, _Tag(self._orders.stream, targeted, self._cursor.finished)
-        )
+        tag = _Tag(self._orders.stream, targeted, self._cursor.finished)
+        return Range(work, *positions, targeted.target, tag)
 
     def _fill(self) -> None:
-        now = time.monotonic()
-        if self._pacer.rest_s(self._orders.duty_cycle_percent, now):
+        now, orders = time.monotonic(), self._orders
+        if self._pacer.rest_s(orders.duty_cycle_percent, now):
             return
+        self._pipeline.launch_ms = self._pacer.launch_ms(orders.launch_ms, orders.duty_cycle_percent, now)
         while self._pipeline.has_room and (offered := self._next_range(now)):
             self._meter.note_mining(now)
             taken = self._pipeline.submit(offered)
             self._cursor.advance(taken.count)
             if self._launch_log:
-                self._launch_log.correct_count(taken.count)
+                self._launch_log.correct_newest(taken.count)
         if self._pipeline.is_idle:
             self._meter.note_idle()
 
@@ -140,6 +157,8 @@ class Miner:
         self._meter.note_launch(finished.range.tag.targeted.job, result, now)
         self._pacer.note_launch(finished.totals.elapsed_s, now)
         self._health.note_launch(result.positions_done, result.work_done)
+        if self._launch_log:
+            self._launch_log.end_oldest(result.positions_done)
         self._unchecked.append(finished)
 
     def _drain(self) -> None:
@@ -166,7 +185,7 @@ class Miner:
     def _judge(self, searched: Range[_Tag], checked: CheckedHit) -> None:
         if checked.outcome is Outcome.GOOD:
             self._health.note_good_hit()
-            self._mailbox.send(_found(searched, checked))
+            self._channel.send(_verified_hit(searched, checked))
         elif checked.outcome is Outcome.MISMATCH:
             self._drain()
             repeats = repeats_on_device(self._searcher, searched.work, searched.target, checked.hit)
@@ -175,21 +194,21 @@ class Miner:
             else:
                 self._meter.tally.wrong_results += 1
 
-    def _standing(self) -> tuple[int, int, bool]:
+    def _state(self) -> tuple[int, int, bool]:
         return self._orders.stream, self._finished_lease, self._meter.is_mining
 
     def _report_if_due(self) -> None:
-        if self._standing() != self._reported or time.monotonic() - self._reported_at >= PROGRESS_INTERVAL_S:
+        if self._state() != self._reported or time.monotonic() - self._reported_at >= PROGRESS_INTERVAL_S:
             self._report()
 
     def _report(self) -> None:
         host_s = time.thread_time()
-        self._reported = self._standing()
-        self._mailbox.send(Progress(*self._reported, self._meter.take(), host_s - self._reported_host_s))
+        self._reported = self._state()
+        self._channel.send(Progress(*self._reported, self._meter.take(), host_s - self._reported_host_s))
         self._reported_at, self._reported_host_s = time.monotonic(), host_s
 
 
-def _found(searched: Range[_Tag], checked: CheckedHit) -> VerifiedHit:
+def _verified_hit(searched: Range[_Tag], checked: CheckedHit) -> VerifiedHit:
     assert checked.pow_hash is not None
     work, header = searched.work, checked.proof.header
     return VerifiedHit(

@@ -21,7 +21,6 @@ from hashfleet.option_groups import option_group
 from hashfleet.options import DevicesOption
 from hashfleet_agent.hardware import locks
 from hashfleet_agent.hardware.inventory import find_cards
-from hashfleet_agent.measuring.figures import combined
 from hashfleet_agent.measuring.local import (
     BenchResult,
     Setup,
@@ -32,8 +31,8 @@ from hashfleet_agent.measuring.local import (
     warn_of_other_processes,
 )
 from hashfleet_agent.measuring.other_build import OtherBuild
+from hashfleet_agent.measuring.windows import combined
 from hashfleet_kernels.registry import choose
-from hashfleet_kernels.search.pipeline import DEFAULT_LAUNCH_MS
 from hashfleet_proto.protocol import VERSION
 from hashfleet_proto.v1.tasks_pb2 import BenchOrder, Measurement
 
@@ -61,8 +60,11 @@ def _setup(
     backend: BackendOption = None,
     knob: KnobOption = None,
     launch_ms: Annotated[
-        float, typer.Option(min=0.1, max=1000, help="The length of a launch, in milliseconds.")
-    ] = DEFAULT_LAUNCH_MS,
+        float | None,
+        typer.Option(
+            min=0.1, max=1000, help="The length of a launch, in milliseconds.", show_default="as in mining"
+        ),
+    ] = None,
     solo: Annotated[bool, typer.Option("--solo", help="Use work as a node gives it, not a pool.")] = False,
     profile: Annotated[bool, typer.Option("--profile", help="Also time each kernel.")] = False,
 ) -> Setup:

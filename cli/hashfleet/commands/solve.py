@@ -13,7 +13,7 @@ from hashfleet.failures import CommandError
 from hashfleet.options import DevicesOption
 from hashfleet_agent.hardware.inventory import find_cards
 from hashfleet_agent.measuring.local import choose_devices
-from hashfleet_agent.worker.loading import load_searcher
+from hashfleet_agent.worker.loading import load_kernel
 from hashfleet_agent.worker.messages import KernelConfig
 from hashfleet_kernels.algorithm import Unit
 from hashfleet_kernels.equihash.searcher import MOST_HEADER_BYTES
@@ -46,7 +46,7 @@ def solve(
     device, *_ = asyncio.run(choose_devices(find_cards(), devices, backend))
     target = solver.target_for(1)
     config = KernelConfig(solver.name, backend or device.backends[0], knobs)
-    with closing(load_searcher(device.address, config)) as searcher:
+    with closing(load_kernel(device.address, config).searcher) as searcher:
         hits = check_hits(solver, work, target, searcher.submit(work, 0, 1, target).wait().hits)
     solutions = [each.proof.solution for each in hits if each.outcome is Outcome.GOOD]
     for solution in solutions:

@@ -330,10 +330,138 @@ class WorkTally(_message.Message):
 Global___WorkTally: _TypeAlias = WorkTally  # noqa: Y015
 
 @_typing.final
+class RaceEntry(_message.Message):
+    """One of the knob sets that a device has raced."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class CandidateEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class KnobsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    CANDIDATE_FIELD_NUMBER: _builtins.int
+    KNOBS_FIELD_NUMBER: _builtins.int
+    RATE_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    CRASHED_FIELD_NUMBER: _builtins.int
+    rate: _builtins.float
+    """Work a second. 0 if it was not timed."""
+    failure: _builtins.str
+    """Why it was not timed. For people; do not parse."""
+    crashed: _builtins.bool
+    """It crashed or hung, and is not tried again."""
+    @_builtins.property
+    def candidate(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """The knobs that were set. Empty for the algorithm's defaults."""
+
+    @_builtins.property
+    def knobs(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Every knob's value, those that the launch plan picked included. Empty if it did not load."""
+
+    def __init__(
+        self,
+        *,
+        candidate: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        knobs: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        rate: _builtins.float = ...,
+        failure: _builtins.str = ...,
+        crashed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "crashed", b"crashed", "failure", b"failure", "knobs", b"knobs", "rate", b"rate"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RaceEntry: _TypeAlias = RaceEntry  # noqa: Y015
+
+@_typing.final
+class Race(_message.Message):
+    """A short race between the forms of a kernel, on one model of card. The entry with the highest rate won."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENTRIES_FIELD_NUMBER: _builtins.int
+    IS_FINISHED_FIELD_NUMBER: _builtins.int
+    is_finished: _builtins.bool
+    """False while the race may still be run again."""
+    @_builtins.property
+    def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___RaceEntry]: ...
+    def __init__(
+        self,
+        *,
+        entries: _abc.Iterable[Global___RaceEntry] | None = ...,
+        is_finished: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entries", b"entries", "is_finished", b"is_finished"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Race: _TypeAlias = Race  # noqa: Y015
+
+@_typing.final
 class DeviceDetail(_message.Message):
     """The slowly changing part of a status, sent only when it has changed and at the start of a stream."""
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class KnobsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     APPLIED_REVISION_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
@@ -341,17 +469,29 @@ class DeviceDetail(_message.Message):
     LAST_ERROR_FIELD_NUMBER: _builtins.int
     LAST_XID_FIELD_NUMBER: _builtins.int
     WORKER_LOG_FIELD_NUMBER: _builtins.int
+    KNOBS_FIELD_NUMBER: _builtins.int
+    LAUNCH_MS_FIELD_NUMBER: _builtins.int
+    RACE_FIELD_NUMBER: _builtins.int
     applied_revision: _builtins.int
     """The desired state's revision at which these settings were dealt with."""
     backend_reason: _builtins.str
     """Why the backend is not the card's first choice. Empty when it is."""
     last_error: _builtins.str
     last_xid: _builtins.int
+    launch_ms: _builtins.float
     @_builtins.property
     def settings(self) -> _containers.RepeatedCompositeFieldContainer[_settings_pb2.SettingStatus]: ...
     @_builtins.property
     def worker_log(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The last lines that this device's workers logged."""
+
+    @_builtins.property
+    def knobs(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """The knobs and launch length that the worker runs with, whoever chose them. Empty and 0 with no worker."""
+
+    @_builtins.property
+    def race(self) -> Global___Race:
+        """Unset when the worker's algorithm has not been raced on this model, and on a CPU."""
 
     def __init__(
         self,
@@ -362,10 +502,13 @@ class DeviceDetail(_message.Message):
         last_error: _builtins.str = ...,
         last_xid: _builtins.int | None = ...,
         worker_log: _abc.Iterable[_builtins.str] | None = ...,
+        knobs: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        launch_ms: _builtins.float = ...,
+        race: Global___Race | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_last_xid", b"_last_xid", "last_xid", b"last_xid"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_last_xid", b"_last_xid", "last_xid", b"last_xid", "race", b"race"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_xid", b"_last_xid", "applied_revision", b"applied_revision", "backend_reason", b"backend_reason", "last_error", b"last_error", "last_xid", b"last_xid", "settings", b"settings", "worker_log", b"worker_log"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_xid", b"_last_xid", "applied_revision", b"applied_revision", "backend_reason", b"backend_reason", "knobs", b"knobs", "last_error", b"last_error", "last_xid", b"last_xid", "launch_ms", b"launch_ms", "race", b"race", "settings", b"settings", "worker_log", b"worker_log"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__last_xid: _TypeAlias = _typing.Literal["last_xid"]  # noqa: Y015
     _WhichOneofArgType__last_xid: _TypeAlias = _typing.Literal["_last_xid", b"_last_xid"]  # noqa: Y015

@@ -1,0 +1,201 @@
+"""The race that finds a card's fastest form of a kernel, and the record that keeps its result.
+
+An algorithm's plan lists a few knob sets. Each is loaded in a measuring process, self-tested and timed. The
+result is kept in the kernel cache, by model, driver and source, so identical cards in a host race once.
+"""
+
+import asyncio
+import fcntl
+import logging
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
+from functools import cache
+from hashlib import sha256
+from importlib.util import find_spec
+from pathlib import Path
+
+from google.protobuf import json_format
+
+from hashfleet_agent.discovery.devices import Device
+from hashfleet_agent.discovery.probe import CPU
+from hashfleet_agent.link.outbox import clipped
+from hashfleet_agent.measuring.process import Crashed, MeasuringError, MeasuringProcess
+from hashfleet_agent.measuring.runner import Load, Run
+from hashfleet_agent.worker.messages import KernelConfig
+from hashfleet_kernels.backends.cache import cache_folder
+from hashfleet_kernels.knobs import KnobValues
+from hashfleet_kernels.registry import ALGORITHMS
+from hashfleet_kernels.search.pipeline import DEFAULT_LAUNCH_MS
+from hashfleet_proto.state_files import write_durably
+from hashfleet_proto.v1.device_pb2 import Race, RaceEntry
+
+log = logging.getLogger(__name__)
+
+RACE_LIMIT_S = 20.0
+_WARM_UP_S = 0.15
+_TIMING_S = 0.3
+# Candidates this near the leader are timed again in reverse order, since a card slows as it warms.
+_CLOSE_SHARE = 0.97
+_LOCK_POLL_S = 0.1
+
+
+@cache
+def _source_digest(algorithm: str) -> str:
+    """Return a digest of the algorithm's folder, which holds its device code and its candidates."""
+    spec = find_spec(ALGORITHMS[algorithm].plan_module)
+    assert spec
+    assert spec.origin
+    files = [path for path in Path(spec.origin).parent.rglob("*.*") if "__pycache__" not in path.parts]
+    return sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()
+
+
+def winner(race: Race) -> RaceEntry | None:
+    return max((entry for entry in race.entries if entry.rate), key=lambda entry: entry.rate, default=None)
+
+
+class RaceRecord:
+    """The file that holds one race: of an algorithm, on a backend, on one kind of card."""
+
+    def __init__(self, device: Device, config: KernelConfig) -> None:
+        self._is_cpu = device.address == CPU
+        self._algorithm = config.algorithm
+        # One model can come with two sizes of memory.
+        self._card = (device.model, round(device.memory_bytes / 2**30), device.driver, str(config.backend))
+
+    @property
+    def path(self) -> Path:
+        key = sha256(repr((self._card, _source_digest(self._algorithm))).encode()).hexdigest()
+        return cache_folder() / f"race-{self._algorithm}-{key[:32]}.json"
+
+    def read(self) -> Race:
+        """Return the race so far. A missing or damaged file only costs another race."""
+        if self._is_cpu:
+            return Race(is_finished=True)
+        try:
+            return json_format.Parse(self.path.read_bytes(), Race())
+        except (OSError, ValueError, json_format.ParseError):
+            return Race()
+
+    def write(self, race: Race) -> None:
+        try:
+            write_durably(self.path, json_format.MessageToJson(race))
+        except OSError as error:
+            log.warning("cannot keep the result of a race in %s: %s", self.path, error.strerror)
+
+    @asynccontextmanager
+    async def locked(self) -> AsyncIterator[None]:
+        """Wait while another card runs this race, though no longer than a race may take."""
+        with ExitStack() as held:
+            with suppress(OSError):
+                # TimeoutError is an OSError too.
+                lock = held.enter_context(self.path.with_suffix(".lock").open("ab"))
+                async with asyncio.timeout(RACE_LIMIT_S + 2):
+                    while not _try_lock(lock.fileno()):
+                        await asyncio.sleep(_LOCK_POLL_S)
+            yield
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def with_winner(config: KernelConfig, race: Race) -> KernelConfig:
+    """Return `config` with the winner's knobs beneath its own."""
+    best = winner(race)
+    return replace(config, raced_knobs=dict(best.candidate) if best else {})
+
+
+async def run_race(process: MeasuringProcess, config: KernelConfig, limit_s: float = RACE_LIMIT_S) -> Race:
+    """Return the race of `process`'s device, running it first unless an identical card has done so.
+
+    The race stays unfinished if `config` leaves it nothing to choose, or if no candidate could be loaded.
+    """
+    record = RaceRecord(process.device, config)
+    if (race := record.read()).is_finished:
+        return race
+    async with record.locked():
+        if (race := record.read()).is_finished:
+            return race
+        # All that outlasts an unfinished race is which candidates crashed.
+        race = Race(entries=[entry for entry in race.entries if entry.crashed])
+        try:
+            async with asyncio.timeout(limit_s):
+                race.is_finished = await _Racer(process, config, record, race).run()
+        except TimeoutError:
+            race.is_finished = True
+        except MeasuringError as error:
+            log.debug("%s cannot race: %s", process.device.address, error)
+        record.write(race)
+    return race
+
+
+class _Racer:
+    """Times candidates, and enters them in `race`."""
+
+    def __init__(
+        self, process: MeasuringProcess, config: KernelConfig, record: RaceRecord, race: Race
+    ) -> None:
+        self._process = process
+        self._config = replace(config, raced_knobs={})
+        self._record = record
+        self._race = race
+
+    async def run(self) -> bool:
+        """Return whether the result is worth keeping."""
+        candidates = await self._process.list_candidates(self._config)
+        if len(candidates) < 2:
+            return True
+        if all(name in self._config.knobs for candidate in candidates for name in candidate):
+            return False
+        log.info(
+            "%s: racing forms of %s to find the fastest", self._process.device.address, self._config.algorithm
+        )
+        entries = self._enter(candidates)
+        for entry in entries:
+            entry.rate = await self._time(entry)
+        best = max((entry.rate for entry in entries), default=0.0)
+        if len(close := [entry for entry in entries if entry.rate > _CLOSE_SHARE * best]) > 1:
+            rates = [await self._time(entry) for entry in reversed(close)]
+            for entry, rate in zip(reversed(close), rates, strict=True):
+                entry.rate = (entry.rate + rate) / 2 if rate else 0.0
+        return best > 0
+
+    def _enter(self, candidates: Sequence[KnobValues]) -> list[RaceEntry]:
+        crashed = [dict(entry.candidate) for entry in self._race.entries]
+        return [
+            self._race.entries.add(candidate=candidate, failure="the race ran out of time")
+            for candidate in candidates
+            if candidate not in crashed
+        ]
+
+    async def _time(self, entry: RaceEntry) -> float:
+        """Return a candidate's rate, or 0 after noting in `entry` why it has none."""
+        try:
+            with self._blamed_for_a_crash(entry):
+                knobs = {**self._config.knobs, **entry.candidate}
+                await self._process.load(Load(replace(self._config, knobs=knobs)))
+                await self._process.run(Run(_WARM_UP_S, DEFAULT_LAUNCH_MS))
+                speed = await self._process.run(Run(_TIMING_S, DEFAULT_LAUNCH_MS))
+        except MeasuringError as error:
+            entry.rate, entry.failure, entry.crashed = 0.0, clipped(str(error)), isinstance(error, Crashed)
+            self._record.write(self._race)
+            return 0.0
+        entry.failure = ""
+        entry.knobs.update(speed.knobs)
+        # Positions are timed, since the solutions in a few nonces vary by chance.
+        return speed.positions_per_s * ALGORITHMS[self._config.algorithm].work_per_position
+
+    @contextmanager
+    def _blamed_for_a_crash(self, entry: RaceEntry) -> Iterator[None]:
+        """Record `entry` as crashed while it runs, since a hang can take the whole host with it."""
+        blamed = RaceEntry(candidate=entry.candidate, failure="it took its agent or host down", crashed=True)
+        self._record.write(Race(entries=[*(each for each in self._race.entries if each.crashed), blamed]))
+        try:
+            yield
+        finally:
+            self._record.write(self._race)

@@ -1,0 +1,71 @@
+"""When one of an agent's devices races. The race itself is in measuring/race.py."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from hashfleet_agent.discovery.devices import Device
+from hashfleet_agent.measuring.process import MeasuringProcess
+from hashfleet_agent.measuring.race import RaceRecord, run_race
+from hashfleet_agent.worker.messages import KernelConfig
+from hashfleet_proto.v1.device_pb2 import Race
+
+log = logging.getLogger(__name__)
+
+
+class RaceScheduler:
+    """Races a device before its first worker starts, or some time after a failover to another kernel."""
+
+    def __init__(self, delay_s: float, on_change: Callable[[], None]) -> None:
+        # The race that is running, and the id of its measuring process.
+        self.task: asyncio.Task[None] | None = None
+        self.pid: int | None = None
+        self._delay_s = delay_s
+        self._on_change = on_change
+        self._not_before = 0.0
+        # The races that have been run or read, by algorithm and backend. None of these is run again.
+        self._known: dict[tuple[str, str], Race] = {}
+
+    def postpone(self, now: float) -> None:
+        """Note a failover, which must not wait for a race."""
+        self._not_before = now + self._delay_s
+        self.cancel()
+
+    def result(self, device: Device, config: KernelConfig) -> Race:
+        """Return the race of this kernel. It has no entries if none has been run."""
+        key = (config.algorithm, config.backend)
+        if key not in self._known and (race := RaceRecord(device, config).read()).is_finished:
+            self._known[key] = race
+        return self._known.get(key, Race())
+
+    def is_due(self, config: KernelConfig, now: float) -> bool:
+        """Whether it is time for a race that neither `start` nor `result` has given a result yet."""
+        return now >= self._not_before and (config.algorithm, config.backend) not in self._known
+
+    def start(self, device: Device, config: KernelConfig) -> None:
+        self.task = asyncio.create_task(self._race(device, config))
+        self.task.add_done_callback(self._note_end)
+
+    def cancel(self) -> None:
+        # A second cancellation would interrupt the race's clean-up.
+        if self.task and not self.task.cancelling():
+            self.task.cancel()
+
+    async def _race(self, device: Device, config: KernelConfig) -> None:
+        process = MeasuringProcess(device, self._note_pid)
+        race = Race()
+        try:
+            race = await run_race(process, config)
+        except Exception:
+            log.exception("%s: its race failed, so it mines with the default knobs", device.address)
+        finally:
+            await process.close()
+        self._known[config.algorithm, config.backend] = race
+
+    def _note_pid(self, pid: int | None) -> None:
+        self.pid = pid
+        self._on_change()
+
+    def _note_end(self, _: object) -> None:
+        self.task = None
+        self._on_change()
