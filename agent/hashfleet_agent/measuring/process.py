@@ -70,7 +70,8 @@ class MeasuringProcess:
             self._on_pid(None)
 
     def _start(self) -> ChildProcess:
-        self._answers = answers = asyncio.Queue()
+        answers: asyncio.Queue[object] = asyncio.Queue()
+        self._answers = answers
         child = ChildProcess(
             "hashfleet_agent.measuring", self.device.worker_environment(), answers.put_nowait
         )
