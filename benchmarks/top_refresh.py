@@ -19,8 +19,9 @@ from textual.events import Key
 
 from hashfleet.ctl.connection import Connection
 from hashfleet.top.app import TopApp
+from hashfleet.top.devices import LiveFleet
 from hashfleet.top.remote import Remote
-from hashfleet.top.snapshot import Snapshot
+from hashfleet_coordinator.queries.snapshot import FleetSnapshot
 from hashfleet_proto.v1 import device_pb2
 from hashfleet_proto.v1.fleet_pb2 import ListDevicesResponse, PoolView
 from hashfleet_proto.v1.history_pb2 import EventView
@@ -70,10 +71,12 @@ class CannedRemote(Remote):
         self._listing = listing(devices)
         self.arrived_at = Clocks.now()
 
-    def snapshot(self, earlier: Snapshot | None) -> Snapshot:
+    def fleet(self, earlier: LiveFleet | None) -> LiveFleet:
         self.arrived_at = Clocks.now()
         views = list(ListDevicesResponse.FromString(self._listing).devices)
-        return Snapshot.of(views, [PoolView(name="main", state="live")], earlier=earlier)
+        return LiveFleet.of(
+            FleetSnapshot(devices=views, pools=[PoolView(name="main", state="live")]), earlier
+        )
 
     def events(self, limit: int) -> list[EventView]:
         return [EventView(kind="agent-joined", message="an agent joined")] * limit
@@ -99,8 +102,8 @@ class TimedApp(TopApp):
 
         setattr(self.table, "render", noting_render)  # noqa: B010
 
-    def show(self, snapshot: Snapshot) -> None:
-        super().show(snapshot)
+    def show(self, fleet: LiveFleet) -> None:
+        super().show(fleet)
         self._has_new_listing = True
 
     def post_display_hook(self) -> None:

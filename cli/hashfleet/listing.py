@@ -1,7 +1,6 @@
 """Listings as tables, JSON or CSV."""
 
 import csv
-import json
 import logging
 import sys
 import time
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from itertools import chain, islice
-from typing import Annotated, Any
+from typing import Annotated
 
 import rich
 import typer
@@ -19,10 +18,10 @@ from rich.cells import cell_len
 
 from hashfleet.display import local_time, plain
 from hashfleet.failures import NoAnswer
+from hashfleet_coordinator.queries.rows import Row as Row
+from hashfleet_coordinator.queries.rows import to_json
 
 log = logging.getLogger(__name__)
-
-Row = Mapping[str, Any]
 
 WATCH_INTERVAL_S = 2
 # A table's column widths come from this many rows, so that a longer one streams.
@@ -90,7 +89,7 @@ def table_lines(rows: Iterable[Row], columns: Sequence[Column]) -> Iterable[str]
 def _print_json(rows: Iterable[Row]) -> None:
     opening = "["
     for row in rows:
-        print(opening, json.dumps(row, default=_flat), sep="\n  ", end="")
+        print(opening, to_json(row), sep="\n  ", end="")
         opening = ","
     print("[]" if opening == "[" else "\n]")
 
@@ -112,9 +111,9 @@ def _print_csv(rows: Iterator[Row], keys: Iterable[str]) -> None:
 def print_rows(
     rows: Iterable[Row], columns: Sequence[Column], output_format: Format, blank: Row | None = None
 ) -> None:
-    """Every row has the same keys, in the same order.
+    """Print rows that all have the same keys, in the same order.
 
-    Where they are not those of `columns`, `blank` is such a row, and gives an empty CSV listing its header.
+    `blank` is an example row. It gives an empty CSV listing its header, where the keys differ from `columns`.
     """
     if output_format is Format.JSON:
         _print_json(rows)
@@ -123,6 +122,24 @@ def print_rows(
     else:
         for line in table_lines(rows, columns):
             print(line)
+
+
+def row_printer(columns: Sequence[Column], output_format: Format, blank: Row) -> Callable[[Row], None]:
+    """Return a function that prints one row at once, for a listing that never ends."""
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    if output_format is Format.CSV:
+        writer.writerow(blank)
+
+    def print_row(row: Row) -> None:
+        if output_format is Format.CSV:
+            writer.writerow(map(_csv_cell, row.values()))
+        elif output_format is Format.JSON:
+            print(to_json(row))
+        else:
+            print(*(column.cell(row) for column in columns), sep="  ")
+        sys.stdout.flush()
+
+    return print_row
 
 
 def repeat_while_watching(watch: bool, print_once: Callable[[], None]) -> None:

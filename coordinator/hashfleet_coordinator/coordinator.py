@@ -37,12 +37,14 @@ from hashfleet_coordinator.mining.effects import Effects
 from hashfleet_coordinator.mining.fleet import Fleet
 from hashfleet_coordinator.mining.members import Agent
 from hashfleet_coordinator.mining.records import EventKind
-from hashfleet_coordinator.mining.views import Views
 from hashfleet_coordinator.options import CoordinatorOptions
 from hashfleet_coordinator.peers import Peers
 from hashfleet_coordinator.pools.clients import PoolClients
 from hashfleet_coordinator.process import raise_open_files_limit
-from hashfleet_coordinator.rollouts.trials import Trials
+from hashfleet_coordinator.queries.fleet import FleetQueries
+from hashfleet_coordinator.queries.history import HistoryQueries
+from hashfleet_coordinator.queries.views import LocalViews
+from hashfleet_coordinator.rollouts.controller import Trials
 from hashfleet_coordinator.state_folder import StateFolder
 from hashfleet_proto.protocol import VERSION
 from hashfleet_proto.v1 import (
@@ -90,13 +92,14 @@ class Coordinator:
         is_leader = self._leadership.is_leader
         self._peers = Peers(database, self._name, self._tokens.peer_token, is_leader)
         self._roster = AgentRegistry(database, self._tokens, self._fleet, self._name, self._peers.answers_for)
-        self._views = Views(self._fleet, self._name)
-        self.listings = FleetService(self._views, self._roster, self._peers, lambda: self._journal.problem)
+        views = LocalViews(self._fleet, self._name, self._roster.is_revoked)
+        self.queries = FleetQueries(views, self._peers, self._journal)
         self._router = Router(self._fleet, self._peers)
-        trials = Trials(self._router, self.listings.devices)
+        trials = Trials(self._router, self.queries.devices)
         self._steering = Steering(
-            database, self._journal.event, self.listings.devices, is_leader, self._links.configure, trials
+            database, self._journal.event, self.queries.devices, is_leader, self._links.configure, trials
         )
+        self.history = HistoryQueries(database, self._steering.prices)
         self._metrics_listener = metrics_listener
         self._exporter = Exporter(
             self._fleet,
@@ -111,16 +114,14 @@ class Coordinator:
         AgentService(
             self._fleet, self._streams, self._roster, self._hasher, self._router, self._record_labels
         ).add_to(server)
-        fleet_pb2_grpc.add_FleetServiceServicer_to_server(self.listings, server)
+        fleet_pb2_grpc.add_FleetServiceServicer_to_server(FleetService(self.queries, self._roster), server)
         tokens_pb2_grpc.add_TokenServiceServicer_to_server(
             TokenService(self._tokens, self._roster, self._journal), server
         )
-        history_pb2_grpc.add_HistoryServiceServicer_to_server(
-            HistoryService(self._database, self._steering.prices), server
-        )
+        history_pb2_grpc.add_HistoryServiceServicer_to_server(HistoryService(self.history), server)
         profiles_pb2_grpc.add_ProfileServiceServicer_to_server(ProfileService(self._steering), server)
         tasks_pb2_grpc.add_TaskServiceServicer_to_server(
-            TaskService(self._router, self.listings, self._steering, self._database, self._journal.event),
+            TaskService(self._router, self.queries, self._steering, self._database, self._journal.event),
             server,
         )
         health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
@@ -134,6 +135,7 @@ class Coordinator:
             self._hasher.run(),
             self._leadership.run(),
             self._steering.run(),
+            self.queries.run(),
             self._keep_ticking(),
             self._keep_in_step(),
             watch_open_files(),

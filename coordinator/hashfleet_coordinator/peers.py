@@ -17,6 +17,7 @@ from hashfleet_proto.tokens import Token
 T = TypeVar("T")
 
 GONE_AFTER_S = 10
+_FORGOTTEN_AFTER_S = 3600
 _ANSWER_TIMEOUT_S = 5
 
 
@@ -32,12 +33,14 @@ class Peers:
     def __init__(self, database: Database, name: str, token: Token, is_leader: IsLeader) -> None:
         self.name = name
         self.alive: dict[str, Peer] = {}
+        # Those that fell silent within the last hour without leaving, as after a crash.
+        self.lost: list[str] = []
         self._database = database
         self._token = token
         self._is_leader = is_leader
 
     def answers_for(self, coordinator: str) -> bool:
-        """The leader speaks for the coordinators that are gone."""
+        """Tell whether this coordinator lists another's agents. The leader does so for any that is gone."""
         return coordinator not in self.alive and self._is_leader()
 
     async def refresh(self, own_address: Address) -> None:
@@ -46,16 +49,21 @@ class Peers:
         columns = {"address": str(own_address), "last_heard": now}
         upsert = self._database.insert(coordinators).values(name=self.name, **columns)
 
-        def exchange(connection: Connection) -> dict[str, Address]:
+        def exchange(connection: Connection) -> tuple[dict[str, Address], list[str]]:
             connection.execute(upsert.on_conflict_do_update(index_elements=["name"], set_=columns))
             if self._is_leader():
-                connection.execute(delete(coordinators).where(coordinators.c.last_heard < now - 3600))
-            rows = connection.execute(
-                select(coordinators).where(coordinators.c.last_heard > now - GONE_AFTER_S)
+                connection.execute(
+                    delete(coordinators).where(coordinators.c.last_heard < now - _FORGOTTEN_AFTER_S)
+                )
+            is_alive = (coordinators.c.last_heard > now - GONE_AFTER_S).label("is_alive")
+            others = select(coordinators, is_alive).where(
+                coordinators.c.name != self.name, coordinators.c.last_heard > now - _FORGOTTEN_AFTER_S
             )
-            return {row.name: Address.parse(row.address) for row in rows if row.name != self.name}
+            rows = connection.execute(others).all()
+            alive = {row.name: Address.parse(row.address) for row in rows if row.is_alive}
+            return alive, [row.name for row in rows if not row.is_alive]
 
-        addresses = await self._database.run(exchange)
+        addresses, self.lost = await self._database.run(exchange)
         for peer in [peer for peer in self.alive.values() if addresses.get(peer.name) != peer.address]:
             await self.alive.pop(peer.name).channel.close()
         for name in addresses.keys() - self.alive.keys():
@@ -63,7 +71,7 @@ class Peers:
             self.alive[name] = Peer(name, addresses[name], channel, call_metadata(self._token))
 
     async def ask(self, call: Callable[[Peer], Awaitable[T]]) -> tuple[list[T], dict[str, str]]:
-        """The answers, and by name the reason why each other peer gave none."""
+        """Call every peer. Return the answers and, by peer name, the reason for each failure."""
         answers: list[T] = []
         problems: dict[str, str] = {}
 
@@ -75,7 +83,7 @@ class Peers:
             except TimeoutError:
                 problems[peer.name] = explain_failure(peer.address, grpc.StatusCode.DEADLINE_EXCEEDED, None)
 
-        # A call that a refresh cancels, by closing a gone peer's channel, is simply no answer.
+        # A refresh closes a departed peer's channel. That cancels its call, which counts as no answer.
         await asyncio.gather(*map(ask_one, self.alive.values()), return_exceptions=True)
         return answers, problems
 

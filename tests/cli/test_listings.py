@@ -11,9 +11,10 @@ from datetime import UTC, datetime
 import pytest
 from typer.testing import CliRunner
 
+from hashfleet.ctl.fleet import DEVICE_COLUMNS
 from hashfleet.ctl.main import app
-from hashfleet.fleet_rows import DEVICE_COLUMNS, device_row
 from hashfleet.listing import Column, Format, print_rows
+from hashfleet_coordinator.queries.rows import device_row
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
 from tests.support.fleet import COORDINATORCTL, Fleet, run
 from tests.support.waiting import DEADLINE_S

@@ -1,15 +1,33 @@
-from hashfleet.ctl.status import _Status
-from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING
-from hashfleet_proto.v1.fleet_pb2 import CoordinatorView, DeviceView
+from hashfleet.ctl.status import Expectations
+from hashfleet_coordinator.queries.diagnosis import diagnose
+from hashfleet_coordinator.queries.rows import status_row
+from hashfleet_coordinator.queries.snapshot import FleetSnapshot
+from hashfleet_proto.v1.fleet_pb2 import CoordinatorView
+from tests.top.screens import device, pool
 
 
 def test_the_check_cannot_vouch_for_the_devices_of_a_coordinator_that_does_not_answer():
     answering = CoordinatorView(name="one", started={"seconds": 1}, problem="the database is down")
     silent = CoordinatorView(name="other", problem="cannot reach it")
-    devices = [DeviceView(state=DEVICE_STATE_MINING)]
-    assert _Status([answering], [], devices, []).shortfalls(None, None) == []
+    assert Expectations().shortfalls(FleetSnapshot([answering], devices=[device("a")])) == []
 
-    partial = _Status([answering, silent], [], devices, [])
-    assert partial.shortfalls(None, None) == ["coordinator other: cannot reach it"]
-    assert partial.shortfalls(1, None) == []
-    assert "coordinator other: cannot reach it" in partial.shortfalls(2, None)
+    partial = FleetSnapshot([answering, silent], devices=[device("a")])
+    assert Expectations().shortfalls(partial) == ["coordinator other: cannot reach it"]
+    assert Expectations(devices=1).shortfalls(partial) == []
+    assert "coordinator other: cannot reach it" in Expectations(devices=2).shortfalls(partial)
+
+
+def test_a_problem_that_leaves_a_card_mining_is_shown_but_passes_the_check():
+    hot = device("a", telemetry={"throttling": {"thermal": True}})
+    fleet = diagnose(FleetSnapshot(devices=[hot], pools=[pool()]))
+    assert status_row(fleet)["problems"] == ["a/cpu: throttled by heat"]
+    assert status_row(fleet)["earning"] is True
+    assert Expectations(earning=True).shortfalls(fleet) == []
+
+
+def test_practice_work_fails_only_the_check_that_expects_earning():
+    fleet = FleetSnapshot(devices=[device("a")], pools=[pool(practice=True)])
+    assert status_row(fleet)["earning"] is False
+    assert Expectations().shortfalls(fleet) == []
+    assert "practice" in Expectations(earning=True).shortfalls(fleet)[0]
+    assert Expectations(earning=True).shortfalls(FleetSnapshot(pools=[pool()]))

@@ -2,8 +2,9 @@ from random import Random
 
 import pytest
 
+from hashfleet_coordinator.budgets import controller
 from hashfleet_coordinator.budgets.allocation import Member, next_grants, share
-from hashfleet_coordinator.config import leading, reports
+from hashfleet_coordinator.config import reports
 from hashfleet_coordinator.config.policy import FleetPolicy
 from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.config.state import Snapshot, State
@@ -97,7 +98,7 @@ async def test_an_absent_agents_watts_are_held_until_it_has_been_forgotten(steer
         del fleet.devices[name]
     await apply(steering, "budgets: {site: {watts: 900}}")
     await eventually(lambda: limits(fleet.devices.values()) == [250] * 2, "parts that leave 400 W alone")
-    monkeypatch.setattr(leading, "FORGOTTEN_AFTER_S", 0)
+    monkeypatch.setattr(controller, "FORGOTTEN_AFTER_S", 0)
     await eventually(lambda: limits(fleet.devices.values()) == [450] * 2, "the whole budget")
 
 

@@ -14,7 +14,7 @@ from benchmarks.loopback import free_address
 from hashfleet.ctl.connection import Connection
 from hashfleet.ctl.fleet import list_agents, list_devices, list_pools
 from hashfleet.failures import CommandError
-from hashfleet.fleet_rows import agent_row, device_row, pool_row
+from hashfleet_coordinator.queries.rows import agent_row, device_row, pool_row
 from tests.support.waiting import DEADLINE_S, wait_until
 
 HASHFLEET = (sys.executable, "-m", "hashfleet")

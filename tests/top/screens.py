@@ -3,8 +3,10 @@
 from pathlib import Path
 
 from hashfleet.ctl.connection import Connection
+from hashfleet.top.devices import LiveFleet
 from hashfleet.top.remote import Remote
-from hashfleet.top.snapshot import Snapshot
+from hashfleet_coordinator.queries.diagnosis import diagnose
+from hashfleet_coordinator.queries.snapshot import FleetSnapshot
 from hashfleet_proto.v1.device_pb2 import DeviceInfo, DeviceState
 from hashfleet_proto.v1.fleet_pb2 import DeviceView, PoolView
 from tests.support.waiting import eventually
@@ -23,14 +25,18 @@ def pool(name="main", **fields):
     return PoolView(name=name, **{"state": "live", "unit": "hashes"} | fields)
 
 
+def live_fleet(devices, pools=(), earlier=None):
+    return LiveFleet.of(diagnose(FleetSnapshot(devices=devices, pools=pools)), earlier)
+
+
 class MadeUpRemote(Remote):
     def __init__(self, devices, pools=None, events=()):
         super().__init__(Connection(None, None, Path()))
         self.devices, self.pools, self._events = devices, pools or [pool()], list(events)
         self.paused = []
 
-    def snapshot(self, earlier):
-        return Snapshot.of(self.devices, self.pools, earlier=earlier)
+    def fleet(self, earlier):
+        return live_fleet(self.devices, self.pools, earlier)
 
     def events(self, limit):
         return self._events[:limit]

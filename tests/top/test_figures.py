@@ -4,11 +4,11 @@ import pytest
 
 from hashfleet.failures import CommandError
 from hashfleet.live_view import frame
-from hashfleet.top.snapshot import Earning, Snapshot
-from hashfleet.top.stepping import DIALS, stepped
+from hashfleet.top.remote import DIALS, stepped
+from hashfleet_coordinator.queries.snapshot import Earning
 from hashfleet_proto.v1.device_pb2 import DeviceInfo
 from hashfleet_proto.v1.profiles_pb2 import DeviceExplanation
-from tests.top.screens import device, pool
+from tests.top.screens import device, live_fleet, pool
 
 
 @pytest.mark.parametrize(
@@ -17,43 +17,43 @@ from tests.top.screens import device, pool
         (device("a"), ""),
         (device("a", 0, "PAUSED", reason="paused by admin", on_backup_pool=True), ""),
         (device("a", 0, "YIELDING", reason="another process uses it"), ""),
-        (device("a", 0, "OFFLINE"), "offline"),
+        (device("a", 0, "MISSING"), "missing"),
         (device("a", 0, "WAITING", reason="no job"), "no job"),
-        (device("a", wrong_results=2, on_backup_pool=True), "wrong results: 2; on backup pool main"),
+        (device("a", wrong_results=2, on_backup_pool=True), "on backup pool main; gave 2 wrong results"),
         (device("a", telemetry={"throttling": {"thermal": True}}), "throttled by heat"),
         (device("a", telemetry={"throttling": {"power_cap": True}}), ""),
         (device("a", detail={"settings": [{"key": "fan", "refusal": "none"}]}), "fan refused: none"),
     ],
 )
 def test_what_needs_attention(view, concern):
-    assert Snapshot.of([view], []).devices[0].concern == concern
+    assert live_fleet([view], []).rows[0].concern == concern
 
 
 def test_only_mining_on_a_real_pool_is_earning():
     pools = [pool(), pool("practice", practice=True)]
-    assert Snapshot.of([device("a")], pools).earning is Earning.YES
-    assert Snapshot.of([device("a", pool="practice")], pools).earning is Earning.PRACTICE
-    assert Snapshot.of([device("a", 0, "WAITING")], pools).earning is Earning.NO
+    assert live_fleet([device("a")], pools).snapshot.earning is Earning.YES
+    assert live_fleet([device("a", pool="practice")], pools).snapshot.earning is Earning.PRACTICE
+    assert live_fleet([device("a", 0, "WAITING")], pools).snapshot.earning is Earning.NO
 
 
 def test_a_trend_shows_a_stop_and_starts_again_with_another_algorithm():
     snapshot = None
     for view in (device("a", 100), device("a", 99), device("a", 50), device("a", 0, "PAUSED", algorithm="")):
-        snapshot = Snapshot.of([view], [], earlier=snapshot)
-    assert snapshot.devices[0].sparkline == "▇▇▄▁"
-    assert Snapshot.of([device("a", 3, algorithm="quantus")], [], earlier=snapshot).devices[0].rates == (3,)
+        snapshot = live_fleet([view], [], earlier=snapshot)
+    assert snapshot.rows[0].sparkline == "▇▇▄▁"
+    assert live_fleet([device("a", 3, algorithm="quantus")], [], earlier=snapshot).rows[0].rates == (3,)
 
 
 def test_a_pool_on_several_coordinators_is_one_line():
     figures = {"devices": 2, "rate": 5, "shares": {"accepted": 3}, "expected_block_time_s": 60}
-    [merged] = Snapshot.of([], [pool(**figures), pool(state="down"), pool(**figures)]).pools
+    [merged] = live_fleet([], [pool(**figures), pool(state="down"), pool(**figures)]).snapshot.merged_pools
     assert merged == pool(state="down", devices=4, rate=10, shares={"accepted": 6}, expected_block_time_s=30)
 
 
 def test_the_live_view_keeps_the_solo_figures_on_a_small_terminal():
     solo = pool(solo=True, blocks_submitted=2, best_share_difficulty=4e12, expected_block_time_s=7200)
     views = [*(device(f"rig-{number}") for number in range(40)), device("sick", 0, "MISSING")]
-    lines = frame(Snapshot.of(views, [solo]), 80, 24).plain.splitlines()
+    lines = frame(live_fleet(views, [solo]), 80, 24).plain.splitlines()
     assert len(lines) < 24
     assert max(map(len, lines)) <= 80
     assert lines[4].startswith("sick/cpu")

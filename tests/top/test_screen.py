@@ -39,11 +39,31 @@ async def test_everything_fits_80_by_24_with_the_sick_card_first():
     assert lines[3].startswith("d/cpu quarantined")
     assert lines[4].startswith("a/cpu mining 2 GH/s ▇")
     assert lines[4].endswith("300 W 61 °C")
-    assert {"it crashed 5 times", "main live 0 - - 7 accepted", "… `coordinatorctl pools` lists all"} < {
-        *lines
-    }
+    assert {
+        "quarantined: it crashed 5 times",
+        "CRITICAL d/cpu: quarantined: it crashed 5 times",
+        "main live 0 - - 7 accepted",
+        "… `coordinatorctl pools` lists all",
+    } < {*lines}
     assert lines[23].startswith("p pause")
     assert lines[23].endswith("q quit")
+
+
+async def test_a_phone_shows_each_rigs_whole_name_with_its_rate_and_heat():
+    fields = {
+        "info": DeviceInfo(address="0000:0a:00.0"),
+        "telemetry": Telemetry(power_w=300, temperature_c=61),
+    }
+    views = [device(name, 36.5e9, number=3, **fields) for name in ("rig7", "garage-north-12")]
+    app = TopApp(MadeUpRemote([*views, device("shed", 0, "MISSING")]))
+    async with app.run_test(size=(45, 24)):
+        lines = {" ".join(line.split()) for line in (await shown(app, "row 1 of 3")).splitlines()}
+    assert {
+        "garage-north-12/3 mining 36.5 GH/s 61 °C",
+        "1 needs attention",
+        "CRITICAL shed/cpu: missing",
+    } < lines
+    assert "p pause r resume s sort / filter q quit" in lines
 
 
 async def test_sorting_and_filtering():
@@ -114,7 +134,8 @@ async def test_text_from_others_is_shown_as_text():
     async with app.run_test(size=(220, 30)):
         as_text = r"[red]x[/]\x1b[2J\n"
         await eventually(
-            lambda: screen_of(app).count(as_text) == 6, "two models, two notes, a pool, an event"
+            lambda: screen_of(app).count(as_text) == 8,
+            "two each of models, notes and problems, a pool, an event",
         )
         assert "\x1b" not in screen_of(app)
 

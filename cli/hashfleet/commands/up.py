@@ -59,7 +59,7 @@ def up(
     # A coordinator stores its pool flags as it starts, so the agent's flags are judged first.
     @asynccontextmanager
     async def own_coordinator(stop: asyncio.Event) -> AsyncIterator[FleetAccess]:
-        async with run_coordinator(options, startup) as coordinator, showing_progress(coordinator.listings):
+        async with run_coordinator(options, startup) as coordinator, showing_progress(coordinator.queries):
             if duration is not None:
                 asyncio.get_running_loop().call_later(duration, stop.set)
             yield FleetAccess([coordinator.address], coordinator.credentials.join_token)

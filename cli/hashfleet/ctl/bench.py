@@ -9,11 +9,12 @@ import typer
 from hashfleet.application import examples
 from hashfleet.bench_options import bench_order
 from hashfleet.bench_rows import figures_row, print_figures
-from hashfleet.ctl.connection import Connection, connection_of, moment
+from hashfleet.ctl.connection import Connection, connection_of
 from hashfleet.ctl.steering import SelectorArgument
 from hashfleet.failures import CommandError
 from hashfleet.listing import Column, Format, FormatOption, WatchOption, repeat_while_watching
 from hashfleet.option_groups import option_group
+from hashfleet_coordinator.queries.rows import moment
 from hashfleet_proto.protocol import MOST_BENCHMARKS_LISTED
 from hashfleet_proto.v1.tasks_pb2 import (
     Benchmark,

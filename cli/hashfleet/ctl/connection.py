@@ -1,16 +1,13 @@
 """How `coordinatorctl` finds its coordinator and calls it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 import grpc
 import typer
-from google.protobuf.message import Message
-from google.protobuf.timestamp_pb2 import Timestamp
 
 from hashfleet.failures import CommandError, NoAnswer
 from hashfleet_coordinator.state_folder import StateFolder
@@ -30,9 +27,13 @@ CALL_TIMEOUT_S = 60
 _UNANSWERED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
 
 
+class CoordinatorTooOld(CommandError):
+    """The coordinator is of an earlier version, which lacks the call."""
+
+
 @dataclass
 class Connection:
-    """Made lazily, so that `--help` needs no coordinator."""
+    """A connection to one coordinator. It opens at the first call, so that `--help` needs no coordinator."""
 
     given_address: Address | None
     token_file: Path | None
@@ -85,18 +86,11 @@ class Connection:
                 vars(self).pop(cached, None)
         if error.code() in _UNANSWERED:
             return NoAnswer(message)
+        if error.code() is grpc.StatusCode.UNIMPLEMENTED:
+            return CoordinatorTooOld(message)
         return CommandError(message, status=2 if error.code() is grpc.StatusCode.INVALID_ARGUMENT else 1)
 
 
 def connection_of(context: typer.Context) -> Connection:
     connection: Connection = context.obj
     return connection
-
-
-def optional(message: Message, field: str, convert: Callable[..., object] = lambda value: value) -> object:
-    """A field for a row: None when it is unset."""
-    return convert(getattr(message, field)) if message.HasField(field) else None
-
-
-def moment(timestamp: Timestamp) -> datetime:
-    return timestamp.ToDatetime(UTC)

@@ -1,28 +1,46 @@
-"""`coordinatorctl agents`, `devices`, `pools` and `leases`."""
+"""`coordinatorctl agents`, `devices`, `pools` and `leases`, and the calls that read the fleet."""
 
 import logging
-from typing import Annotated
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from hashfleet import fleet_rows as rows
+from hashfleet import display
 from hashfleet.application import examples
-from hashfleet.ctl.connection import Connection, connection_of
-from hashfleet.listing import Format, FormatOption, WatchOption, show
+from hashfleet.ctl.connection import CALL_TIMEOUT_S, Connection, CoordinatorTooOld, connection_of
+from hashfleet.listing import Column, Format, FormatOption, Row, WatchOption, show
+from hashfleet_coordinator.queries import rows
+from hashfleet_coordinator.queries.diagnosis import diagnose
+from hashfleet_coordinator.queries.problems import Problem
+from hashfleet_coordinator.queries.snapshot import FleetSnapshot, number_devices
 from hashfleet_proto.v1 import fleet_pb2 as pb
 from hashfleet_proto.v1.fleet_pb2_grpc import FleetServiceStub
 
+if TYPE_CHECKING:
+    from hashfleet_coordinator.config.selectors import Selector
+
 DEVICES_EXAMPLES = examples(
-    "coordinatorctl devices --watch", "coordinatorctl devices --format csv > devices.csv"
+    "coordinatorctl devices --watch",
+    "coordinatorctl devices rig7",
+    "coordinatorctl devices 'model=*4090*' --format csv > devices.csv",
 )
 POOLS_EXAMPLES = examples("coordinatorctl pools", "coordinatorctl pools --format json")
 LEASES_EXAMPLES = examples("coordinatorctl leases", "coordinatorctl leases --watch")
 
 log = logging.getLogger(__name__)
 
-agents_app = typer.Typer(
-    rich_markup_mode=None, epilog=examples("coordinatorctl agents", "coordinatorctl agents forget rig-7")
-)
+FilterArgument = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[SELECTOR]",
+        help="Only these: AGENT, AGENT/DEVICE, AGENT/NUMBER, or match keys as K=V. Each takes globs.",
+    ),
+]
 
 
 def list_agents(connection: Connection) -> list[pb.AgentView]:
@@ -33,7 +51,11 @@ def list_agents(connection: Connection) -> list[pb.AgentView]:
 
 def list_devices(connection: Connection, agent: str = "") -> list[pb.DeviceView]:
     request = pb.ListDevicesRequest(agent=agent)
-    return list(connection.call(FleetServiceStub(connection.channel).ListDevices, request).devices)
+    views = list(connection.call(FleetServiceStub(connection.channel).ListDevices, request).devices)
+    # A coordinator of version 0.1.0 gives no numbers.
+    if views and not views[0].HasField("number"):
+        number_devices(views)
+    return views
 
 
 def list_pools(connection: Connection) -> list[pb.PoolView]:
@@ -46,21 +68,119 @@ def _list_leases(connection: Connection) -> list[pb.LeaseView]:
     )
 
 
+def fetch_snapshot(connection: Connection, timeout_s: float = CALL_TIMEOUT_S) -> FleetSnapshot:
+    """Read the whole fleet. A coordinator of version 0.1.0 knows no problems, so they are worked out here."""
+    service = FleetServiceStub(connection.channel)
+    with suppress(CoordinatorTooOld):
+        response = connection.call(service.GetSnapshot, pb.GetSnapshotRequest(), timeout_s)
+        return FleetSnapshot.from_response(response, time.time())
+    coordinators = connection.call(service.ListCoordinators, pb.ListCoordinatorsRequest()).coordinators
+    listings = (list_agents(connection), list_devices(connection), list_pools(connection))
+    return diagnose(FleetSnapshot(list(coordinators), *listings, taken_at=time.time()))
+
+
+def list_problems(connection: Connection) -> Sequence[Problem]:
+    with suppress(CoordinatorTooOld):
+        response = connection.call(
+            FleetServiceStub(connection.channel).ListProblems, pb.ListProblemsRequest()
+        )
+        return [Problem.from_view(view) for view in response.problems]
+    return fetch_snapshot(connection).problems
+
+
+def _rate_column(key: str) -> Column:
+    return Column(key, "rate", lambda row: display.rate(row[key], row["unit"]) if row[key] else "-")
+
+
+def _verified_rate(row: Row) -> str:
+    error = row["verified_rate_error"] / row["verified_rate"]
+    return f"{display.rate(row['verified_rate'], row['unit'])} ±{error:.0%}"
+
+
+def _rig_rates(row: Row) -> str:
+    rates = (f"{display.rate(rate, row['units'][name])} {name}" for name, rate in row["rates"].items())
+    return ", ".join(rates) or "-"
+
+
+_POWER_COLUMN = Column("power_w", "power", lambda row: f"{row['power_w']:.0f} W")
+AGENT_COLUMNS = (
+    Column("agent"),
+    Column("state"),
+    Column("devices", "mining", lambda row: f"{row['devices_mining']} of {row['devices']}"),
+    Column("rates", "rate", _rig_rates),
+    _POWER_COLUMN,
+    Column(
+        "temperature_c", "hottest", lambda row: f"{row['temperature_c']:.0f} °C (#{row['hottest_number']})"
+    ),
+    *map(Column, ("since", "version", "address", "labels")),
+)
+DEVICE_COLUMNS = (
+    Column("name", "device"),
+    Column("number", "#"),
+    Column("model", render=lambda row: row["model"][:28]),
+    *map(Column, ("state", "pool", "backend")),
+    _rate_column("claimed_rate"),
+    Column("verified_rate", "verified", _verified_rate),
+    _POWER_COLUMN,
+    Column("temperature_c", "temp", lambda row: f"{row['temperature_c']:.0f} °C"),
+    Column("note"),
+)
+POOL_COLUMNS = (
+    *map(Column, ("pool", "algorithm", "state", "devices")),
+    _rate_column("rate"),
+    Column("job_age_s", "job age", lambda row: display.duration(row["job_age_s"])),
+    Column("difficulty", render=lambda row: display.scaled(row["difficulty"])),
+    Column("shares", render=lambda row: rows.describe_shares(row["shares"])),
+    Column("login"),
+    Column("note"),
+)
+LEASE_COLUMNS = tuple(map(Column, ("lease", "agent", "device", "space", "first", "extranonces", "granted")))
+
+
+class _AgentsGroup(TyperGroup):
+    """Runs `agents list` unless the first word names another subcommand, so that `agents rig7` works."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        return super().resolve_command(ctx, args if args[0] in self.commands else ["list", *args])
+
+
+agents_app = typer.Typer(
+    cls=_AgentsGroup,
+    rich_markup_mode=None,
+    subcommand_metavar="[SELECTOR | COMMAND]",
+    epilog=examples("coordinatorctl agents", "coordinatorctl agents forget rig-7"),
+)
+
+
 @agents_app.callback(invoke_without_command=True)
 def agents(
     context: typer.Context, output_format: FormatOption = Format.TABLE, watch: WatchOption = False
 ) -> None:
-    """List the enrolled agents, or forget one."""
+    """List the rigs, or those that a selector such as site=garage names, or forget one."""
     if context.invoked_subcommand is None:
-        connection = connection_of(context)
-        blank = rows.agent_row(pb.AgentView())
-        show(
-            lambda: map(rows.agent_row, list_agents(connection)),
-            rows.AGENT_COLUMNS,
-            output_format,
-            watch,
-            blank,
-        )
+        show_agents(context, None, output_format, watch)
+    else:
+        # Flags that come before a selector count as well as those that follow it.
+        context.default_map = {"list": {"output_format": output_format, "watch": watch}}
+
+
+@agents_app.command("list", epilog=examples("coordinatorctl agents list site=garage"))
+def show_agents(
+    context: typer.Context,
+    selector: FilterArgument = None,
+    output_format: FormatOption = Format.TABLE,
+    watch: WatchOption = False,
+) -> None:
+    """List the rigs, with each one's rate, watts and hottest card. The word "list" may be left out."""
+    connection = connection_of(context)
+
+    def fetch() -> list[Row]:
+        fleet = FleetSnapshot(agents=list_agents(connection), devices=list_devices(connection))
+        if selector:
+            fleet = replace(fleet, agents=parse_selector(selector).select_agents(fleet.agents, fleet.devices))
+        return rows.agent_rows(fleet)
+
+    show(fetch, AGENT_COLUMNS, output_format, watch, rows.agent_row(pb.AgentView()))
 
 
 @agents_app.command(epilog=examples("coordinatorctl agents forget rig-7"))
@@ -74,28 +194,36 @@ def forget(context: typer.Context, name: Annotated[str, typer.Argument(help="The
         log.warning("it is still running and will enrol again; stop it first, or use `tokens revoke --agent`")
 
 
+def parse_selector(selector: list[str]) -> "Selector":
+    # Selectors need pydantic and NumPy, which are slow to load, so only a command that has one pays for them.
+    from hashfleet_coordinator.config.selectors import Selector
+
+    return Selector.parse(",".join(selector))
+
+
 def devices(
-    context: typer.Context, output_format: FormatOption = Format.TABLE, watch: WatchOption = False
+    context: typer.Context,
+    selector: FilterArgument = None,
+    output_format: FormatOption = Format.TABLE,
+    watch: WatchOption = False,
 ) -> None:
-    """List every device, with its claimed and its verified rate."""
+    """List the devices, each with its number, its claimed rate and its verified rate."""
     connection = connection_of(context)
-    blank = rows.device_row(pb.DeviceView())
-    show(
-        lambda: map(rows.device_row, list_devices(connection)),
-        rows.DEVICE_COLUMNS,
-        output_format,
-        watch,
-        blank,
-    )
+
+    def fetch() -> list[Row]:
+        views = list_devices(connection)
+        return list(map(rows.device_row, parse_selector(selector).select(views) if selector else views))
+
+    show(fetch, DEVICE_COLUMNS, output_format, watch, rows.device_row(pb.DeviceView()))
 
 
 def pools(
     context: typer.Context, output_format: FormatOption = Format.TABLE, watch: WatchOption = False
 ) -> None:
-    """List each coordinator's pools, with their states and verdicts."""
+    """List each coordinator's pools, with their states, their verdicts and the login that they pay."""
     connection = connection_of(context)
     blank = rows.pool_row(pb.PoolView())
-    show(lambda: map(rows.pool_row, list_pools(connection)), rows.POOL_COLUMNS, output_format, watch, blank)
+    show(lambda: map(rows.pool_row, list_pools(connection)), POOL_COLUMNS, output_format, watch, blank)
 
 
 def leases(
@@ -104,6 +232,4 @@ def leases(
     """List the extranonce ranges that workers hold."""
     connection = connection_of(context)
     blank = rows.lease_row(pb.LeaseView())
-    show(
-        lambda: map(rows.lease_row, _list_leases(connection)), rows.LEASE_COLUMNS, output_format, watch, blank
-    )
+    show(lambda: map(rows.lease_row, _list_leases(connection)), LEASE_COLUMNS, output_format, watch, blank)

@@ -1,20 +1,22 @@
-"""`coordinatorctl history`."""
+"""`coordinatorctl history`, and the filters that it shares with `shares` and `events`."""
 
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import timedelta
 from typing import Annotated
 
 import typer
 
 from hashfleet.application import examples
-from hashfleet.ctl.connection import Connection, connection_of, optional
-from hashfleet.ctl.history_options import Query, with_query
+from hashfleet.ctl.connection import Connection, connection_of
+from hashfleet.ctl.fleet import list_devices, parse_selector
 from hashfleet.ctl.history_plot import Metric, plot_periods, print_plots
 from hashfleet.display import rate, scaled
 from hashfleet.failures import CommandError
 from hashfleet.listing import Column, Format, FormatOption, Row, WatchOption, repeat_while_watching, show
+from hashfleet.option_groups import option_group
+from hashfleet_coordinator.queries.history_rows import GROUPS, HistoryQuery, parse_groups
+from hashfleet_coordinator.queries.snapshot import device_name
 from hashfleet_proto.v1.history_pb2 import SumWorkRequest, WorkTotals
 from hashfleet_proto.v1.history_pb2_grpc import HistoryServiceStub
 
@@ -25,9 +27,59 @@ HISTORY_EXAMPLES = examples(
     "coordinatorctl history --since 6h --plot --metric power",
 )
 
-_DEFAULT_SPAN = timedelta(hours=24)
 _JOULES_PER_KWH = 3.6e6
-_FIELDS = [field for field in WorkTotals.DESCRIPTOR.fields if field.name != "group"]
+
+
+def _query(
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHEN", help="From this long ago (7d), or from a date or time (2026-01-31, today, 14:30)."
+        ),
+    ] = None,
+    until: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="Up to this moment. A date means the start of that day."),
+    ] = None,
+    agent: Annotated[
+        str, typer.Option("--agent", metavar="NAME", help="Only this agent; * and ? are wildcards.")
+    ] = "",
+    device: Annotated[
+        str,
+        typer.Option("--device", metavar="[AGENT/]ADDRESS", help="Only this device. AGENT/NUMBER works too."),
+    ] = "",
+    # HASHFLEET_POOL holds a coordinator's pool URLs, which as a filter would hide everything.
+    pool: Annotated[
+        str, typer.Option(metavar="NAME", envvar="HASHFLEET_POOL_NAME", help="Only this pool.")
+    ] = "",
+    group_by: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--group-by",
+            "--by",
+            metavar="|".join(GROUPS),
+            help="Sum by these, with commas. By day, --since defaults to 30d.",
+        ),
+    ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=0, max=2**63, metavar="N", help="At most N rows, newest first; 0 for all."),
+    ] = None,
+) -> HistoryQuery:
+    return HistoryQuery(since, until, agent, device, pool, parse_groups(group_by or ()), limit)
+
+
+with_query = option_group("query", _query)
+
+
+def with_device_address(connection: Connection, query: HistoryQuery) -> HistoryQuery:
+    """Turn a --device such as rig7/1 into the card's address, by which the history knows it."""
+    _, slash, number = query.device.strip().rpartition("/")
+    if not (slash and number.isdecimal()):
+        return query
+    return replace(
+        query, device=device_name(parse_selector([query.device]).select_one(list_devices(connection)))
+    )
 
 
 def _rate_column(key: str, heading: str) -> Column:
@@ -66,34 +118,21 @@ def _totals(connection: Connection, request: SumWorkRequest) -> Iterator[WorkTot
         )
 
 
-def _row(query: Query, totals: WorkTotals) -> Row:
-    return {
-        **query.group_row(totals.group),
-        **{
-            field.name: optional(totals, field.name) if field.has_presence else getattr(totals, field.name)
-            for field in _FIELDS
-        },
-    }
+def _rows(connection: Connection, query: HistoryQuery) -> Iterator[Row]:
+    return map(query.work_row, _totals(connection, query.work_request()))
 
 
-def _rows(connection: Connection, query: Query) -> Iterator[Row]:
-    wanted = query.filter(_DEFAULT_SPAN)
-    for totals in _totals(connection, SumWorkRequest(filter=wanted, grouping=query.grouping(wanted))):
-        yield _row(query, totals)
-
-
-def _plot(connection: Connection, query: Query, metric: Metric) -> None:
-    wanted = query.filter(_DEFAULT_SPAN)
-    grouping = query.grouping(wanted)
-    if not grouping.period_starts:
-        grouping.period_starts.extend(plot_periods(wanted))
-    print_plots(list(_totals(connection, SumWorkRequest(filter=wanted, grouping=grouping))), metric)
+def _plot(connection: Connection, query: HistoryQuery, metric: Metric) -> None:
+    request = query.work_request()
+    if not request.grouping.period_starts:
+        request.grouping.period_starts.extend(plot_periods(request.filter))
+    print_plots(list(_totals(connection, request)), metric)
 
 
 @with_query
 def history(
     context: typer.Context,
-    query: Query,
+    query: HistoryQuery,
     plot: Annotated[bool, typer.Option("--plot", help="Draw a chart over time for each algorithm.")] = False,
     metric: Annotated[
         Metric | None,
@@ -105,10 +144,10 @@ def history(
     """Report work, uptime, energy, efficiency and cost. The default is each device's last 24 hours."""
     connection = connection_of(context)
     is_plot = plot or metric is not None
-    query = replace(query, groups=query.groups or frozenset({"fleet" if is_plot else "device"}))
+    query = with_device_address(connection, query).grouped_by_default("fleet" if is_plot else "device")
     if not is_plot:
-        columns = [*query.group_columns(), *_COLUMNS]
-        show(lambda: _rows(connection, query), columns, output_format, watch, _row(query, WorkTotals()))
+        columns = [*map(Column, query.group_keys), *_COLUMNS]
+        show(lambda: _rows(connection, query), columns, output_format, watch, query.work_row(WorkTotals()))
     elif output_format is Format.TABLE:
         repeat_while_watching(watch, lambda: _plot(connection, query, metric or Metric.RATE))
     else:

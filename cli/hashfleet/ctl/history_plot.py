@@ -10,9 +10,9 @@ from enum import StrEnum
 import rich
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from hashfleet.ctl.history_options import time_range
 from hashfleet.display import plain, rate, scaled
 from hashfleet.failures import CommandError
+from hashfleet_coordinator.queries.history_rows import time_range
 from hashfleet_proto.v1.history_pb2 import HistoryFilter, WorkTotals
 
 _POINTS = 72

@@ -33,7 +33,7 @@ from hashfleet.ctl.profiles import (
     rollback,
 )
 from hashfleet.ctl.profiles_explain import EXPLAIN_EXAMPLES, explain
-from hashfleet.ctl.status import STATUS_EXAMPLES, status
+from hashfleet.ctl.status import PROBLEMS_EXAMPLES, STATUS_EXAMPLES, problems, status
 from hashfleet.ctl.steering import PAUSE_EXAMPLES, RESTART_EXAMPLES, RESUME_EXAMPLES, pause, restart, resume
 from hashfleet.ctl.tokens import tokens_app
 from hashfleet.ctl.top import TOP_EXAMPLES, top
@@ -77,6 +77,7 @@ def main(
 
 
 app.command(epilog=STATUS_EXAMPLES)(status)
+app.command(epilog=PROBLEMS_EXAMPLES)(problems)
 app.command(epilog=TOP_EXAMPLES)(top)
 app.add_typer(agents_app, name="agents")
 app.command(epilog=DEVICES_EXAMPLES)(devices)

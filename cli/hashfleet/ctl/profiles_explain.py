@@ -1,5 +1,6 @@
 """explain: why a device runs as it does."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
@@ -7,28 +8,54 @@ from typing import Annotated, Any
 import typer
 
 from hashfleet.application import examples
-from hashfleet.ctl.connection import Connection, connection_of, optional
-from hashfleet.ctl.history_options import parse_moment
-from hashfleet.display import local_time, plain
+from hashfleet.ctl.connection import Connection, connection_of
+from hashfleet.ctl.fleet import list_problems
+from hashfleet.ctl.status import print_problems
+from hashfleet.display import local_time, plain, rate
 from hashfleet.listing import Column, Format, FormatOption, WatchOption, print_rows, repeat_while_watching
 from hashfleet_coordinator.durations import parse_duration
-from hashfleet_proto.v1.device_pb2 import DeviceState
+from hashfleet_coordinator.queries.history_rows import parse_moment
+from hashfleet_coordinator.queries.problems import Problem
+from hashfleet_coordinator.queries.rows import device_row, optional, problem_row
+from hashfleet_coordinator.queries.snapshot import device_name, state_name
+from hashfleet_proto.v1.fleet_pb2 import DeviceView
 from hashfleet_proto.v1.profiles_pb2 import DeviceExplanation, ExplainRequest
 from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
 
 EXPLAIN_EXAMPLES = examples(
-    "coordinatorctl explain rig7/0000:01:00.0",
+    "coordinatorctl explain rig7/1",
     'coordinatorctl explain rig7 --at "2027-01-04 17:00"',
 )
 
 _COLUMNS = [*map(Column, ("key", "desired", "source", "applied")), Column("refusal", "refused because")]
 _PLANNED = ("device", "model", "revision", "pause_reason")
 _OBSERVED = ("state", "reason", "algorithm", "backend", "backend_reason", "last_error", "last_xid")
+_FIGURES = (
+    "number",
+    "pool",
+    "unit",
+    "claimed_rate",
+    "verified_rate",
+    "power_w",
+    "temperature_c",
+    "junction_temperature_c",
+    "memory_temperature_c",
+    "fan_percent",
+    "throttling",
+)
+_SENSOR_PLACES = {
+    "temperature_c": "",
+    "junction_temperature_c": "junction ",
+    "memory_temperature_c": "memory ",
+}
+_THROTTLING_WORDS = {"power_cap": "at its power limit", "thermal": "by heat", "hardware": "by its hardware"}
 
 
 def explain(
     context: typer.Context,
-    device: Annotated[str, typer.Argument(help="AGENT/DEVICE, or any selector of a few devices.")],
+    device: Annotated[
+        str, typer.Argument(help="AGENT/NUMBER, AGENT/DEVICE, or any selector of a few devices.")
+    ],
     at: Annotated[
         str | None,
         typer.Option(metavar="TIME", help='Preview a local time, such as 17:30, "2027-01-04 17:00" or +3h.'),
@@ -36,7 +63,7 @@ def explain(
     output_format: FormatOption = Format.TABLE,
     watch: WatchOption = False,
 ) -> None:
-    """Show each setting of a device, where it comes from and what became of it, and the device's errors."""
+    """Show a device's rate, heat and problems, and where each of its settings comes from."""
     repeat_while_watching(watch, lambda: _explain(connection_of(context), device, at, output_format))
 
 
@@ -45,11 +72,14 @@ def _explain(connection: Connection, device: str, at: str | None, output_format:
     moment = None if at is None else _preview_time(at)
     if moment:
         request.at.FromDatetime(moment)
-    rows = list(map(_row, connection.call(ProfileServiceStub(connection.channel).Explain, request).devices))
+    explained = connection.call(ProfileServiceStub(connection.channel).Explain, request).devices
+    fleet_problems = () if moment else list_problems(connection)
+    problems = [[each for each in fleet_problems if _concerns(each, one.device)] for one in explained]
+    rows = list(map(_row, explained, problems))
     if output_format is Format.TABLE:
         for number, row in enumerate(rows):
             print("\n" * (number > 0), end="")
-            _print_page(row, moment)
+            _print_page(row, problems[number], moment)
         return
     if output_format is Format.CSV:
         rows = [{"device": row["device"], **setting} for row in rows for setting in row["settings"]]
@@ -57,7 +87,7 @@ def _explain(connection: Connection, device: str, at: str | None, output_format:
 
 
 def _preview_time(text: str) -> datetime:
-    """Unlike in the history, a length of time counts forwards."""
+    """Read --at. A length of time counts forwards here, unlike in the history."""
     now = datetime.now(UTC)
     with suppress(ValueError):
         if not text.strip().isdigit():
@@ -65,14 +95,23 @@ def _preview_time(text: str) -> datetime:
     return parse_moment("--at", text, now)
 
 
-def _row(explanation: DeviceExplanation) -> dict[str, Any]:
+def _concerns(problem: Problem, view: DeviceView) -> bool:
+    """A problem that names no device concerns every device of its agent or its pool."""
+    if problem.devices:
+        return device_name(view) in problem.devices
+    is_placed = bool(problem.agent or problem.pool) and problem.device in ("", view.info.address)
+    return is_placed and problem.agent in ("", view.agent) and problem.pool in ("", view.pool)
+
+
+def _row(explanation: DeviceExplanation, problems: Sequence[Problem]) -> dict[str, Any]:
     view = explanation.device
+    listed = device_row(view)
     return {
-        "device": f"{view.agent}/{view.info.address}",
+        "device": device_name(view),
         "model": view.info.model,
         "revision": explanation.revision,
         "pause_reason": explanation.pause_reason,
-        "state": DeviceState.Name(view.state).removeprefix("DEVICE_STATE_").lower(),
+        "state": state_name(view.state),
         "reason": view.reason,
         "algorithm": view.algorithm,
         "backend": view.backend,
@@ -81,17 +120,39 @@ def _row(explanation: DeviceExplanation) -> dict[str, Any]:
         "last_xid": optional(view.detail, "last_xid"),
         "settings": [{each.key: getattr(row, each.key) for each in _COLUMNS} for row in explanation.settings],
         "worker_log": list(view.detail.worker_log),
+        **{key: listed[key] for key in _FIGURES},
+        "problems": list(map(problem_row, problems)),
     }
 
 
-def _print_page(row: dict[str, Any], preview: datetime | None) -> None:
+def _figures(row: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "pool", row["pool"]
+    if row["claimed_rate"]:
+        verified = f" (verified: {rate(row['verified_rate'], row['unit'])})" if row["verified_rate"] else ""
+        yield "rate", rate(row["claimed_rate"], row["unit"]) + verified
+    if row["power_w"] is not None:
+        yield "power", f"{row['power_w']:.0f} W"
+    readings = (f"{place}{row[key]:.0f} °C" for key, place in _SENSOR_PLACES.items() if row[key] is not None)
+    yield "temperature", ", ".join(readings)
+    if row["fan_percent"] is not None:
+        yield "fan", f"{row['fan_percent']:.0f}%"
+    if row["throttling"] is not None:
+        yield "throttling", ", ".join(_THROTTLING_WORDS[cause] for cause in row["throttling"]) or "none"
+
+
+def _print_page(row: dict[str, Any], problems: Sequence[Problem], preview: datetime | None) -> None:
     facts = {key: row[key] for key in (_PLANNED if preview else _PLANNED + _OBSERVED)}
     if preview:
         facts["preview_of"] = local_time(preview)
+    else:
+        facts.update(_figures(row))
     for key, value in facts.items():
         if value not in (None, ""):
             print(f"{key.replace('_', ' ') + ':':<16}{plain(str(value))}")
     print()
     print_rows(row["settings"], _COLUMNS[:3] if preview else _COLUMNS, Format.TABLE)
+    if problems:
+        print()
+        print_problems(problems)
     if row["worker_log"] and not preview:
         print("\nworker log:", *map(plain, row["worker_log"]), sep="\n  ")

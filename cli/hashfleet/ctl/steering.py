@@ -14,7 +14,7 @@ from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
 
 PAUSE_EXAMPLES = examples(
     "coordinatorctl pause rig7",
-    "coordinatorctl pause rig7/0000:01:00.0 --for 2h",
+    "coordinatorctl pause rig7/1 --for 2h",
     "coordinatorctl pause 'model=*3060*,site=garage'",
 )
 RESUME_EXAMPLES = examples("coordinatorctl resume rig7", "coordinatorctl resume all")
@@ -23,7 +23,8 @@ RESTART_EXAMPLES = examples("coordinatorctl restart rig7/0000:01:00.0", "coordin
 SelectorArgument = Annotated[
     list[str],
     typer.Argument(
-        metavar="SELECTOR", help="all, AGENT, AGENT/DEVICE, or match keys as K=V. Each takes globs."
+        metavar="SELECTOR",
+        help="all, AGENT, AGENT/DEVICE, AGENT/NUMBER, or match keys as K=V. Each takes globs.",
     ),
 ]
 

@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 
 from hashfleet.application import examples
-from hashfleet.ctl.connection import connection_of, moment, optional
+from hashfleet.ctl.connection import connection_of
 from hashfleet.failures import CommandError
 from hashfleet.listing import Column, Format, FormatOption, Row, WatchOption, show
 from hashfleet.options import seconds
+from hashfleet_coordinator.queries.rows import moment, optional
 from hashfleet_proto.v1 import tokens_pb2 as pb
 from hashfleet_proto.v1.tokens_pb2_grpc import TokenServiceStub
 

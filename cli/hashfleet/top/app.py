@@ -15,11 +15,12 @@ from textual.widgets import Input
 
 from hashfleet.failures import CommandError
 from hashfleet.top import panels
+from hashfleet.top.columns import FULL_WIDTH
 from hashfleet.top.device_table import DeviceTable
-from hashfleet.top.lines import BAD, FAINT, GOOD, HEADING, WARNING, block, line
-from hashfleet.top.remote import Remote
-from hashfleet.top.snapshot import Snapshot
-from hashfleet.top.stepping import DIALS
+from hashfleet.top.devices import LiveFleet
+from hashfleet.top.lines import BAD, FAINT, GOOD, HEADING, WARNING, at_most, banner, block, line
+from hashfleet.top.remote import DIALS, Remote
+from hashfleet_coordinator.queries.snapshot import FleetSnapshot
 from hashfleet_proto.v1.history_pb2 import EventView
 
 REFRESH_S = 2.0
@@ -38,6 +39,7 @@ _KEYS = {
     "/": "filter",
     "q": "quit",
 }
+_KEYS_ON_A_PHONE = ("p", "r", "s", "/", "q")
 
 
 class Panel(Widget):
@@ -90,10 +92,12 @@ class TopApp(App[None]):
         self.table = DeviceTable()
         self._remote = remote
         self._refresh_s = refresh_s
-        self._panels = {name: Panel(id=name) for name in ("totals", "selected", "pools", "events", "status")}
+        self._panels = {
+            name: Panel(id=name) for name in ("totals", "selected", "problems", "pools", "events", "status")
+        }
         self._keys = Panel(id="keys")
         self._filter = Input(placeholder="words to look for; ! for those that need attention", compact=True)
-        self._snapshot: Snapshot | None = None
+        self._fleet: LiveFleet | None = None
         self._heard_at = ""
         self._contact_problem = ""
         self._events: list[EventView] = []
@@ -122,7 +126,7 @@ class TopApp(App[None]):
             self._refresh_wanted.clear()
             rest_s, began = self._refresh_s, time.monotonic()
             try:
-                self.show(await asyncio.to_thread(self._remote.snapshot, self._snapshot))
+                self.show(await asyncio.to_thread(self._remote.fleet, self._fleet))
                 rest_s = max(rest_s, _REST_RATIO * (time.monotonic() - began))
             except CommandError as error:
                 self._contact_problem = str(error)
@@ -131,7 +135,7 @@ class TopApp(App[None]):
                 await asyncio.wait_for(self._refresh_wanted.wait(), rest_s)
 
     async def _follow_events(self) -> None:
-        """Apart from the fleet, which can be shown while the database is slow or down."""
+        """Fetch events separately, so that the fleet is shown even while the database is slow or down."""
         while True:
             try:
                 self._events = await asyncio.to_thread(self._remote.events, _MOST_EVENTS)
@@ -141,31 +145,34 @@ class TopApp(App[None]):
             self._draw()
             await asyncio.sleep(self._refresh_s)
 
-    def show(self, snapshot: Snapshot) -> None:
-        self._snapshot, self._contact_problem, self._heard_at = snapshot, "", time.strftime("%H:%M:%S")
-        self.table.show(snapshot.devices)
+    def show(self, fleet: LiveFleet) -> None:
+        self._fleet, self._contact_problem, self._heard_at = fleet, "", time.strftime("%H:%M:%S")
+        self.table.show(fleet.rows)
         self._draw()
 
     def _draw(self) -> None:
         width, height = self.size
-        pools = panels.pool_lines(self._snapshot.pools if self._snapshot else (), width)
+        snapshot = self._fleet.snapshot if self._fleet else FleetSnapshot()
+        pools = panels.pool_lines(snapshot.merged_pools, width)
         events = panels.event_lines(self._events, "" if self._contact_problem else self._events_problem)
         self._panels["totals"].show(self._totals(width))
-        self._panels["pools"].show(panels.at_most(max(3, height // 4), pools, "coordinatorctl pools"))
+        self._panels["problems"].show(panels.problem_lines(snapshot.problems, max(2, height // 6)))
+        self._panels["pools"].show(at_most(max(3, height // 4), pools, "coordinatorctl pools"))
         self._panels["events"].show(events[: height // 6])
-        hints = (part for key, action in _KEYS.items() for part in ((key, HEADING), f" {action}  "))
+        keys = _KEYS if width >= FULL_WIDTH else {key: _KEYS[key] for key in _KEYS_ON_A_PHONE}
+        hints = (part for key, action in keys.items() for part in ((key, HEADING), f" {action}  "))
         self._keys.show([line(*hints)[:-2]])
         self.table.set_class(bool(self._contact_problem), "stale")
         self._draw_selection()
 
     def _totals(self, width: int) -> list[Text]:
         if self._contact_problem:
-            age = f"; the figures below are from {self._heard_at}" if self._snapshot else ""
+            age = f"; the figures below are from {self._heard_at}" if self._fleet else ""
             cause = Text(line(self._contact_problem).plain, BAD).wrap(self.console, width)[:3]
-            return [line(panels.banner("NO CONTACT", BAD), f"  trying again{age}"), *cause]
-        if not self._snapshot:
-            return [line(panels.banner("CONNECTING", WARNING))]
-        return panels.totals_lines(self._snapshot, width)
+            return [line(banner("NO CONTACT", BAD), f"  trying again{age}"), *cause]
+        if not self._fleet:
+            return [line(banner("CONNECTING", WARNING))]
+        return panels.totals_lines(self._fleet.snapshot, width)
 
     def on_device_table_changed(self) -> None:
         self._draw_selection()

@@ -8,28 +8,32 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from hashfleet import display
-from hashfleet.top.devices import TREND_SAMPLES, Device
+from hashfleet.top.devices import TREND_SAMPLES, DeviceRow
 from hashfleet.top.lines import BAD, FAINT, GOOD, HEADING, WARNING, fitted, line
+from hashfleet_coordinator.queries.snapshot import reading
+
+# A narrower terminal, such as a phone's, gets columns that are only as wide as their content.
+FULL_WIDTH = 80
 
 
 @dataclass(frozen=True, slots=True)
 class Column:
     heading: str
-    # The most that it takes.
+    # Its greatest width.
     width: int
-    cell: Callable[[Device], str]
-    # Its usual order is this key's, rising. None for a column that does not sort.
-    sort_key: Callable[[Device], Any] | None = None
+    cell: Callable[[DeviceRow], str]
+    # The column sorts by this key, lowest first. None for a column that does not sort.
+    sort_key: Callable[[DeviceRow], Any] | None = None
     needs_terminal_width: int = 0
     is_number: bool = False
 
 
-def _rate(device: Device) -> str:
+def _rate(device: DeviceRow) -> str:
     view = device.view
     return display.rate(view.claimed_rate, view.unit) if view.claimed_rate else "-"
 
 
-def verified(device: Device) -> str:
+def verified(device: DeviceRow) -> str:
     view = device.view
     if not view.verified_rate:
         return "-"
@@ -38,34 +42,36 @@ def verified(device: Device) -> str:
     )
 
 
-def _work_per_joule(device: Device) -> float:
+def _work_per_joule(device: DeviceRow) -> float:
     power_w = device.view.telemetry.power_w
     return device.view.claimed_rate / power_w if power_w > 0 else 0
 
 
-def _efficiency(device: Device) -> str:
+def _efficiency(device: DeviceRow) -> str:
     work = _work_per_joule(device)
     return display.rate(work, device.view.unit).removesuffix("/s") + "/J" if work else "-"
 
 
-def _highest_first(figure: Callable[[Device], float]) -> Callable[[Device], Any]:
+def _highest_first(figure: Callable[[DeviceRow], float]) -> Callable[[DeviceRow], Any]:
     """Figures of different algorithms do not compare, so each algorithm stays together."""
     return lambda device: (not figure(device), device.view.algorithm, -figure(device))
 
 
 def _sensor(heading: str, sensor: str, unit: str, needs_terminal_width: int = 0) -> Column:
-    def cell(device: Device) -> str:
-        value = device.reading(sensor)
+    def cell(device: DeviceRow) -> str:
+        value = reading(device.view, sensor)
         return "-" if value is None else f"{value:.0f}{unit}"
 
-    return Column(heading, 6, cell, lambda device: -(device.reading(sensor) or 0), needs_terminal_width, True)
+    return Column(
+        heading, 6, cell, lambda device: -(reading(device.view, sensor) or 0), needs_terminal_width, True
+    )
 
 
 NAME = Column("DEVICE", 48, lambda device: device.name, lambda device: device.name)
 STATE = Column(
     "STATE", 11, lambda device: device.state, lambda device: (not device.is_down, not device.concern)
 )
-TREND = Column("TREND", TREND_SAMPLES, lambda device: device.sparkline.rjust(TREND_SAMPLES))
+TREND = Column("TREND", TREND_SAMPLES, lambda device: device.sparkline.rjust(TREND_SAMPLES), None, 70)
 COLUMNS = (
     NAME,
     Column("MODEL", 24, lambda device: device.view.info.model, lambda device: device.view.info.model, 150),
@@ -75,7 +81,7 @@ COLUMNS = (
     TREND,
     Column("VERIFIED", 19, verified, _highest_first(lambda device: device.view.verified_rate), 120, True),
     Column("WORK/J", 14, _efficiency, _highest_first(_work_per_joule), 170, True),
-    _sensor("POWER", "power_w", " W"),
+    _sensor("POWER", "power_w", " W", 40),
     _sensor("TEMP", "temperature_c", " °C"),
     _sensor("FAN", "fan_percent", "%", 140),
 )
@@ -90,8 +96,8 @@ class Order:
     column: Column = STATE
     is_reversed: bool = False
 
-    def sort(self, devices: Iterable[Device]) -> list[Device]:
-        """Equals stay in the order given."""
+    def sort(self, devices: Iterable[DeviceRow]) -> list[DeviceRow]:
+        """Sort the rows. Equal rows keep their order."""
         assert self.column.sort_key
         return sorted(devices, key=self.column.sort_key, reverse=self.is_reversed)
 
@@ -104,10 +110,35 @@ class Order:
         return column.heading + ("▲" if self.is_reversed else "▼") * (column is self.column)
 
 
-def _health_style(device: Device) -> str:
+def _health_style(device: DeviceRow) -> str:
     if device.is_down or device.concern:
         return BAD if device.is_down else WARNING
     return GOOD if device.view.claimed_rate else FAINT
+
+
+def _layout(devices: Sequence[DeviceRow], terminal_width: int) -> tuple[dict[Column, int], bool]:
+    """Return each shown column's width, and whether devices are named by number.
+
+    The rig's name is cut last. First the address gives way to the number, and then columns are dropped.
+    """
+    widths = {column: column.width for column in columns_for(terminal_width) if column is not NAME}
+    if terminal_width < FULL_WIDTH:
+        for column, width in widths.items():
+            cells = (cell_len(column.cell(device)) for device in devices)
+            widths[column] = min(width, max([len(column.heading) + 1, *cells]))
+
+    def room() -> int:
+        return terminal_width - sum(width + 1 for width in widths.values())
+
+    longest = max((cell_len(device.name) for device in devices), default=0)
+    if by_number := longest > min(room() - len("  NOTE"), NAME.width):
+        longest = max((cell_len(device.short_name) for device in devices), default=0)
+    spare = sorted(
+        (column for column in widths if column is not STATE), key=lambda each: each.needs_terminal_width
+    )
+    while spare and longest > room():
+        del widths[spare.pop()]
+    return {NAME: max(len(NAME.heading) + 1, min(longest, room())), **widths}, by_number
 
 
 def _cell(column: Column, text: str, width: int) -> str:
@@ -115,19 +146,19 @@ def _cell(column: Column, text: str, width: int) -> str:
     return fitted(text.rjust(width) if column.is_number else text, width, keep_end=column is NAME) + " "
 
 
-def device_lines(devices: Sequence[Device], terminal_width: int, order: Order) -> list[Text]:
-    """A line of headings, then one for each device."""
-    widths = {column: column.width for column in columns_for(terminal_width)}
-    longest_name = max((cell_len(device.name) for device in devices), default=0)
-    room = terminal_width - sum(width + 1 for width in widths.values()) + NAME.width - len(" NOTE")
-    widths[NAME] = max(len(NAME.heading) + 1, min(longest_name, NAME.width, room))
+def device_lines(devices: Sequence[DeviceRow], terminal_width: int, order: Order) -> list[Text]:
+    """Return a line of headings, then a line for each device."""
+    widths, by_number = _layout(devices, terminal_width)
+    has_notes = sum(width + 1 for width in widths.values()) + len(" NOTE") <= terminal_width
     headings = (_cell(column, order.heading_of(column), width) for column, width in widths.items())
-    lines = [line(("".join(headings) + " NOTE", HEADING))]
+    lines = [line(("".join(headings) + " NOTE" * has_notes, HEADING))]
     for device in devices:
         health = _health_style(device)
-        cells = (
-            (_cell(column, column.cell(device), width), health if column in (STATE, TREND) else "")
-            for column, width in widths.items()
-        )
-        lines.append(line(*cells, (f" {device.note}", health if device.concern else FAINT)))
+        row = line()
+        for column, width in widths.items():
+            text = device.short_name if by_number and column is NAME else column.cell(device)
+            row += line((_cell(column, text, width), health if column in (STATE, TREND) else ""))
+        lines.append(row + line((f" {device.note}" * has_notes, health if device.concern else FAINT)))
+    for each in lines:
+        each.rstrip()
     return lines

@@ -10,7 +10,7 @@ from textual.message import Message
 from textual.widget import Widget
 
 from hashfleet.top.columns import Order, columns_for, device_lines
-from hashfleet.top.devices import Device, matching
+from hashfleet.top.devices import DeviceRow, matching
 from hashfleet.top.lines import FAINT, block, line
 
 _SELECTED = "on #1c2f4a"
@@ -33,9 +33,9 @@ class DeviceTable(Widget, can_focus=True):
 
     def __init__(self) -> None:
         super().__init__()
-        self.rows: list[Device] = []
+        self.rows: list[DeviceRow] = []
         self.cursor = 0
-        self._devices: list[Device] = []
+        self._devices: list[DeviceRow] = []
         self.order = Order()
         self._filter = ""
         self._first_shown = 0
@@ -43,14 +43,14 @@ class DeviceTable(Widget, can_focus=True):
         self._chosen: str | None = None
 
     @property
-    def selected(self) -> Device | None:
+    def selected(self) -> DeviceRow | None:
         return self.rows[self.cursor] if self.rows else None
 
     @property
     def _page_rows(self) -> int:
         return max(1, self.size.height - 1)
 
-    def show(self, devices: list[Device]) -> None:
+    def show(self, devices: list[DeviceRow]) -> None:
         self._devices = devices
         self._arrange_rows()
 

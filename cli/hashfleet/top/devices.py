@@ -1,39 +1,38 @@
-"""Devices as a live view keeps them: each with its recent rates and what is wrong with it."""
+"""The fleet as a live view keeps it: each device with its recent rates and its problems."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
-from google.protobuf.message import Message
-
-from hashfleet.fleet_rows import state_name
-from hashfleet_proto.v1 import device_pb2
+from hashfleet_coordinator.queries.problems import Problem, Severity
+from hashfleet_coordinator.queries.snapshot import FleetSnapshot, device_name, state_name
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
 
 TREND_SAMPLES = 10
 _BARS = "▁▂▃▄▅▆▇"
-_UNTROUBLED = (
-    device_pb2.DEVICE_STATE_STARTING,
-    device_pb2.DEVICE_STATE_MINING,
-    device_pb2.DEVICE_STATE_PAUSED,
-    device_pb2.DEVICE_STATE_YIELDING,
-    device_pb2.DEVICE_STATE_MEASURING,
-)
 
 
 @dataclass(frozen=True, slots=True)
-class Device:
+class DeviceRow:
+    """One line of the device table."""
+
     name: str
     view: DeviceView
     state: str
-    # Meant to mine, but not mining.
+    # It has a critical problem.
     is_down: bool
-    # Why it needs attention. Empty when it does not.
+    # Its problems in a few words, the gravest first. Empty when it has none.
     concern: str
     algorithm: str
-    # Oldest first, and all of `algorithm`.
+    # Its last claimed rates on `algorithm`, oldest first.
     rates: tuple[float, ...]
-    # What a filter looks in.
+    # The text in which a filter looks.
     words: str
+
+    @property
+    def short_name(self) -> str:
+        """AGENT/NUMBER, for a terminal too narrow for the address."""
+        return f"{self.view.agent}/{self.view.number}"
 
     @property
     def note(self) -> str:
@@ -41,60 +40,47 @@ class Device:
 
     @property
     def sparkline(self) -> str:
-        """Scaled from 0, so that noise looks flat. Only a stop gets the lowest bar."""
+        """The recent rates as bars. The scale starts at 0, so noise looks flat. Only 0 is the lowest bar."""
         highest, steps = max(self.rates), len(_BARS) - 1
         return "".join(_BARS[max(1, round(steps * rate / highest)) if rate > 0 else 0] for rate in self.rates)
 
-    def reading(self, sensor: str) -> float | None:
-        telemetry: Message = self.view.telemetry
-        return getattr(telemetry, sensor) if telemetry.HasField(sensor) else None
+
+@dataclass(frozen=True, slots=True)
+class LiveFleet:
+    """A snapshot with the table's rows, which carry each device's trend from one snapshot to the next."""
+
+    snapshot: FleetSnapshot
+    rows: list[DeviceRow]
+
+    @classmethod
+    def of(cls, snapshot: FleetSnapshot, earlier: "LiveFleet | None" = None) -> Self:
+        before = {row.name: row for row in earlier.rows} if earlier else {}
+        named = ((device_name(view), view) for view in snapshot.devices)
+        problems = snapshot.problems_by_device
+        # This runs in a thread. The totals are cached, so the screen will not have to work them out.
+        _ = snapshot.totals, snapshot.earning
+        return cls(
+            snapshot, [_row(name, view, problems.get(name, ()), before.get(name)) for name, view in named]
+        )
 
 
-def _concerns(view: DeviceView, state: str) -> Iterator[str]:
-    """The gravest first, since a narrow terminal cuts off the rest."""
-    if view.state not in _UNTROUBLED:
-        yield view.reason or state
-    if view.wrong_results:
-        yield f"wrong results: {view.wrong_results}"
-    for setting in view.detail.settings:
-        if setting.refusal:
-            yield f"{setting.key} refused: {setting.refusal}"
-    if view.state != device_pb2.DEVICE_STATE_MINING:
-        return
-    throttling = view.telemetry.throttling
-    if view.reason:
-        yield view.reason
-    if throttling.thermal or throttling.hardware:
-        yield "throttled by heat" if throttling.thermal else "throttled by its hardware"
-    if view.on_backup_pool:
-        yield f"on backup pool {view.pool}"
-    if view.detail.backend_reason:
-        yield f"on {view.backend}: {view.detail.backend_reason}"
-
-
-def _device(view: DeviceView, earlier: dict[str, Device]) -> Device:
-    name, state = f"{view.agent}/{view.info.address}", state_name(view.state)
-    before = earlier.get(name)
-    # An idle device may name no algorithm; it keeps the one that its trend counts.
+def _row(name: str, view: DeviceView, problems: Sequence[Problem], before: DeviceRow | None) -> DeviceRow:
+    state = state_name(view.state)
+    # An idle device may name no algorithm. It then keeps the algorithm of its trend.
     algorithm = view.algorithm or (before.algorithm if before else "")
-    rates = (*(before.rates if before and before.algorithm == algorithm else ()), view.claimed_rate)[
-        -TREND_SAMPLES:
-    ]
-    concern = "; ".join(_concerns(view, state))
+    earlier_rates = before.rates if before and before.algorithm == algorithm else ()
+    rates = (*earlier_rates, view.claimed_rate)[-TREND_SAMPLES:]
+    concern = "; ".join(problem.device_note or problem.message for problem in problems)
+    is_down = any(problem.severity is Severity.CRITICAL for problem in problems)
     labels = (f"{key}={view.labels[key]}" for key in view.labels)
-    words = (name, view.info.model, state, view.pool, view.algorithm, view.backend, *labels)
+    names = (name, f"{view.agent}/{view.number}", view.info.model)
+    words = (*names, state, view.pool, view.algorithm, view.backend, *labels)
     searchable = " ".join((*words, f"! {concern}" if concern else view.reason)).casefold()
-    return Device(name, view, state, view.state not in _UNTROUBLED, concern, algorithm, rates, searchable)
+    return DeviceRow(name, view, state, is_down, concern, algorithm, rates, searchable)
 
 
-def follow_devices(views: Iterable[DeviceView], earlier: Iterable[Device]) -> list[Device]:
-    """The devices in `views`, each carrying on the trend that it had in `earlier`."""
-    by_name = {device.name: device for device in earlier}
-    return [_device(view, by_name) for view in views]
-
-
-def matching(devices: Iterable[Device], text: str) -> list[Device]:
-    """Those in which every word of `text` occurs."""
+def matching(devices: Iterable[DeviceRow], text: str) -> list[DeviceRow]:
+    """Return the rows in which every word of `text` occurs."""
     found = list(devices)
     for word in text.casefold().split():
         found = [device for device in found if word in device.words]

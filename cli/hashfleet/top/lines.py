@@ -35,3 +35,22 @@ def block(lines: Iterable[Text], width: int) -> Text:
     for each in cut:
         each.truncate(width, overflow="ellipsis")
     return Text("\n", no_wrap=True).join(cut)
+
+
+def banner(words: str, style: str) -> tuple[str, str]:
+    return f" {words} ", f"bold reverse {style}"
+
+
+def at_most(height: int, lines: list[Text], where: str) -> list[Text]:
+    """Cut a list of lines to `height`. `where` is a command that shows them all."""
+    return lines if len(lines) <= height else [*lines[: height - 1], line((f"… `{where}` lists all", FAINT))]
+
+
+def flowed(parts: Iterable[Text], width: int, gap: str) -> list[Text]:
+    """Put parts side by side, and start a new line for a part that does not fit."""
+    lines = [line()]
+    for part in parts:
+        if lines[-1] and lines[-1].cell_len + len(gap) + part.cell_len > width:
+            lines.append(line())
+        lines[-1] += line(gap if lines[-1] else "") + part
+    return lines

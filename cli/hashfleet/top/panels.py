@@ -1,55 +1,62 @@
-"""What surrounds the device table: totals, the selected device, pools and events."""
+"""What surrounds the device table: totals, the selected device, problems, pools and events."""
 
 from collections.abc import Iterable, Sequence
 
 from rich.text import Text
 
 from hashfleet import display
-from hashfleet.ctl.connection import moment
-from hashfleet.fleet_rows import describe_shares, pool_note
-from hashfleet.top.columns import verified
-from hashfleet.top.devices import Device
-from hashfleet.top.lines import BAD, FAINT, GOOD, HEADING, WARNING, fitted, line
-from hashfleet.top.snapshot import POOL_IS_LIVE, Earning, Snapshot
+from hashfleet.top.columns import FULL_WIDTH, verified
+from hashfleet.top.devices import DeviceRow
+from hashfleet.top.lines import BAD, FAINT, GOOD, HEADING, WARNING, at_most, banner, fitted, flowed, line
+from hashfleet_coordinator.queries.problems import Problem, Severity
+from hashfleet_coordinator.queries.rows import describe_shares, moment, pool_note
+from hashfleet_coordinator.queries.snapshot import POOL_IS_LIVE, Earning, FleetSnapshot, reading
 from hashfleet_proto.v1.fleet_pb2 import PoolView
 from hashfleet_proto.v1.history_pb2 import EventView
 
-_EARNING_STYLES = {Earning.YES: GOOD, Earning.PRACTICE: WARNING, Earning.NO: BAD}
+_BANNERS = {
+    Earning.YES: ("EARNING", GOOD),
+    Earning.PRACTICE: ("PRACTICE: EARNS NOTHING", WARNING),
+    Earning.NO: ("NOT EARNING", BAD),
+}
 _OFFSET_WORDS = {"core_offset_mhz": "core {} MHz", "memory_offset_mts": "memory {} MT/s"}
 _LONGEST_POOL_NAME = 16
 _GAP = "  "
 
 
-def banner(words: str, style: str) -> tuple[str, str]:
-    return f" {words} ", f"bold reverse {style}"
+def totals_lines(fleet: FleetSnapshot, width: int) -> list[Text]:
+    totals = fleet.totals
+    parts = [line(banner(*_BANNERS[fleet.earning])), line(f"{totals.mining} of {len(fleet.devices)} mining")]
+    if totals.power_w is not None:
+        parts.append(line(display.scaled(totals.power_w, "W")))
+    if count := len(fleet.problems_by_device):
+        parts.append(line((f"{count} need{'s' * (count == 1)} attention", f"bold {WARNING}")))
+    rates = (line(f"{name} ", (display.rate(*rate), "bold")) for name, rate in sorted(totals.rates.items()))
+    return [*flowed(parts, width, _GAP), *flowed(rates, width, _GAP + " ")]
 
 
-def totals_lines(snapshot: Snapshot, width: int) -> list[Text]:
-    first = line(
-        banner(snapshot.earning, _EARNING_STYLES[snapshot.earning]),
-        f"{_GAP}{snapshot.mining} of {len(snapshot.devices)} mining",
-    )
-    if snapshot.power_w is not None:
-        first += line(_GAP, display.scaled(snapshot.power_w, "W"))
-    if count := snapshot.needing_attention:
-        first += line(_GAP, (f"{count} need{'s' * (count == 1)} attention", f"bold {WARNING}"))
-    rates = [line()]
-    for algorithm, rate in sorted(snapshot.rates.items()):
-        entry = line(f"{algorithm} ", (display.rate(*rate), "bold"))
-        if rates[-1] and rates[-1].cell_len + entry.cell_len > width:
-            rates.append(line())
-        rates[-1] += entry + " " + _GAP
-    return [first, *rates, *(line((problem, BAD)) for problem in snapshot.coordinator_problems[:1])]
+def problem_lines(problems: Sequence[Problem], height: int) -> list[Text]:
+    lines = [
+        line(
+            (problem.severity.upper(), BAD if problem.severity is Severity.CRITICAL else WARNING),
+            " ",
+            problem.message,
+        )
+        for problem in problems[: height + 1]
+    ]
+    return at_most(height, lines, "coordinatorctl problems")
 
 
-def selected_lines(device: Device) -> list[Text]:
+def selected_lines(device: DeviceRow) -> list[Text]:
     view = device.view
     facts = [f"{view.algorithm} on {view.backend}"] * bool(view.algorithm and view.backend)
     if view.verified_rate:
         facts.append(f"verified {verified(device)}")
     if view.shares:
         facts.append(describe_shares(view.shares))
-    settings = [] if (limit_w := device.reading("power_limit_w")) is None else [f"limit {limit_w:.0f} W"]
+    settings = (
+        [] if (limit_w := reading(device.view, "power_limit_w")) is None else [f"limit {limit_w:.0f} W"]
+    )
     settings += (
         _OFFSET_WORDS[each.key].format(each.applied)
         for each in view.detail.settings
@@ -62,10 +69,12 @@ def selected_lines(device: Device) -> list[Text]:
 
 
 def pool_lines(pools: Sequence[PoolView], width: int) -> list[Text]:
-    """A note that does not fit beside its pool gets a line of its own."""
+    """Return the pool table. A note that does not fit beside its pool gets a line of its own."""
     name_width = min(max(map(len, ["POOL", *(pool.name for pool in pools)])), _LONGEST_POOL_NAME)
 
     def figures(devices: str, rate: str, job_age: str) -> str:
+        if width < FULL_WIDTH:
+            return " "
         return f" {devices:>7} {rate:>13} {job_age:>8}{_GAP}"
 
     lines = [
@@ -93,8 +102,3 @@ def event_lines(events: Iterable[EventView], problem: str) -> list[Text]:
         about = f" {subject}" if subject and subject not in event.message else ""
         lines.append(line((time, FAINT), f" {event.kind}{about}: {event.message}"))
     return lines
-
-
-def at_most(height: int, lines: list[Text], where: str) -> list[Text]:
-    """`where` names a command that shows what had to be left out."""
-    return lines if len(lines) <= height else [*lines[: height - 1], line((f"… `{where}` lists all", FAINT))]

@@ -3,27 +3,63 @@
 import glob
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from hashfleet.ctl.connection import Connection
-from hashfleet.ctl.fleet import list_devices, list_pools
+from hashfleet.ctl.fleet import fetch_snapshot
 from hashfleet.failures import CommandError
-from hashfleet.top.snapshot import Snapshot
-from hashfleet.top.stepping import DIALS, Dial, stepped
+from hashfleet.top.devices import LiveFleet
 from hashfleet_proto.tokens import TokenError
 from hashfleet_proto.v1 import profiles_pb2
-from hashfleet_proto.v1.fleet_pb2 import ListCoordinatorsRequest
-from hashfleet_proto.v1.fleet_pb2_grpc import FleetServiceStub
 from hashfleet_proto.v1.history_pb2 import EventView, HistoryFilter, ListEventsRequest
 from hashfleet_proto.v1.history_pb2_grpc import HistoryServiceStub
+from hashfleet_proto.v1.profiles_pb2 import DeviceExplanation, SettingExplanation
 from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
 
 # Old figures must not pass for live ones for long.
 _CONTACT_TIMEOUT_S = 10
 
 
+@dataclass(frozen=True, slots=True)
+class Dial:
+    """A setting that a key press steps up or down."""
+
+    key: str
+    words: str
+    unit: str
+    step: int
+
+
+DIALS = {
+    "power": Dial("power_limit_w", "power limit", "W", 10),
+    "core": Dial("core_offset_mhz", "core offset", "MHz", 15),
+    "memory": Dial("memory_offset_mts", "memory offset", "MT/s", 100),
+}
+
+
+def stepped(dial: Dial, steps: int, explanation: DeviceExplanation) -> float:
+    """Return the new value, within the device's range. Raises CommandError when it cannot move that way."""
+    device = explanation.device
+    if dial.key not in device.info.tunable:
+        cause = "the card does not offer it" if device.info.tunable else "its agent needs --allow-tuning"
+        raise CommandError(f"cannot set the {dial.words}: {cause}")
+    allowed = device.info.tunable[dial.key]
+    setting = next((each for each in explanation.settings if each.key == dial.key), SettingExplanation())
+    if setting.source.startswith("budgets."):
+        raise CommandError(f"the {dial.words} comes from {setting.source}; change the budget instead")
+    present = float(setting.desired or allowed.baseline)
+    # The agent refuses a value outside the range, and the card then runs as it was found.
+    if not allowed.min <= present <= allowed.max:
+        present = allowed.baseline
+    wanted = min(max(present + steps * dial.step, allowed.min), allowed.max)
+    if (wanted - present) * steps <= 0:
+        limits = f"{allowed.min:g} to {allowed.max:g} {dial.unit}"
+        raise CommandError(f"the {dial.words} is at the end of its range, {limits}")
+    return wanted
+
+
 class Remote:
-    """Every failure is a CommandError. The methods that change something return what they did."""
+    """The coordinator as `top` calls it. A failure is a CommandError. A change returns what it did."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -45,14 +81,10 @@ class Remote:
             if "channel" in vars(connection):
                 connection.channel.close()
 
-    def snapshot(self, earlier: Snapshot | None) -> Snapshot:
+    def fleet(self, earlier: LiveFleet | None) -> LiveFleet:
         try:
             with self._connected() as connection:
-                method = FleetServiceStub(connection.channel).ListCoordinators
-                coordinators = connection.call(
-                    method, ListCoordinatorsRequest(), _CONTACT_TIMEOUT_S
-                ).coordinators
-                return Snapshot.of(list_devices(connection), list_pools(connection), coordinators, earlier)
+                return LiveFleet.of(fetch_snapshot(connection, _CONTACT_TIMEOUT_S), earlier)
         except CommandError:
             # A copy reads the address and the token again, and has no back-off to wait out.
             self._connection = replace(self._connection)

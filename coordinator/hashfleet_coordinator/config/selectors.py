@@ -1,20 +1,22 @@
-"""SELECTOR: `all`, AGENT, AGENT/DEVICE, or `match` keys as K=V with commas. Each takes globs."""
+"""SELECTOR: `all`, AGENT, AGENT/DEVICE, AGENT/NUMBER, or `match` keys as K=V,K=V. Names take globs."""
 
+import glob
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
 from hashfleet_coordinator.config.fleetfile.loading import validate
-from hashfleet_coordinator.config.fleetfile.matching import DeviceMatch
+from hashfleet_coordinator.config.fleetfile.matching import DeviceMatch, fits
 from hashfleet_coordinator.errors import BadInput, NotFound
 from hashfleet_coordinator.mining.policy import DeviceFacts
-from hashfleet_proto.v1.fleet_pb2 import DeviceView
+from hashfleet_proto.v1.fleet_pb2 import AgentView, DeviceView
 
 _DEVICE_KEYS = ("agent", "device", "model", "vendor", "algorithm")
 _LONGEST_SELECTOR = 4096
-_FORMS = "write all, AGENT, AGENT/DEVICE, or K=V such as model='*4090*',site=garage"
+_BY_NUMBER = re.compile(r"(.*/)?[0-9]{1,3}")
+_FORMS = "write all, AGENT, AGENT/DEVICE, AGENT/NUMBER, or K=V such as model='*4090*',site=garage"
 
 
 def facts_of(view: DeviceView) -> DeviceFacts:
@@ -27,6 +29,8 @@ def name_of(view: DeviceView) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Selector:
+    """Some devices, as an operator names them in a command."""
+
     text: str
     match: DeviceMatch
 
@@ -36,7 +40,7 @@ class Selector:
         if not text or len(text) > _LONGEST_SELECTOR:
             raise BadInput(f"the selector is {'too long' if text else 'empty'}; {_FORMS}")
         names = [term for term in text.split(",") if "=" not in term]
-        # Read as `match` keys these would narrow one another, while they look like a list.
+        # A mix looks like a list of both, but as `match` keys the names would narrow one another.
         if len({"/" in name for name in names}) > 1:
             raise BadInput("the selector lists both agents and devices; write AGENT/* for an agent's devices")
         keys: dict[str, Any] = {}
@@ -45,17 +49,53 @@ class Selector:
         return cls(text, validate(DeviceMatch, keys, lambda _path, _is_valid: f'the selector "{text}"'))
 
     def fits(self, view: DeviceView) -> bool:
-        return self.match.fits_device(facts_of(view), view.algorithm)
+        device = facts_of(view)
+        if self._has_number_of(view):
+            return self.match.model_copy(update={"device": ()}).fits_device(device, view.algorithm)
+        return self.match.fits_device(device, view.algorithm)
+
+    def _has_number_of(self, view: DeviceView) -> bool:
+        numbered = tuple(filter(_BY_NUMBER.fullmatch, self.match.device))
+        if not numbered or not view.HasField("number"):
+            return False
+        return fits(numbered, f"{view.agent}/{view.number}") or str(view.number) in numbered
+
+    def by_address(self, views: Iterable[DeviceView]) -> "Selector":
+        """Replace card numbers with addresses, so that a stored rule keeps its card if numbers shift."""
+        names = [glob.escape(name_of(view)) for view in views if self._has_number_of(view)]
+        if not names:
+            return self
+        others = (pattern for pattern in self.match.device if not _BY_NUMBER.fullmatch(pattern))
+        return Selector(self.text, self.match.model_copy(update={"device": (*others, *names)}))
 
     def select(self, views: Iterable[DeviceView]) -> list[DeviceView]:
-        """By name. Raises NotFound when there are none."""
+        """Return the devices that fit, sorted by name. Raises NotFound when there are none."""
         views = list(views)
         if chosen := sorted(filter(self.fits, views), key=name_of):
             return chosen
-        names = {name for view in views for name in (view.agent, name_of(view))}
+        agent, _, number = self.text.partition("/")
+        if number.isdecimal() and (count := sum(view.agent == agent for view in views)):
+            raise NotFound(f"{agent} has no device {number}; its devices are numbered from 0 to {count - 1}")
+        raise self._no_match({name for view in views for name in (view.agent, name_of(view))}, "devices")
+
+    def select_agents(self, agents: Sequence[AgentView], devices: Iterable[DeviceView]) -> list[AgentView]:
+        """Return the agents that fit or have a device that fits. Raises NotFound when there are none."""
+        match = self.match
+        if match.device or match.model or match.vendor or match.algorithm:
+            names = {view.agent for view in self.select(devices)}
+            return [agent for agent in agents if agent.name in names]
+        if (
+            chosen := [each for each in agents if match.fits_host(each.name, each.labels)]
+        ) or not match.conditions:
+            return chosen
+        raise self._no_match({agent.name for agent in agents}, "agents")
+
+    def _no_match(self, names: set[str], listing: str) -> NotFound:
         near = get_close_matches(self.text, names, n=1)
         hint = f"did you mean {near[0]}? " if near else ""
-        raise NotFound(f'no agent or device matches "{self.text}"; {hint}`coordinatorctl devices` lists them')
+        return NotFound(
+            f'no agent or device matches "{self.text}"; {hint}`coordinatorctl {listing}` lists them'
+        )
 
     def select_one(self, views: Iterable[DeviceView]) -> DeviceView:
         first, *others = self.select(views)

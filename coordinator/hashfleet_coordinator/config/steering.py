@@ -6,11 +6,11 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 
+from hashfleet_coordinator.budgets.controller import BudgetController
 from hashfleet_coordinator.config import revising
 from hashfleet_coordinator.config.applying import Application, Deletion, commit, plan
 from hashfleet_coordinator.config.fleetfile.loading import FleetFile
 from hashfleet_coordinator.config.fleetfile.prices import Price
-from hashfleet_coordinator.config.leading import BudgetKeeper, CanaryRunner
 from hashfleet_coordinator.config.live import LiveState, OnChange, RecordEvent
 from hashfleet_coordinator.config.pauses import with_pause, with_resume
 from hashfleet_coordinator.config.revising import RevisionResult
@@ -24,6 +24,7 @@ from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.errors import Conflict, DatabaseUnavailable
 from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_coordinator.process import in_daemon_thread
+from hashfleet_coordinator.rollouts.controller import RolloutController
 from hashfleet_coordinator.rollouts.trial import Trial
 from hashfleet_proto.protocol import KNOB_PREFIX
 
@@ -48,8 +49,8 @@ class Steering:
         self.list_devices = list_devices
         self.config_file: ConfigFileWatch | None = None
         self._can_run_trials = trial is not None
-        self._canary = CanaryRunner(self.live, list_devices, is_leader, trial)
-        self._budgets = BudgetKeeper(self.live, list_devices, is_leader)
+        self._canary = RolloutController(self.live, list_devices, is_leader, trial)
+        self._budgets = BudgetController(self.live, list_devices, is_leader)
 
     async def start(self, startup: StartupConfiguration, origin: str = "") -> None:
         """`origin` names this coordinator among those that share the database, alike at every start."""
@@ -128,7 +129,9 @@ class Steering:
         return await self.live.edit(change)
 
     async def pause(self, selector: Selector, duration_s: float | None, actor: str) -> list[str]:
-        names = await self._names(selector)
+        views = await self.list_devices()
+        selector = selector.by_address(views)
+        names = list(map(name_of, selector.select(views)))
         length = "" if duration_s is None else f" for {duration_s:.10g} s"
 
         def change(edit: Edit) -> None:
@@ -140,6 +143,7 @@ class Steering:
 
     async def resume(self, selector: Selector, actor: str) -> list[str]:
         views = await self.list_devices()
+        selector = selector.by_address(views)
 
         def change(edit: Edit) -> list[str]:
             rules = edit.state.pauses

@@ -87,7 +87,18 @@ async def list_shares(database: Database, request: pb.ListSharesRequest) -> Asyn
 
 async def list_events(database: Database, request: pb.ListEventsRequest) -> AsyncIterator[list[pb.EventView]]:
     async for page in _newest_first(database, events, request.filter, _event_conditions(request)):
-        yield [pb.EventView(**_view_fields(row, "id")) for row in page]
+        yield list(map(event_view, page))
+
+
+def event_view(row: RowMapping) -> pb.EventView:
+    return pb.EventView(**_view_fields(row, ""))
+
+
+def select_events(request: pb.ListEventsRequest) -> Query:
+    """Select every event that passes the request's filter, in no order and with no limit."""
+    return select(events).where(
+        time_condition(events, whole_period(request.filter)), *_event_conditions(request)
+    )
 
 
 async def _grouped(

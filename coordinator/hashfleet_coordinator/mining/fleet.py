@@ -86,6 +86,7 @@ class Fleet:
         for device in agent.devices.values():
             device.status, device.detail, device.reported_at = DeviceStatus(), DeviceDetail(), now
             device.directive = None
+            device.trend.enter(device.status.state, now)
         self._describe(agent, hello, now)
         message = f"agent {name} joined with {len(agent.devices)} device{'s' * (len(agent.devices) != 1)}"
         self.effects.event(now, EventKind.AGENT_JOINED, message, agent=name)
@@ -123,6 +124,12 @@ class Fleet:
         if agent.stream:
             self.effects.streams.end(agent, error)
             self.agent_disconnected(agent, str(error), now)
+
+    def evict(self, agent: Agent, error: CoordinatorError, now: float) -> None:
+        """End the agent's stream, because another stream has come under its name."""
+        if agent.stream:
+            agent.evictions.note(agent.stream.peer_address, now)
+            self.end_stream(agent, error, now)
 
     def _describe(self, agent: Agent, hello: Hello, now: float) -> None:
         earlier, agent.hello, agent.devices = agent.devices, hello, {}

@@ -10,6 +10,7 @@ from hashfleet_coordinator.mining.leases import DeviceLeases
 from hashfleet_coordinator.mining.limits import AgentLimits
 from hashfleet_coordinator.mining.policy import DeviceFacts, Directive
 from hashfleet_coordinator.mining.proofs import ReportTargets, VerifiedRate
+from hashfleet_coordinator.mining.trends import Evictions, Trend
 from hashfleet_proto.v1 import agent_pb2
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING, DeviceDetail, DeviceStatus
 from hashfleet_proto.v1.tasks_pb2 import Task
@@ -46,6 +47,7 @@ class FleetDevice:
     status: DeviceStatus = field(default_factory=DeviceStatus)
     detail: DeviceDetail = field(default_factory=DeviceDetail)
     reported_at: float = 0.0
+    trend: Trend = field(default_factory=Trend)
 
     # What was decided. A paused device has the pool that it would mine, and no connection.
     pool_names: tuple[str, ...] = ()
@@ -113,5 +115,6 @@ class Agent:
     is_listed: bool = True
     desired_revision: int = 0
     limits: AgentLimits = field(default_factory=AgentLimits)
+    evictions: Evictions = field(default_factory=Evictions)
     # Whether each recent pool share has been committed, by its id, oldest first.
     pool_shares: dict[int, bool] = field(default_factory=dict)

@@ -35,6 +35,7 @@ def take_status(device: FleetDevice, status: DeviceStatus, effects: Effects, now
     if status.HasField("detail"):
         device.detail = status.detail
     device.status = status
+    device.trend.update(status, device.directive.settings if device.directive else None, now)
     device.restarts += status.restarts
     if status.HasField("energy_j"):
         device.energy_j = (device.energy_j or 0.0) + status.energy_j

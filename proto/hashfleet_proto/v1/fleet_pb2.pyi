@@ -84,6 +84,7 @@ class AgentView(_message.Message):
     DEVICES_MINING_FIELD_NUMBER: _builtins.int
     SINCE_FIELD_NUMBER: _builtins.int
     REVOKED_FIELD_NUMBER: _builtins.int
+    RIVAL_ADDRESS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     connected: _builtins.bool
     coordinator: _builtins.str
@@ -92,6 +93,8 @@ class AgentView(_message.Message):
     devices: _builtins.int
     devices_mining: _builtins.int
     revoked: _builtins.bool
+    rival_address: _builtins.str
+    """The address of a second host that uses this agent's name and key. Empty when there is none."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -111,14 +114,58 @@ class AgentView(_message.Message):
         devices_mining: _builtins.int = ...,
         since: _timestamp_pb2.Timestamp | None = ...,
         revoked: _builtins.bool = ...,
+        rival_address: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connected", b"connected", "coordinator", b"coordinator", "devices", b"devices", "devices_mining", b"devices_mining", "labels", b"labels", "name", b"name", "peer_address", b"peer_address", "revoked", b"revoked", "since", b"since", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connected", b"connected", "coordinator", b"coordinator", "devices", b"devices", "devices_mining", b"devices_mining", "labels", b"labels", "name", b"name", "peer_address", b"peer_address", "revoked", b"revoked", "rival_address", b"rival_address", "since", b"since", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AgentView: _TypeAlias = AgentView  # noqa: Y015
+
+@_typing.final
+class DeviceTrend(_message.Message):
+    """What a device's coordinator remembers of its recent past."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATE_AGE_S_FIELD_NUMBER: _builtins.int
+    RETRYING_AFTER_FIELD_NUMBER: _builtins.int
+    RECENT_WRONG_RESULTS_FIELD_NUMBER: _builtins.int
+    KEEPS_OVERHEATING_FIELD_NUMBER: _builtins.int
+    RECENT_RATE_FIELD_NUMBER: _builtins.int
+    USUAL_RATE_FIELD_NUMBER: _builtins.int
+    state_age_s: _builtins.float
+    """How long the device has been in its present state."""
+    retrying_after: _device_pb2.DeviceState.ValueType
+    """FAILED or QUARANTINED, if the device is starting again after that state. Otherwise unspecified."""
+    recent_wrong_results: _builtins.int
+    """The wrong results under its present settings. The count returns to 0 after 30 minutes without one."""
+    keeps_overheating: _builtins.bool
+    """It has paused for heat at least twice in the last 10 minutes."""
+    recent_rate: _builtins.float
+    """Its rate over the last minutes, and over the last hours with the same settings. Both are 0 until it
+    has mined with them for 30 minutes.
+    """
+    usual_rate: _builtins.float
+    def __init__(
+        self,
+        *,
+        state_age_s: _builtins.float = ...,
+        retrying_after: _device_pb2.DeviceState.ValueType = ...,
+        recent_wrong_results: _builtins.int = ...,
+        keeps_overheating: _builtins.bool = ...,
+        recent_rate: _builtins.float = ...,
+        usual_rate: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["keeps_overheating", b"keeps_overheating", "recent_rate", b"recent_rate", "recent_wrong_results", b"recent_wrong_results", "retrying_after", b"retrying_after", "state_age_s", b"state_age_s", "usual_rate", b"usual_rate"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeviceTrend: _TypeAlias = DeviceTrend  # noqa: Y015
 
 @_typing.final
 class DeviceView(_message.Message):
@@ -187,6 +234,9 @@ class DeviceView(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     ON_BACKUP_POOL_FIELD_NUMBER: _builtins.int
     COORDINATOR_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    FIRST_POOL_FIELD_NUMBER: _builtins.int
+    TREND_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     state: _device_pb2.DeviceState.ValueType
     reason: _builtins.str
@@ -212,6 +262,10 @@ class DeviceView(_message.Message):
     on_backup_pool: _builtins.bool
     """On a pool other than the first of its profile."""
     coordinator: _builtins.str
+    number: _builtins.int
+    """Its place among its agent's devices in PCI order, from 0. Missing devices are counted."""
+    first_pool: _builtins.str
+    """The first pool of its profile."""
     @_builtins.property
     def info(self) -> _device_pb2.DeviceInfo: ...
     @_builtins.property
@@ -226,6 +280,10 @@ class DeviceView(_message.Message):
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def trend(self) -> Global___DeviceTrend:
+        """Unset while its agent is not connected."""
+
     def __init__(
         self,
         *,
@@ -252,15 +310,22 @@ class DeviceView(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         on_backup_pool: _builtins.bool = ...,
         coordinator: _builtins.str = ...,
+        number: _builtins.int | None = ...,
+        first_pool: _builtins.str = ...,
+        trend: Global___DeviceTrend | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_verified_rate", b"_verified_rate", "_verified_rate_error", b"_verified_rate_error", "detail", b"detail", "info", b"info", "telemetry", b"telemetry", "verified_rate", b"verified_rate", "verified_rate_error", b"verified_rate_error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_number", b"_number", "_verified_rate", b"_verified_rate", "_verified_rate_error", b"_verified_rate_error", "detail", b"detail", "info", b"info", "number", b"number", "telemetry", b"telemetry", "trend", b"trend", "verified_rate", b"verified_rate", "verified_rate_error", b"verified_rate_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_verified_rate", b"_verified_rate", "_verified_rate_error", b"_verified_rate_error", "agent", b"agent", "algorithm", b"algorithm", "approximate_results", b"approximate_results", "backend", b"backend", "claimed_rate", b"claimed_rate", "coordinator", b"coordinator", "detail", b"detail", "host_share", b"host_share", "info", b"info", "labels", b"labels", "on_backup_pool", b"on_backup_pool", "pool", b"pool", "reason", b"reason", "restarts", b"restarts", "revision", b"revision", "settings_current", b"settings_current", "shares", b"shares", "state", b"state", "telemetry", b"telemetry", "unit", b"unit", "verified_rate", b"verified_rate", "verified_rate_error", b"verified_rate_error", "wrong_results", b"wrong_results"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_number", b"_number", "_verified_rate", b"_verified_rate", "_verified_rate_error", b"_verified_rate_error", "agent", b"agent", "algorithm", b"algorithm", "approximate_results", b"approximate_results", "backend", b"backend", "claimed_rate", b"claimed_rate", "coordinator", b"coordinator", "detail", b"detail", "first_pool", b"first_pool", "host_share", b"host_share", "info", b"info", "labels", b"labels", "number", b"number", "on_backup_pool", b"on_backup_pool", "pool", b"pool", "reason", b"reason", "restarts", b"restarts", "revision", b"revision", "settings_current", b"settings_current", "shares", b"shares", "state", b"state", "telemetry", b"telemetry", "trend", b"trend", "unit", b"unit", "verified_rate", b"verified_rate", "verified_rate_error", b"verified_rate_error", "wrong_results", b"wrong_results"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__number: _TypeAlias = _typing.Literal["number"]  # noqa: Y015
+    _WhichOneofArgType__number: _TypeAlias = _typing.Literal["_number", b"_number"]  # noqa: Y015
     _WhichOneofReturnType__verified_rate: _TypeAlias = _typing.Literal["verified_rate"]  # noqa: Y015
     _WhichOneofArgType__verified_rate: _TypeAlias = _typing.Literal["_verified_rate", b"_verified_rate"]  # noqa: Y015
     _WhichOneofReturnType__verified_rate_error: _TypeAlias = _typing.Literal["verified_rate_error"]  # noqa: Y015
     _WhichOneofArgType__verified_rate_error: _TypeAlias = _typing.Literal["_verified_rate_error", b"_verified_rate_error"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__number) -> _WhichOneofReturnType__number | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__verified_rate) -> _WhichOneofReturnType__verified_rate | None: ...
     @_typing.overload
@@ -274,6 +339,26 @@ class PoolView(_message.Message):
 
     @_typing.final
     class SharesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class RecentSharesEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
         KEY_FIELD_NUMBER: _builtins.int
@@ -311,6 +396,10 @@ class PoolView(_message.Message):
     BLOCKS_SUBMITTED_FIELD_NUMBER: _builtins.int
     BEST_SHARE_DIFFICULTY_FIELD_NUMBER: _builtins.int
     EXPECTED_BLOCK_TIME_S_FIELD_NUMBER: _builtins.int
+    LOGIN_FIELD_NUMBER: _builtins.int
+    RECENT_SHARES_FIELD_NUMBER: _builtins.int
+    UNPAID_RATE_FIELD_NUMBER: _builtins.int
+    ON_PROBATION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     coordinator: _builtins.str
     url: _builtins.str
@@ -333,8 +422,18 @@ class PoolView(_message.Message):
     """The difficulty that the lowest hash so far would have met."""
     expected_block_time_s: _builtins.float
     """Unset when the pool does not tell the network's target, or nothing is mining."""
+    login: _builtins.str
+    """The wallet or account that the pool pays. Empty for a node and for practice work."""
+    unpaid_rate: _builtins.float
+    """The part of `rate` that earns nothing, because its shares come faster than they can be submitted."""
+    on_probation: _builtins.bool
+    """It is live again after a failure, but devices do not return to it yet."""
     @_builtins.property
     def shares(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    @_builtins.property
+    def recent_shares(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Pool shares by verdict, over about the last 30 minutes."""
+
     def __init__(
         self,
         *,
@@ -357,10 +456,14 @@ class PoolView(_message.Message):
         blocks_submitted: _builtins.int = ...,
         best_share_difficulty: _builtins.float = ...,
         expected_block_time_s: _builtins.float | None = ...,
+        login: _builtins.str = ...,
+        recent_shares: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        unpaid_rate: _builtins.float = ...,
+        on_probation: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_difficulty", b"_difficulty", "_expected_block_time_s", b"_expected_block_time_s", "_job_age_s", b"_job_age_s", "_submit_latency_s", b"_submit_latency_s", "difficulty", b"difficulty", "expected_block_time_s", b"expected_block_time_s", "job_age_s", b"job_age_s", "submit_latency_s", b"submit_latency_s"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_difficulty", b"_difficulty", "_expected_block_time_s", b"_expected_block_time_s", "_job_age_s", b"_job_age_s", "_submit_latency_s", b"_submit_latency_s", "algorithm", b"algorithm", "best_share_difficulty", b"best_share_difficulty", "blocks_submitted", b"blocks_submitted", "connections", b"connections", "coordinator", b"coordinator", "devices", b"devices", "difficulty", b"difficulty", "expected_block_time_s", b"expected_block_time_s", "job_age_s", b"job_age_s", "name", b"name", "practice", b"practice", "rate", b"rate", "reason", b"reason", "shares", b"shares", "solo", b"solo", "state", b"state", "submit_latency_s", b"submit_latency_s", "unit", b"unit", "url", b"url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_difficulty", b"_difficulty", "_expected_block_time_s", b"_expected_block_time_s", "_job_age_s", b"_job_age_s", "_submit_latency_s", b"_submit_latency_s", "algorithm", b"algorithm", "best_share_difficulty", b"best_share_difficulty", "blocks_submitted", b"blocks_submitted", "connections", b"connections", "coordinator", b"coordinator", "devices", b"devices", "difficulty", b"difficulty", "expected_block_time_s", b"expected_block_time_s", "job_age_s", b"job_age_s", "login", b"login", "name", b"name", "on_probation", b"on_probation", "practice", b"practice", "rate", b"rate", "reason", b"reason", "recent_shares", b"recent_shares", "shares", b"shares", "solo", b"solo", "state", b"state", "submit_latency_s", b"submit_latency_s", "unit", b"unit", "unpaid_rate", b"unpaid_rate", "url", b"url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__difficulty: _TypeAlias = _typing.Literal["difficulty"]  # noqa: Y015
     _WhichOneofArgType__difficulty: _TypeAlias = _typing.Literal["_difficulty", b"_difficulty"]  # noqa: Y015
@@ -380,6 +483,66 @@ class PoolView(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__submit_latency_s) -> _WhichOneofReturnType__submit_latency_s | None: ...
 
 Global___PoolView: _TypeAlias = PoolView  # noqa: Y015
+
+@_typing.final
+class ProblemView(_message.Message):
+    """Something that costs money or endangers a card. docs/alerts.md lists the kinds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    SEVERITY_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
+    POOL_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    ADVICE_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
+    DEVICE_NOTE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The same for as long as the problem lasts, on every coordinator."""
+    kind: _builtins.str
+    severity: _builtins.str
+    """"warning" or "critical"."""
+    agent: _builtins.str
+    """Each of these three is empty unless the problem concerns exactly one."""
+    device: _builtins.str
+    pool: _builtins.str
+    message: _builtins.str
+    """For people; do not parse."""
+    advice: _builtins.str
+    device_note: _builtins.str
+    """A few words to show beside one of those devices."""
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def devices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Every affected device, as AGENT/ADDRESS."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        severity: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        device: _builtins.str = ...,
+        pool: _builtins.str = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        message: _builtins.str = ...,
+        advice: _builtins.str = ...,
+        devices: _abc.Iterable[_builtins.str] | None = ...,
+        device_note: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advice", b"advice", "agent", b"agent", "device", b"device", "device_note", b"device_note", "devices", b"devices", "id", b"id", "kind", b"kind", "message", b"message", "pool", b"pool", "severity", b"severity", "since", b"since"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProblemView: _TypeAlias = ProblemView  # noqa: Y015
 
 @_typing.final
 class LeaseView(_message.Message):
@@ -606,6 +769,120 @@ class ListLeasesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListLeasesResponse: _TypeAlias = ListLeasesResponse  # noqa: Y015
+
+@_typing.final
+class ListProblemsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListProblemsRequest: _TypeAlias = ListProblemsRequest  # noqa: Y015
+
+@_typing.final
+class ListProblemsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class FirstSeenEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PROBLEMS_FIELD_NUMBER: _builtins.int
+    FIRST_SEEN_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def problems(self) -> _containers.RepeatedCompositeFieldContainer[Global___ProblemView]:
+        """Critical problems first. Another coordinator is given only those that it cannot work out itself."""
+
+    @_builtins.property
+    def first_seen(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Only for another coordinator: when this one first saw each problem, by id, in Unix seconds."""
+
+    def __init__(
+        self,
+        *,
+        problems: _abc.Iterable[Global___ProblemView] | None = ...,
+        first_seen: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_seen", b"first_seen", "problems", b"problems"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListProblemsResponse: _TypeAlias = ListProblemsResponse  # noqa: Y015
+
+@_typing.final
+class GetSnapshotRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetSnapshotRequest: _TypeAlias = GetSnapshotRequest  # noqa: Y015
+
+@_typing.final
+class GetSnapshotResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COORDINATORS_FIELD_NUMBER: _builtins.int
+    AGENTS_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
+    POOLS_FIELD_NUMBER: _builtins.int
+    PROBLEMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def coordinators(self) -> _containers.RepeatedCompositeFieldContainer[Global___CoordinatorView]: ...
+    @_builtins.property
+    def agents(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentView]: ...
+    @_builtins.property
+    def devices(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceView]: ...
+    @_builtins.property
+    def pools(self) -> _containers.RepeatedCompositeFieldContainer[Global___PoolView]: ...
+    @_builtins.property
+    def problems(self) -> _containers.RepeatedCompositeFieldContainer[Global___ProblemView]: ...
+    def __init__(
+        self,
+        *,
+        coordinators: _abc.Iterable[Global___CoordinatorView] | None = ...,
+        agents: _abc.Iterable[Global___AgentView] | None = ...,
+        devices: _abc.Iterable[Global___DeviceView] | None = ...,
+        pools: _abc.Iterable[Global___PoolView] | None = ...,
+        problems: _abc.Iterable[Global___ProblemView] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "coordinators", b"coordinators", "devices", b"devices", "pools", b"pools", "problems", b"problems"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetSnapshotResponse: _TypeAlias = GetSnapshotResponse  # noqa: Y015
 
 @_typing.final
 class ForgetAgentRequest(_message.Message):

@@ -60,6 +60,16 @@ class FleetServiceStub:
                 request_serializer=hashfleet__proto_dot_v1_dot_fleet__pb2.ListLeasesRequest.SerializeToString,
                 response_deserializer=hashfleet__proto_dot_v1_dot_fleet__pb2.ListLeasesResponse.FromString,
                 _registered_method=True)
+        self.ListProblems = channel.unary_unary(
+                '/hashfleet.v1.FleetService/ListProblems',
+                request_serializer=hashfleet__proto_dot_v1_dot_fleet__pb2.ListProblemsRequest.SerializeToString,
+                response_deserializer=hashfleet__proto_dot_v1_dot_fleet__pb2.ListProblemsResponse.FromString,
+                _registered_method=True)
+        self.GetSnapshot = channel.unary_unary(
+                '/hashfleet.v1.FleetService/GetSnapshot',
+                request_serializer=hashfleet__proto_dot_v1_dot_fleet__pb2.GetSnapshotRequest.SerializeToString,
+                response_deserializer=hashfleet__proto_dot_v1_dot_fleet__pb2.GetSnapshotResponse.FromString,
+                _registered_method=True)
         self.ForgetAgent = channel.unary_unary(
                 '/hashfleet.v1.FleetService/ForgetAgent',
                 request_serializer=hashfleet__proto_dot_v1_dot_fleet__pb2.ForgetAgentRequest.SerializeToString,
@@ -101,6 +111,19 @@ class FleetServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListProblems(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSnapshot(self, request, context):
+        """Everything but the leases, from one moment. Callers share it, so in a large fleet it can be 5 s old.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ForgetAgent(self, request, context):
         """Ends the agent's stream, drops its devices and frees its name. Its history stays.
         """
@@ -135,6 +158,16 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.ListLeases,
                     request_deserializer=hashfleet__proto_dot_v1_dot_fleet__pb2.ListLeasesRequest.FromString,
                     response_serializer=hashfleet__proto_dot_v1_dot_fleet__pb2.ListLeasesResponse.SerializeToString,
+            ),
+            'ListProblems': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListProblems,
+                    request_deserializer=hashfleet__proto_dot_v1_dot_fleet__pb2.ListProblemsRequest.FromString,
+                    response_serializer=hashfleet__proto_dot_v1_dot_fleet__pb2.ListProblemsResponse.SerializeToString,
+            ),
+            'GetSnapshot': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSnapshot,
+                    request_deserializer=hashfleet__proto_dot_v1_dot_fleet__pb2.GetSnapshotRequest.FromString,
+                    response_serializer=hashfleet__proto_dot_v1_dot_fleet__pb2.GetSnapshotResponse.SerializeToString,
             ),
             'ForgetAgent': grpc.unary_unary_rpc_method_handler(
                     servicer.ForgetAgent,
@@ -278,6 +311,60 @@ class FleetService:
             '/hashfleet.v1.FleetService/ListLeases',
             hashfleet__proto_dot_v1_dot_fleet__pb2.ListLeasesRequest.SerializeToString,
             hashfleet__proto_dot_v1_dot_fleet__pb2.ListLeasesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListProblems(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hashfleet.v1.FleetService/ListProblems',
+            hashfleet__proto_dot_v1_dot_fleet__pb2.ListProblemsRequest.SerializeToString,
+            hashfleet__proto_dot_v1_dot_fleet__pb2.ListProblemsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSnapshot(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hashfleet.v1.FleetService/GetSnapshot',
+            hashfleet__proto_dot_v1_dot_fleet__pb2.GetSnapshotRequest.SerializeToString,
+            hashfleet__proto_dot_v1_dot_fleet__pb2.GetSnapshotResponse.FromString,
             options,
             channel_credentials,
             insecure,

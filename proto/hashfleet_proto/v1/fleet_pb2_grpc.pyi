@@ -38,6 +38,9 @@ class FleetServiceStub:
     ListDevices: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListDevicesRequest, _fleet_pb2.ListDevicesResponse]
     ListPools: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListPoolsRequest, _fleet_pb2.ListPoolsResponse]
     ListLeases: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListLeasesRequest, _fleet_pb2.ListLeasesResponse]
+    ListProblems: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListProblemsRequest, _fleet_pb2.ListProblemsResponse]
+    GetSnapshot: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.GetSnapshotRequest, _fleet_pb2.GetSnapshotResponse]
+    """Everything but the leases, from one moment. Callers share it, so in a large fleet it can be 5 s old."""
     ForgetAgent: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ForgetAgentRequest, _fleet_pb2.ForgetAgentResponse]
     """Ends the agent's stream, drops its devices and frees its name. Its history stays."""
 
@@ -51,6 +54,9 @@ class FleetServiceAsyncStub(FleetServiceStub):
     ListDevices: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListDevicesRequest, _fleet_pb2.ListDevicesResponse]  # type: ignore[assignment]
     ListPools: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListPoolsRequest, _fleet_pb2.ListPoolsResponse]  # type: ignore[assignment]
     ListLeases: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListLeasesRequest, _fleet_pb2.ListLeasesResponse]  # type: ignore[assignment]
+    ListProblems: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListProblemsRequest, _fleet_pb2.ListProblemsResponse]  # type: ignore[assignment]
+    GetSnapshot: _aio.UnaryUnaryMultiCallable[_fleet_pb2.GetSnapshotRequest, _fleet_pb2.GetSnapshotResponse]  # type: ignore[assignment]
+    """Everything but the leases, from one moment. Callers share it, so in a large fleet it can be 5 s old."""
     ForgetAgent: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ForgetAgentRequest, _fleet_pb2.ForgetAgentResponse]  # type: ignore[assignment]
     """Ends the agent's stream, drops its devices and frees its name. Its history stays."""
 
@@ -91,6 +97,21 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _fleet_pb2.ListLeasesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_fleet_pb2.ListLeasesResponse, _abc.Awaitable[_fleet_pb2.ListLeasesResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ListProblems(
+        self,
+        request: _fleet_pb2.ListProblemsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.ListProblemsResponse, _abc.Awaitable[_fleet_pb2.ListProblemsResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def GetSnapshot(
+        self,
+        request: _fleet_pb2.GetSnapshotRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.GetSnapshotResponse, _abc.Awaitable[_fleet_pb2.GetSnapshotResponse]]:
+        """Everything but the leases, from one moment. Callers share it, so in a large fleet it can be 5 s old."""
 
     @_abc_1.abstractmethod
     def ForgetAgent(

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n hashfleet_proto/v1/history.proto\x12\x0chashfleet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa1\x01\n\rHistoryFilter\x12)\n\x05since\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x0c\n\x04pool\x18\x05 \x01(\t\x12\r\n\x05limit\x18\x06 \x01(\x04\"s\n\x08Grouping\x12\x10\n\x08\x62y_agent\x18\x01 \x01(\x08\x12\x11\n\tby_device\x18\x02 \x01(\x08\x12\x0f\n\x07\x62y_pool\x18\x03 \x01(\x08\x12\x31\n\rperiod_starts\x18\x04 \x03(\x0b\x32\x1a.google.protobuf.Timestamp\"f\n\x05Group\x12\x30\n\x0cperiod_start\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x0c\n\x04pool\x18\x04 \x01(\t\"\x95\x02\n\tShareView\x12\x0c\n\x04hash\x18\x01 \x01(\x0c\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x0c\n\x04pool\x18\x05 \x01(\t\x12\x11\n\talgorithm\x18\x06 \x01(\t\x12\x0f\n\x07verdict\x18\x07 \x01(\t\x12\x0e\n\x06reason\x18\x08 \x01(\t\x12\x13\n\x0bpool_job_id\x18\t \x01(\t\x12\x0e\n\x06target\x18\n \x01(\x0c\x12\x12\n\ndifficulty\x18\x0b \x01(\x01\x12\x10\n\x08is_block\x18\x0c \x01(\x08\x12\x16\n\tlatency_s\x18\r \x01(\x01H\x00\x88\x01\x01\x42\x0c\n\n_latency_s\"\x90\x01\n\tEventView\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x05 \x01(\t\x12\x0c\n\x04pool\x18\x06 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x07 \x01(\t\"\x81\x02\n\x0bShareTotals\x12\"\n\x05group\x18\x01 \x01(\x0b\x32\x13.hashfleet.v1.Group\x12\x11\n\talgorithm\x18\x02 \x01(\t\x12\x35\n\x06shares\x18\x03 \x03(\x0b\x32%.hashfleet.v1.ShareTotals.SharesEntry\x12\x0e\n\x06\x62locks\x18\x04 \x01(\x04\x12\x15\n\raccepted_work\x18\x05 \x01(\x01\x12\x1b\n\x0emean_latency_s\x18\x06 \x01(\x01H\x00\x88\x01\x01\x1a-\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x42\x11\n\x0f_mean_latency_s\"z\n\x0b\x45ventTotals\x12\"\n\x05group\x18\x01 \x01(\x0b\x32\x13.hashfleet.v1.Group\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x04\x12*\n\x06latest\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xa6\x04\n\nWorkTotals\x12\"\n\x05group\x18\x01 \x01(\x0b\x32\x13.hashfleet.v1.Group\x12\x11\n\talgorithm\x18\x02 \x01(\t\x12\x0c\n\x04unit\x18\x03 \x01(\t\x12\x0f\n\x07\x64\x65vices\x18\x04 \x01(\r\x12\x14\n\x0c\x63laimed_work\x18\x05 \x01(\x01\x12\x15\n\rverified_work\x18\x06 \x01(\x01\x12\x14\n\x0c\x63laimed_rate\x18\x07 \x01(\x01\x12\x15\n\rverified_rate\x18\x08 \x01(\x01\x12\x10\n\x08mining_s\x18\t \x01(\x01\x12\x0e\n\x06uptime\x18\n \x01(\x01\x12\x14\n\x0cproof_shares\x18\x0b \x01(\x04\x12\x15\n\rwrong_results\x18\x0c \x01(\x04\x12\x15\n\x08\x65nergy_j\x18\r \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07power_w\x18\x0e \x01(\x01H\x01\x88\x01\x01\x12\x1b\n\x0ework_per_joule\x18\x0f \x01(\x01H\x02\x88\x01\x01\x12\x1f\n\x12temperature_mean_c\x18\x10 \x01(\x01H\x03\x88\x01\x01\x12\x1e\n\x11temperature_max_c\x18\x11 \x01(\x01H\x04\x88\x01\x01\x12\x11\n\x04\x63ost\x18\x12 \x01(\x01H\x05\x88\x01\x01\x12\x19\n\x11unpriced_energy_j\x18\x13 \x01(\x01\x42\x0b\n\t_energy_jB\n\n\x08_power_wB\x11\n\x0f_work_per_jouleB\x15\n\x13_temperature_mean_cB\x14\n\x12_temperature_max_cB\x07\n\x05_cost\"f\n\x11ListSharesRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.hashfleet.v1.HistoryFilter\x12\x0f\n\x07verdict\x18\x02 \x01(\t\x12\x13\n\x0bonly_blocks\x18\x03 \x01(\x08\"=\n\x12ListSharesResponse\x12\'\n\x06shares\x18\x01 \x03(\x0b\x32\x17.hashfleet.v1.ShareView\"N\n\x11ListEventsRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.hashfleet.v1.HistoryFilter\x12\x0c\n\x04kind\x18\x02 \x01(\t\"=\n\x12ListEventsResponse\x12\'\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x17.hashfleet.v1.EventView\"m\n\x10SumSharesRequest\x12/\n\x06shares\x18\x01 \x01(\x0b\x32\x1f.hashfleet.v1.ListSharesRequest\x12(\n\x08grouping\x18\x02 \x01(\x0b\x32\x16.hashfleet.v1.Grouping\">\n\x11SumSharesResponse\x12)\n\x06totals\x18\x01 \x03(\x0b\x32\x19.hashfleet.v1.ShareTotals\"m\n\x10SumEventsRequest\x12/\n\x06\x65vents\x18\x01 \x01(\x0b\x32\x1f.hashfleet.v1.ListEventsRequest\x12(\n\x08grouping\x18\x02 \x01(\x0b\x32\x16.hashfleet.v1.Grouping\">\n\x11SumEventsResponse\x12)\n\x06totals\x18\x01 \x03(\x0b\x32\x19.hashfleet.v1.EventTotals\"g\n\x0eSumWorkRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.hashfleet.v1.HistoryFilter\x12(\n\x08grouping\x18\x02 \x01(\x0b\x32\x16.hashfleet.v1.Grouping\";\n\x0fSumWorkResponse\x12(\n\x06totals\x18\x01 \x03(\x0b\x32\x18.hashfleet.v1.WorkTotals2\xb9\x03\n\x0eHistoryService\x12V\n\nListShares\x12\x1f.hashfleet.v1.ListSharesRequest\x1a .hashfleet.v1.ListSharesResponse\"\x03\x90\x02\x01\x30\x01\x12V\n\nListEvents\x12\x1f.hashfleet.v1.ListEventsRequest\x1a .hashfleet.v1.ListEventsResponse\"\x03\x90\x02\x01\x30\x01\x12S\n\tSumShares\x12\x1e.hashfleet.v1.SumSharesRequest\x1a\x1f.hashfleet.v1.SumSharesResponse\"\x03\x90\x02\x01\x30\x01\x12S\n\tSumEvents\x12\x1e.hashfleet.v1.SumEventsRequest\x1a\x1f.hashfleet.v1.SumEventsResponse\"\x03\x90\x02\x01\x30\x01\x12M\n\x07SumWork\x12\x1c.hashfleet.v1.SumWorkRequest\x1a\x1d.hashfleet.v1.SumWorkResponse\"\x03\x90\x02\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n hashfleet_proto/v1/history.proto\x12\x0chashfleet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa1\x01\n\rHistoryFilter\x12)\n\x05since\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x0c\n\x04pool\x18\x05 \x01(\t\x12\r\n\x05limit\x18\x06 \x01(\x04\"s\n\x08Grouping\x12\x10\n\x08\x62y_agent\x18\x01 \x01(\x08\x12\x11\n\tby_device\x18\x02 \x01(\x08\x12\x0f\n\x07\x62y_pool\x18\x03 \x01(\x08\x12\x31\n\rperiod_starts\x18\x04 \x03(\x0b\x32\x1a.google.protobuf.Timestamp\"f\n\x05Group\x12\x30\n\x0cperiod_start\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x0c\n\x04pool\x18\x04 \x01(\t\"\x95\x02\n\tShareView\x12\x0c\n\x04hash\x18\x01 \x01(\x0c\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x0c\n\x04pool\x18\x05 \x01(\t\x12\x11\n\talgorithm\x18\x06 \x01(\t\x12\x0f\n\x07verdict\x18\x07 \x01(\t\x12\x0e\n\x06reason\x18\x08 \x01(\t\x12\x13\n\x0bpool_job_id\x18\t \x01(\t\x12\x0e\n\x06target\x18\n \x01(\x0c\x12\x12\n\ndifficulty\x18\x0b \x01(\x01\x12\x10\n\x08is_block\x18\x0c \x01(\x08\x12\x16\n\tlatency_s\x18\r \x01(\x01H\x00\x88\x01\x01\x42\x0c\n\n_latency_s\"\xa8\x01\n\tEventView\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x05 \x01(\t\x12\x0c\n\x04pool\x18\x06 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x07 \x01(\t\x12\x0f\n\x02id\x18\x08 \x01(\x04H\x00\x88\x01\x01\x42\x05\n\x03_id\"3\n\x0b\x45ventCursor\x12\x0f\n\x07last_id\x18\x01 \x01(\x04\x12\x13\n\x0bmissing_ids\x18\x02 \x03(\x04\"\x81\x02\n\x0bShareTotals\x12\"\n\x05group\x18\x01 \x01(\x0b\x32\x13.hashfleet.v1.Group\x12\x11\n\talgorithm\x18\x02 \x01(\t\x12\x35\n\x06shares\x18\x03 \x03(\x0b\x32%.hashfleet.v1.ShareTotals.SharesEntry\x12\x0e\n\x06\x62locks\x18\x04 \x01(\x04\x12\x15\n\raccepted_work\x18\x05 \x01(\x01\x12\x1b\n\x0emean_latency_s\x18\x06 \x01(\x01H\x00\x88\x01\x01\x1a-\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x42\x11\n\x0f_mean_latency_s\"z\n\x0b\x45ventTotals\x12\"\n\x05group\x18\x01 \x01(\x0b\x32\x13.hashfleet.v1.Group\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x04\x12*\n\x06latest\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xa6\x04\n\nWorkTotals\x12\"\n\x05group\x18\x01 \x01(\x0b\x32\x13.hashfleet.v1.Group\x12\x11\n\talgorithm\x18\x02 \x01(\t\x12\x0c\n\x04unit\x18\x03 \x01(\t\x12\x0f\n\x07\x64\x65vices\x18\x04 \x01(\r\x12\x14\n\x0c\x63laimed_work\x18\x05 \x01(\x01\x12\x15\n\rverified_work\x18\x06 \x01(\x01\x12\x14\n\x0c\x63laimed_rate\x18\x07 \x01(\x01\x12\x15\n\rverified_rate\x18\x08 \x01(\x01\x12\x10\n\x08mining_s\x18\t \x01(\x01\x12\x0e\n\x06uptime\x18\n \x01(\x01\x12\x14\n\x0cproof_shares\x18\x0b \x01(\x04\x12\x15\n\rwrong_results\x18\x0c \x01(\x04\x12\x15\n\x08\x65nergy_j\x18\r \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07power_w\x18\x0e \x01(\x01H\x01\x88\x01\x01\x12\x1b\n\x0ework_per_joule\x18\x0f \x01(\x01H\x02\x88\x01\x01\x12\x1f\n\x12temperature_mean_c\x18\x10 \x01(\x01H\x03\x88\x01\x01\x12\x1e\n\x11temperature_max_c\x18\x11 \x01(\x01H\x04\x88\x01\x01\x12\x11\n\x04\x63ost\x18\x12 \x01(\x01H\x05\x88\x01\x01\x12\x19\n\x11unpriced_energy_j\x18\x13 \x01(\x01\x42\x0b\n\t_energy_jB\n\n\x08_power_wB\x11\n\x0f_work_per_jouleB\x15\n\x13_temperature_mean_cB\x14\n\x12_temperature_max_cB\x07\n\x05_cost\"f\n\x11ListSharesRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.hashfleet.v1.HistoryFilter\x12\x0f\n\x07verdict\x18\x02 \x01(\t\x12\x13\n\x0bonly_blocks\x18\x03 \x01(\x08\"=\n\x12ListSharesResponse\x12\'\n\x06shares\x18\x01 \x03(\x0b\x32\x17.hashfleet.v1.ShareView\"N\n\x11ListEventsRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.hashfleet.v1.HistoryFilter\x12\x0c\n\x04kind\x18\x02 \x01(\t\"=\n\x12ListEventsResponse\x12\'\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x17.hashfleet.v1.EventView\"q\n\x13\x46ollowEventsRequest\x12/\n\x06\x65vents\x18\x01 \x01(\x0b\x32\x1f.hashfleet.v1.ListEventsRequest\x12)\n\x06\x63ursor\x18\x02 \x01(\x0b\x32\x19.hashfleet.v1.EventCursor\"|\n\x14\x46ollowEventsResponse\x12\'\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x17.hashfleet.v1.EventView\x12)\n\x06\x63ursor\x18\x02 \x01(\x0b\x32\x19.hashfleet.v1.EventCursor\x12\x10\n\x08has_more\x18\x03 \x01(\x08\"m\n\x10SumSharesRequest\x12/\n\x06shares\x18\x01 \x01(\x0b\x32\x1f.hashfleet.v1.ListSharesRequest\x12(\n\x08grouping\x18\x02 \x01(\x0b\x32\x16.hashfleet.v1.Grouping\">\n\x11SumSharesResponse\x12)\n\x06totals\x18\x01 \x03(\x0b\x32\x19.hashfleet.v1.ShareTotals\"m\n\x10SumEventsRequest\x12/\n\x06\x65vents\x18\x01 \x01(\x0b\x32\x1f.hashfleet.v1.ListEventsRequest\x12(\n\x08grouping\x18\x02 \x01(\x0b\x32\x16.hashfleet.v1.Grouping\">\n\x11SumEventsResponse\x12)\n\x06totals\x18\x01 \x03(\x0b\x32\x19.hashfleet.v1.EventTotals\"g\n\x0eSumWorkRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.hashfleet.v1.HistoryFilter\x12(\n\x08grouping\x18\x02 \x01(\x0b\x32\x16.hashfleet.v1.Grouping\";\n\x0fSumWorkResponse\x12(\n\x06totals\x18\x01 \x03(\x0b\x32\x18.hashfleet.v1.WorkTotals2\x95\x04\n\x0eHistoryService\x12V\n\nListShares\x12\x1f.hashfleet.v1.ListSharesRequest\x1a .hashfleet.v1.ListSharesResponse\"\x03\x90\x02\x01\x30\x01\x12V\n\nListEvents\x12\x1f.hashfleet.v1.ListEventsRequest\x1a .hashfleet.v1.ListEventsResponse\"\x03\x90\x02\x01\x30\x01\x12Z\n\x0c\x46ollowEvents\x12!.hashfleet.v1.FollowEventsRequest\x1a\".hashfleet.v1.FollowEventsResponse\"\x03\x90\x02\x01\x12S\n\tSumShares\x12\x1e.hashfleet.v1.SumSharesRequest\x1a\x1f.hashfleet.v1.SumSharesResponse\"\x03\x90\x02\x01\x30\x01\x12S\n\tSumEvents\x12\x1e.hashfleet.v1.SumEventsRequest\x1a\x1f.hashfleet.v1.SumEventsResponse\"\x03\x90\x02\x01\x30\x01\x12M\n\x07SumWork\x12\x1c.hashfleet.v1.SumWorkRequest\x1a\x1d.hashfleet.v1.SumWorkResponse\"\x03\x90\x02\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,6 +38,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HISTORYSERVICE'].methods_by_name['ListShares']._serialized_options = b'\220\002\001'
   _globals['_HISTORYSERVICE'].methods_by_name['ListEvents']._loaded_options = None
   _globals['_HISTORYSERVICE'].methods_by_name['ListEvents']._serialized_options = b'\220\002\001'
+  _globals['_HISTORYSERVICE'].methods_by_name['FollowEvents']._loaded_options = None
+  _globals['_HISTORYSERVICE'].methods_by_name['FollowEvents']._serialized_options = b'\220\002\001'
   _globals['_HISTORYSERVICE'].methods_by_name['SumShares']._loaded_options = None
   _globals['_HISTORYSERVICE'].methods_by_name['SumShares']._serialized_options = b'\220\002\001'
   _globals['_HISTORYSERVICE'].methods_by_name['SumEvents']._loaded_options = None
@@ -53,35 +55,41 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SHAREVIEW']._serialized_start=469
   _globals['_SHAREVIEW']._serialized_end=746
   _globals['_EVENTVIEW']._serialized_start=749
-  _globals['_EVENTVIEW']._serialized_end=893
-  _globals['_SHARETOTALS']._serialized_start=896
-  _globals['_SHARETOTALS']._serialized_end=1153
-  _globals['_SHARETOTALS_SHARESENTRY']._serialized_start=1089
-  _globals['_SHARETOTALS_SHARESENTRY']._serialized_end=1134
-  _globals['_EVENTTOTALS']._serialized_start=1155
-  _globals['_EVENTTOTALS']._serialized_end=1277
-  _globals['_WORKTOTALS']._serialized_start=1280
-  _globals['_WORKTOTALS']._serialized_end=1830
-  _globals['_LISTSHARESREQUEST']._serialized_start=1832
-  _globals['_LISTSHARESREQUEST']._serialized_end=1934
-  _globals['_LISTSHARESRESPONSE']._serialized_start=1936
-  _globals['_LISTSHARESRESPONSE']._serialized_end=1997
-  _globals['_LISTEVENTSREQUEST']._serialized_start=1999
-  _globals['_LISTEVENTSREQUEST']._serialized_end=2077
-  _globals['_LISTEVENTSRESPONSE']._serialized_start=2079
-  _globals['_LISTEVENTSRESPONSE']._serialized_end=2140
-  _globals['_SUMSHARESREQUEST']._serialized_start=2142
-  _globals['_SUMSHARESREQUEST']._serialized_end=2251
-  _globals['_SUMSHARESRESPONSE']._serialized_start=2253
-  _globals['_SUMSHARESRESPONSE']._serialized_end=2315
-  _globals['_SUMEVENTSREQUEST']._serialized_start=2317
-  _globals['_SUMEVENTSREQUEST']._serialized_end=2426
-  _globals['_SUMEVENTSRESPONSE']._serialized_start=2428
-  _globals['_SUMEVENTSRESPONSE']._serialized_end=2490
-  _globals['_SUMWORKREQUEST']._serialized_start=2492
-  _globals['_SUMWORKREQUEST']._serialized_end=2595
-  _globals['_SUMWORKRESPONSE']._serialized_start=2597
-  _globals['_SUMWORKRESPONSE']._serialized_end=2656
-  _globals['_HISTORYSERVICE']._serialized_start=2659
-  _globals['_HISTORYSERVICE']._serialized_end=3100
+  _globals['_EVENTVIEW']._serialized_end=917
+  _globals['_EVENTCURSOR']._serialized_start=919
+  _globals['_EVENTCURSOR']._serialized_end=970
+  _globals['_SHARETOTALS']._serialized_start=973
+  _globals['_SHARETOTALS']._serialized_end=1230
+  _globals['_SHARETOTALS_SHARESENTRY']._serialized_start=1166
+  _globals['_SHARETOTALS_SHARESENTRY']._serialized_end=1211
+  _globals['_EVENTTOTALS']._serialized_start=1232
+  _globals['_EVENTTOTALS']._serialized_end=1354
+  _globals['_WORKTOTALS']._serialized_start=1357
+  _globals['_WORKTOTALS']._serialized_end=1907
+  _globals['_LISTSHARESREQUEST']._serialized_start=1909
+  _globals['_LISTSHARESREQUEST']._serialized_end=2011
+  _globals['_LISTSHARESRESPONSE']._serialized_start=2013
+  _globals['_LISTSHARESRESPONSE']._serialized_end=2074
+  _globals['_LISTEVENTSREQUEST']._serialized_start=2076
+  _globals['_LISTEVENTSREQUEST']._serialized_end=2154
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=2156
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=2217
+  _globals['_FOLLOWEVENTSREQUEST']._serialized_start=2219
+  _globals['_FOLLOWEVENTSREQUEST']._serialized_end=2332
+  _globals['_FOLLOWEVENTSRESPONSE']._serialized_start=2334
+  _globals['_FOLLOWEVENTSRESPONSE']._serialized_end=2458
+  _globals['_SUMSHARESREQUEST']._serialized_start=2460
+  _globals['_SUMSHARESREQUEST']._serialized_end=2569
+  _globals['_SUMSHARESRESPONSE']._serialized_start=2571
+  _globals['_SUMSHARESRESPONSE']._serialized_end=2633
+  _globals['_SUMEVENTSREQUEST']._serialized_start=2635
+  _globals['_SUMEVENTSREQUEST']._serialized_end=2744
+  _globals['_SUMEVENTSRESPONSE']._serialized_start=2746
+  _globals['_SUMEVENTSRESPONSE']._serialized_end=2808
+  _globals['_SUMWORKREQUEST']._serialized_start=2810
+  _globals['_SUMWORKREQUEST']._serialized_end=2913
+  _globals['_SUMWORKRESPONSE']._serialized_start=2915
+  _globals['_SUMWORKRESPONSE']._serialized_end=2974
+  _globals['_HISTORYSERVICE']._serialized_start=2977
+  _globals['_HISTORYSERVICE']._serialized_end=3510
 # @@protoc_insertion_point(module_scope)

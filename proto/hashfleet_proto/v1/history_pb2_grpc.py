@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class HistoryServiceStub:
-    """What the fleet did. Every answer comes in pages, newest first.
+    """What the fleet did. Every streamed answer comes in pages, newest first.
     """
 
     def __init__(self, channel):
@@ -44,6 +44,11 @@ class HistoryServiceStub:
                 '/hashfleet.v1.HistoryService/ListEvents',
                 request_serializer=hashfleet__proto_dot_v1_dot_history__pb2.ListEventsRequest.SerializeToString,
                 response_deserializer=hashfleet__proto_dot_v1_dot_history__pb2.ListEventsResponse.FromString,
+                _registered_method=True)
+        self.FollowEvents = channel.unary_unary(
+                '/hashfleet.v1.HistoryService/FollowEvents',
+                request_serializer=hashfleet__proto_dot_v1_dot_history__pb2.FollowEventsRequest.SerializeToString,
+                response_deserializer=hashfleet__proto_dot_v1_dot_history__pb2.FollowEventsResponse.FromString,
                 _registered_method=True)
         self.SumShares = channel.unary_stream(
                 '/hashfleet.v1.HistoryService/SumShares',
@@ -63,7 +68,7 @@ class HistoryServiceStub:
 
 
 class HistoryServiceServicer:
-    """What the fleet did. Every answer comes in pages, newest first.
+    """What the fleet did. Every streamed answer comes in pages, newest first.
     """
 
     def ListShares(self, request, context):
@@ -74,6 +79,13 @@ class HistoryServiceServicer:
 
     def ListEvents(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FollowEvents(self, request, context):
+        """The events stored since a cursor, oldest first. It answers at once, so call it again for more.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -109,6 +121,11 @@ def add_HistoryServiceServicer_to_server(servicer, server):
                     request_deserializer=hashfleet__proto_dot_v1_dot_history__pb2.ListEventsRequest.FromString,
                     response_serializer=hashfleet__proto_dot_v1_dot_history__pb2.ListEventsResponse.SerializeToString,
             ),
+            'FollowEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.FollowEvents,
+                    request_deserializer=hashfleet__proto_dot_v1_dot_history__pb2.FollowEventsRequest.FromString,
+                    response_serializer=hashfleet__proto_dot_v1_dot_history__pb2.FollowEventsResponse.SerializeToString,
+            ),
             'SumShares': grpc.unary_stream_rpc_method_handler(
                     servicer.SumShares,
                     request_deserializer=hashfleet__proto_dot_v1_dot_history__pb2.SumSharesRequest.FromString,
@@ -133,7 +150,7 @@ def add_HistoryServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class HistoryService:
-    """What the fleet did. Every answer comes in pages, newest first.
+    """What the fleet did. Every streamed answer comes in pages, newest first.
     """
 
     @staticmethod
@@ -180,6 +197,33 @@ class HistoryService:
             '/hashfleet.v1.HistoryService/ListEvents',
             hashfleet__proto_dot_v1_dot_history__pb2.ListEventsRequest.SerializeToString,
             hashfleet__proto_dot_v1_dot_history__pb2.ListEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FollowEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hashfleet.v1.HistoryService/FollowEvents',
+            hashfleet__proto_dot_v1_dot_history__pb2.FollowEventsRequest.SerializeToString,
+            hashfleet__proto_dot_v1_dot_history__pb2.FollowEventsResponse.FromString,
             options,
             channel_credentials,
             insecure,

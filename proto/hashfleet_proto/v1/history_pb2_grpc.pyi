@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class HistoryServiceStub:
-    """What the fleet did. Every answer comes in pages, newest first."""
+    """What the fleet did. Every streamed answer comes in pages, newest first."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -35,23 +35,27 @@ class HistoryServiceStub:
     def __new__(cls, channel: _aio.Channel) -> HistoryServiceAsyncStub: ...
     ListShares: _grpc.UnaryStreamMultiCallable[_history_pb2.ListSharesRequest, _history_pb2.ListSharesResponse]
     ListEvents: _grpc.UnaryStreamMultiCallable[_history_pb2.ListEventsRequest, _history_pb2.ListEventsResponse]
+    FollowEvents: _grpc.UnaryUnaryMultiCallable[_history_pb2.FollowEventsRequest, _history_pb2.FollowEventsResponse]
+    """The events stored since a cursor, oldest first. It answers at once, so call it again for more."""
     SumShares: _grpc.UnaryStreamMultiCallable[_history_pb2.SumSharesRequest, _history_pb2.SumSharesResponse]
     SumEvents: _grpc.UnaryStreamMultiCallable[_history_pb2.SumEventsRequest, _history_pb2.SumEventsResponse]
     SumWork: _grpc.UnaryStreamMultiCallable[_history_pb2.SumWorkRequest, _history_pb2.SumWorkResponse]
 
 @_typing.type_check_only
 class HistoryServiceAsyncStub(HistoryServiceStub):
-    """What the fleet did. Every answer comes in pages, newest first."""
+    """What the fleet did. Every streamed answer comes in pages, newest first."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListShares: _aio.UnaryStreamMultiCallable[_history_pb2.ListSharesRequest, _history_pb2.ListSharesResponse]  # type: ignore[assignment]
     ListEvents: _aio.UnaryStreamMultiCallable[_history_pb2.ListEventsRequest, _history_pb2.ListEventsResponse]  # type: ignore[assignment]
+    FollowEvents: _aio.UnaryUnaryMultiCallable[_history_pb2.FollowEventsRequest, _history_pb2.FollowEventsResponse]  # type: ignore[assignment]
+    """The events stored since a cursor, oldest first. It answers at once, so call it again for more."""
     SumShares: _aio.UnaryStreamMultiCallable[_history_pb2.SumSharesRequest, _history_pb2.SumSharesResponse]  # type: ignore[assignment]
     SumEvents: _aio.UnaryStreamMultiCallable[_history_pb2.SumEventsRequest, _history_pb2.SumEventsResponse]  # type: ignore[assignment]
     SumWork: _aio.UnaryStreamMultiCallable[_history_pb2.SumWorkRequest, _history_pb2.SumWorkResponse]  # type: ignore[assignment]
 
 class HistoryServiceServicer(metaclass=_abc_1.ABCMeta):
-    """What the fleet did. Every answer comes in pages, newest first."""
+    """What the fleet did. Every streamed answer comes in pages, newest first."""
 
     @_abc_1.abstractmethod
     def ListShares(
@@ -66,6 +70,14 @@ class HistoryServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _history_pb2.ListEventsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_history_pb2.ListEventsResponse], _abc.AsyncIterator[_history_pb2.ListEventsResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def FollowEvents(
+        self,
+        request: _history_pb2.FollowEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_history_pb2.FollowEventsResponse, _abc.Awaitable[_history_pb2.FollowEventsResponse]]:
+        """The events stored since a cursor, oldest first. It answers at once, so call it again for more."""
 
     @_abc_1.abstractmethod
     def SumShares(

@@ -15,7 +15,7 @@ from zlib import crc32
 from hashfleet_coordinator.api.metrics.catalog import Metric
 from hashfleet_coordinator.mining.members import Agent, FleetDevice, Totals
 from hashfleet_coordinator.mining.pool_terms import Verdict
-from hashfleet_coordinator.mining.views import device_state, is_on_backup_pool
+from hashfleet_coordinator.queries.views import device_state, is_on_backup_pool
 from hashfleet_kernels.algorithm import Unit
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.v1.device_pb2 import DeviceState

@@ -105,7 +105,7 @@ class AgentService:
             welcome.newly_enrolled = await self._roster.admit(name, key, authorization)
             if earlier := self._fleet.agents.get(name):
                 replaced = Conflict(f"agent {name} connected again; two hosts must not share a state folder")
-                self._fleet.end_stream(earlier, replaced, time.monotonic())
+                self._fleet.evict(earlier, replaced, time.monotonic())
             peer_address = unquote(context.peer()).partition(":")[2]
             agent = self._fleet.agent_connected(name, first.hello, peer_address, time.monotonic())
             await self._serve(agent, _Channel(context), first, welcome)

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 
-from hashfleet_coordinator.api.rpc.fleet import FleetService
 from hashfleet_coordinator.api.rpc.guard import caller_is_peer, caller_name
 from hashfleet_coordinator.benchmarks import results
 from hashfleet_coordinator.benchmarks.orders import TUNED_KEYS, check_bench, check_measurement, check_tune
@@ -19,6 +18,7 @@ from hashfleet_coordinator.context import ServicerContext
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.errors import BadInput, Conflict, CoordinatorError, DatabaseUnavailable
 from hashfleet_coordinator.mining.records import EventKind, EventRecord
+from hashfleet_coordinator.queries.fleet import FleetQueries
 from hashfleet_kernels.registry import UnknownAlgorithm, choose
 from hashfleet_proto.protocol import MOST_BENCHMARKS_LISTED
 from hashfleet_proto.v1 import tasks_pb2 as pb
@@ -80,13 +80,13 @@ class TaskService(TaskServiceServicer):
     def __init__(
         self,
         router: Router,
-        listings: FleetService,
+        queries: FleetQueries,
         steering: Steering,
         database: Database,
         record: RecordEvent,
     ) -> None:
         self._router = router
-        self._listings = listings
+        self._queries = queries
         self._steering = steering
         self._database = database
         self._record = record
@@ -97,7 +97,7 @@ class TaskService(TaskServiceServicer):
         check_bench(request.order)
         algorithm, actor = _algorithm(request.algorithm), caller_name()
         views = await self._select(request.selector)
-        versions = {agent.name: agent.version for agent in await self._listings.agents()}
+        versions = {agent.name: agent.version for agent in await self._queries.agents()}
 
         async def bench(view: DeviceView, on_progress: OnProgress) -> pb.TaskReport:
             task = pb.Task(algorithm=algorithm or view.algorithm, bench=request.order)
@@ -167,7 +167,7 @@ class TaskService(TaskServiceServicer):
             yield pb.TaskUpdate(failure=pb.TaskFailure(reason=str(error)))
 
     async def _select(self, selector: str) -> list[DeviceView]:
-        return Selector.parse(selector).select(await self._listings.devices())
+        return Selector.parse(selector).select(await self._queries.devices())
 
     async def _store(self, result: pb.Benchmark) -> None:
         """Minutes of measuring are worth waiting out a short outage for."""
