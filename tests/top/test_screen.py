@@ -57,6 +57,7 @@ async def test_a_phone_shows_each_rigs_whole_name_with_its_rate_and_heat():
     views = [device(name, 36.5e9, number=3, **fields) for name in ("rig7", "garage-north-12")]
     app = TopApp(MadeUpRemote([*views, device("shed", 0, "MISSING")]))
     async with app.run_test(size=(45, 24)):
+        await shown(app, "600 W 1 needs attention")
         lines = {" ".join(line.split()) for line in (await shown(app, "row 1 of 3")).splitlines()}
     assert {
         "garage-north-12/3 mining 36.5 GH/s 61 °C",
