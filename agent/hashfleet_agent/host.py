@@ -1,9 +1,9 @@
-"""A host's devices, as its coordinator sees and steers them."""
+"""The agent's core: it finds the host's devices, passes orders to them, and reports on them."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from hashfleet_agent.discovery.devices import Device, in_order, merge
@@ -29,6 +29,8 @@ WATCH_INTERVAL_S = 0.5
 
 
 class Host:
+    """Holds a supervisor for each device, and serves the stream to the coordinator."""
+
     def __init__(self, options: AgentOptions) -> None:
         self.outbox = Outbox()
         self.supervisors: dict[str, DeviceSupervisor] = {}
@@ -38,12 +40,13 @@ class Host:
         self._dispatch = Dispatch()
         self._assigned_connections: set[int] = set()
         self._sent_hello = Hello()
+        self._coordinator_matches_aliases = True
         self._worker_failed = asyncio.Event()
         self._fallback_timer = FallbackTimer(options.timeouts)
         self._tasks = Tasks(self.supervisors, lambda: self._hello().devices, self.outbox, options.state_dir)
 
     async def discover(self) -> None:
-        """Raises BadUsage when --devices names a device that is not there, and was not at the last run."""
+        """Find the devices at start. Raises BadUsage if --devices names one that the host has never had."""
         options = self._options
         devices = merge(await survey(), self.hardware.cards)
         absent = self._known_cards.absent_from(devices)
@@ -70,7 +73,7 @@ class Host:
             log.warning("no usable GPU was found; run `hashfleet doctor`, or pass --devices cpu")
 
     async def keep_discovering(self) -> None:
-        """A survey starts every driver, so it is made only when a device or a backend has failed."""
+        """Search again only when a device or a backend has failed, because a search starts every driver."""
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._worker_failed.wait(), self._options.timeouts.search_again_s)
@@ -84,14 +87,12 @@ class Host:
             by_address = {device.address: device for device in devices}
             for address, supervisor in self.supervisors.items():
                 supervisor.rediscover(by_address.get(address))
-            if wants_all_gpus(self._options.devices) and (
-                new := [gpu for gpu in usable_gpus(devices) if gpu.address not in self.supervisors]
-            ):
+            if wants_all_gpus(self._options.devices) and (new := self._new_gpus(devices)):
                 self._adopt(new)
                 self._remember_cards()
 
     async def keep_watching(self) -> None:
-        """Time is counted in turns, so that an agent that was itself held up does not blame its workers."""
+        """Check the workers. Their silence is counted in rounds, so a stalled agent does not blame them."""
         while True:
             await asyncio.sleep(WATCH_INTERVAL_S)
             self._dispatch.prune(self._assigned_connections, time.monotonic())
@@ -111,6 +112,8 @@ class Host:
     def receive(self, response: ConnectResponse) -> None:
         now = time.monotonic()
         self._dispatch.link_trouble = ""
+        if response.HasField("welcome"):
+            self._coordinator_matches_aliases = response.welcome.matches_model_alias
         if response.welcome.newly_enrolled:
             self._drop_missing()
         for job in response.jobs:
@@ -156,6 +159,10 @@ class Host:
         for card in self.hardware.cards:
             if card.address in devices:
                 devices[card.address].tunable.MergeFrom(card.tunable)
+        if not self._coordinator_matches_aliases:
+            # A 0.1.0 coordinator's profiles were written for the alias, and it matches only the model.
+            for info in devices.values():
+                info.model = info.model_alias or info.model
         return Hello(
             oldest_protocol=protocol.OLDEST_PROTOCOL,
             newest_protocol=protocol.NEWEST_PROTOCOL,
@@ -164,6 +171,16 @@ class Host:
             labels=self._options.labels,
             devices=devices.values(),
         )
+
+    def _new_gpus(self, devices: Sequence[Device]) -> list[Device]:
+        """Return the usable GPUs that have no supervisor, under their present address or an earlier one."""
+        in_use = {
+            each.slot.device.worker_address for each in self.supervisors.values() if not each.is_missing
+        }
+        gpus = usable_gpus(devices)
+        return [
+            gpu for gpu in gpus if gpu.address not in self.supervisors and gpu.worker_address not in in_use
+        ]
 
     def _adopt(self, devices: Iterable[Device]) -> None:
         for device in devices:

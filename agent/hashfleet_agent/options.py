@@ -1,4 +1,4 @@
-"""How an agent is to run."""
+"""An agent's options, and the checks on them."""
 
 import re
 import socket
@@ -15,12 +15,12 @@ from hashfleet_proto.tokens import Token
 
 
 def host_name() -> str:
-    """This host's name, without the characters that an agent's name cannot hold."""
+    """Return the host's name, without the characters that an agent's name may not have."""
     return re.sub(r"[^A-Za-z0-9._-]+", "-", socket.gethostname()).strip("._-") or "agent"
 
 
 def parse_labels(texts: Iterable[str]) -> dict[str, str]:
-    """Each text is KEY=VALUE, or several with commas."""
+    """Parse --label flags. Each is KEY=VALUE, or several of those with commas."""
     labels: dict[str, str] = {}
     for pair in (pair for text in texts for pair in text.split(",") if pair.strip()):
         key, equals, value = (part.strip() for part in pair.partition("="))
@@ -33,6 +33,8 @@ def parse_labels(texts: Iterable[str]) -> dict[str, str]:
 
 @dataclass(frozen=True, slots=True)
 class FleetAccess:
+    """The coordinators to connect to, and the token to join with."""
+
     coordinators: Sequence[Address]
     token: Token
 
@@ -43,12 +45,12 @@ class FleetAccess:
 
 @dataclass(frozen=True, slots=True)
 class AgentOptions:
-    """Raises BadUsage for a name or a label that no coordinator would take."""
+    """How an agent runs. Raises BadUsage for a name or a label that a coordinator would refuse."""
 
     state_dir: Path
     name: str = field(default_factory=host_name)
     labels: Mapping[str, str] = field(default_factory=dict)
-    # As --devices takes it. None is "all".
+    # The text of --devices. None means "all".
     devices: str | None = None
     # Whether "all" means the CPU on a host with no usable GPU.
     cpu_fallback: bool = False

@@ -1,30 +1,31 @@
-"""An agent, from its start to its stop."""
+"""Starting an agent, and stopping it so that its cards are left as they were found."""
 
 import asyncio
 import tempfile
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.host import Host
-from hashfleet_agent.link.reconnecting import Link
+from hashfleet_agent.link.reconnecting import Reconnector
 from hashfleet_agent.options import AgentOptions, FleetAccess
 from hashfleet_agent.state_folder import load_key, locked
 from hashfleet_proto.protocol import AGENT_NAME_KEY, AGENT_SECRET_KEY
 
-# The hardware is restored meanwhile. With the time that workers get, a stop stays within 5 s.
-_FAREWELL_S = 1.5
+# A stop takes under 5 s: the workers end first, and then the cards are put back during the last report.
+_STOP_WORKERS_S = 3.0
+_LAST_REPORT_S = 1.5
 
 
 async def run_agent(
     options: AgentOptions, fleet: AbstractAsyncContextManager[FleetAccess], stop: asyncio.Event
 ) -> None:
-    """Returns once `stop` is set. Raises AgentError for what an operator must mend.
+    """Run an agent until `stop` is set. Raises AgentError for a problem that the operator must fix.
 
-    `fleet` is entered only when the options have proved usable, and is left after the farewell.
+    `fleet` is entered only after the options have been checked, and is left after the last report.
     """
     async with AsyncExitStack() as held:
         held.enter_context(locked(options.state_dir))
@@ -32,18 +33,42 @@ async def run_agent(
         if options.launch_log:
             _prepare_launch_log(options.launch_log)
         host = Host(options)
-        farewells: list[Callable[[], Awaitable[None]]] = [host.hardware.stop]
+        last_steps: list[Callable[[], Awaitable[None]]] = [host.hardware.stop]
         try:
             await _until(stop, _start(host))
             if not stop.is_set():
                 access = await held.enter_async_context(fleet)
-                link = Link(access.coordinators, access.token, identity, host)
-                linking = asyncio.create_task(link.run())
-                farewells.append(partial(_say_farewell, link, linking))
-                await _until(stop, _outcome(linking), host.keep_watching(), host.keep_discovering())
+                reconnector = Reconnector(access.coordinators, access.token, identity, host)
+                connection = asyncio.create_task(reconnector.run())
+                last_steps.append(partial(_send_last_report, reconnector, connection))
+                await _until(stop, _result_of(connection), host.keep_watching(), host.keep_discovering())
         finally:
-            await host.stop_workers()
-            await asyncio.gather(*(farewell() for farewell in farewells))
+            await _finish_despite_cancelling(_shut_down(host, last_steps))
+
+
+async def _shut_down(host: Host, last_steps: Iterable[Callable[[], Awaitable[None]]]) -> None:
+    """End the workers and take the last steps. No step's failure keeps the cards from being put back."""
+    try:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(host.stop_workers(), _STOP_WORKERS_S)
+    finally:
+        results = await asyncio.gather(*(step() for step in last_steps), return_exceptions=True)
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+
+
+async def _finish_despite_cancelling(work: Coroutine[Any, Any, None]) -> None:
+    """Run `work` to its end. A cancellation that arrives meanwhile is raised afterwards."""
+    task, cancellation = asyncio.create_task(work), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    task.result()
+    if cancellation:
+        raise cancellation
 
 
 async def _start(host: Host) -> None:
@@ -51,8 +76,8 @@ async def _start(host: Host) -> None:
     await host.discover()
 
 
-async def _outcome(task: "asyncio.Task[None]") -> None:
-    """Cancelling this leaves `task` running."""
+async def _result_of(task: "asyncio.Task[None]") -> None:
+    """Wait for a task, and raise what it raised. Cancelling this leaves the task running."""
     await asyncio.wait([task])
     task.result()
 
@@ -70,12 +95,12 @@ async def _until(stop: asyncio.Event, *work: Coroutine[Any, Any, None]) -> None:
         task.result()
 
 
-async def _say_farewell(link: Link, linking: "asyncio.Task[None]") -> None:
-    link.leave()
-    if link.is_connected:
-        await asyncio.wait([linking], timeout=_FAREWELL_S)
-    linking.cancel()
-    await asyncio.gather(linking, return_exceptions=True)
+async def _send_last_report(reconnector: Reconnector, connection: "asyncio.Task[None]") -> None:
+    reconnector.leave()
+    if reconnector.is_connected:
+        await asyncio.wait([connection], timeout=_LAST_REPORT_S)
+    connection.cancel()
+    await asyncio.gather(connection, return_exceptions=True)
 
 
 def _prepare_launch_log(folder: Path) -> None:

@@ -7,12 +7,13 @@ from typing import IO
 
 from hashfleet_agent.errors import AgentError
 from hashfleet_proto.state_files import take_lock, write_durably
+from hashfleet_proto.tokens import ascii_text
 
 _KEY_BYTES = 32
 
 
 def locked(folder: Path) -> IO[str]:
-    """Make the folder if need be, and keep other agents out of it."""
+    """Create the folder if it is missing, and lock it against other agents."""
     return _lock(
         folder / "agent.lock",
         f"another agent is using the state folder {folder}; stop it, or pass another --state-dir",
@@ -20,7 +21,7 @@ def locked(folder: Path) -> IO[str]:
 
 
 def lock_baselines(folder: Path) -> IO[str]:
-    """Whoever writes to cards keeps this open."""
+    """Take the lock that a process must hold while it writes to cards."""
     return _lock(
         folder / "baseline.lock",
         f"an agent is tuning cards from {folder}; stop it, and it puts them back itself",
@@ -37,12 +38,12 @@ def _lock(path: Path, when_taken: str) -> IO[str]:
 
 
 def load_key(folder: Path) -> str:
-    """The secret that proves this agent's name. A new one is on disk before it is returned."""
+    """Return the secret that proves this agent's name. A new key is saved before it is returned."""
     path = folder / "agent-key"
     try:
         if not path.exists():
             write_durably(path, secrets.token_hex(_KEY_BYTES))
-        key = path.read_text(encoding="utf-8-sig", errors="replace").strip()
+        key = ascii_text(path.read_bytes()).strip()
     except OSError as error:
         raise _unusable(folder, error) from None
     if not re.fullmatch(f"[0-9a-f]{{{2 * _KEY_BYTES}}}", key):
@@ -55,5 +56,5 @@ def load_key(folder: Path) -> str:
 
 def _unusable(folder: Path, error: OSError) -> AgentError:
     return AgentError(
-        f"cannot use the state folder {folder}: {error.strerror}; mend that or pass another --state-dir"
+        f"cannot use the state folder {folder}: {error.strerror}; fix that or pass another --state-dir"
     )

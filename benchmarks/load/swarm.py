@@ -15,7 +15,7 @@ from random import Random
 from benchmarks.load.agent import Observations, SimulatedAgent
 from benchmarks.load.pacing import ticks, wait_until
 from benchmarks.load.workload import Workload
-from hashfleet_agent.link.reconnecting import Link
+from hashfleet_agent.link.reconnecting import Reconnector
 from hashfleet_kernels.quantus import QUANTUS
 from hashfleet_kernels.work import Proof
 from hashfleet_proto import protocol
@@ -50,7 +50,7 @@ class Identity:
 class _Member:
     identity: Identity
     agent: SimulatedAgent
-    link: Link
+    link: Reconnector
     running: asyncio.Task[None]
 
 
@@ -124,7 +124,7 @@ class Swarm:
     def _start(self, identity: Identity) -> _Member:
         agent = SimulatedAgent(self._workload.devices, self.observations, self._rng)
         metadata = {protocol.AGENT_NAME_KEY: identity.name, protocol.AGENT_SECRET_KEY: identity.key}
-        link = Link([self._address], self._token, metadata, agent)
+        link = Reconnector([self._address], self._token, metadata, agent)
         return _Member(identity, agent, link, self._tasks.create_task(link.run()))
 
     async def _keep_mining(self, hasher: Executor) -> None:

@@ -1,19 +1,49 @@
-"""Running a long-lived command until it is told to stop."""
+"""Running a long-lived command until a signal tells it to stop."""
 
 import asyncio
+import os
 import signal
 from collections.abc import Awaitable, Callable
 
 import uvloop
 
+_ALWAYS_STOP = (signal.SIGINT, signal.SIGTERM)
+# The other signals that would kill the process at once, and so leave its cards overclocked. SIGSEGV, SIGBUS,
+# SIGFPE and SIGILL are left out: after a real fault, a handler that returns runs into the same fault again.
+_FATAL_BY_DEFAULT = (
+    *(signal.SIGHUP, signal.SIGQUIT, signal.SIGABRT, signal.SIGTRAP, signal.SIGSYS),
+    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF),
+    *(signal.SIGXCPU, signal.SIGPWR, signal.SIGIO, signal.SIGSTKFLT),
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
+)
+
+
+def stop_signals() -> list[int]:
+    """Return the signals that cause a clean stop. One that is ignored, as SIGHUP is by nohup, stays so."""
+    return [*_ALWAYS_STOP, *(each for each in _FATAL_BY_DEFAULT if signal.getsignal(each) == signal.SIG_DFL)]
+
+
+def _discard_dead_output() -> None:
+    """Send stdout and stderr to /dev/null if their terminal has closed, so that printing cannot fail."""
+    for descriptor in (1, 2):
+        try:
+            os.write(descriptor, b"")
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+
 
 def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
-    """`main` gets an event that SIGTERM or Ctrl-C sets."""
+    """Run `main`, passing it an event that is set by SIGTERM, Ctrl-C, a closed terminal and the like."""
 
     async def run() -> None:
         stop = asyncio.Event()
-        for each in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(each, stop.set)
+
+        def on_signal() -> None:
+            stop.set()
+            _discard_dead_output()
+
+        for each in stop_signals():
+            asyncio.get_running_loop().add_signal_handler(each, on_signal)
         await main(stop)
 
     uvloop.run(run())

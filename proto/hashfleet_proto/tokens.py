@@ -9,10 +9,12 @@ from typing import Self
 
 _TOKEN = re.compile(r"hf1\.([0-9a-f]{16})\.([0-9a-f]{64})\.([\w-]+)", re.ASCII)
 _MAX_FILE_BYTES = 16384
+# Quotes and backticks come with a token that is pasted from a shell or a chat.
+_PASTED_AROUND = "\"'`"
 
 
 class TokenError(ValueError):
-    """A token cannot be read. The message never repeats any of it."""
+    """A token cannot be read. The message never includes any part of the token."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +38,7 @@ class Token:
     @classmethod
     def decode(cls, text: str) -> Self:
         # Terminals and mail wrap a line this long, so white space anywhere is dropped.
-        text = "".join(text.split())
+        text = "".join(text.split()).strip(_PASTED_AROUND)
         if re.match(r"hf(?!1\.)\d+\.", text):
             raise TokenError("it was made by a newer Hashfleet; upgrade this one")
         if not (match := _TOKEN.fullmatch(text)):
@@ -51,10 +53,19 @@ class Token:
         return cls(match[1], match[2], ca_der)
 
 
+def ascii_text(content: bytes) -> str:
+    """Return the printable ASCII characters in a file that should hold no others.
+
+    The result is the same for UTF-8 and for the UTF-16 of Notepad and PowerShell. Byte order marks and the
+    invisible characters that come with pasted text are dropped.
+    """
+    return re.sub(rb"[^ -~\n]", b"", content).decode()
+
+
 def read_token(path: Path) -> Token:
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return Token.decode(file.read(_MAX_FILE_BYTES))
+        with path.open("rb") as file:
+            return Token.decode(ascii_text(file.read(_MAX_FILE_BYTES)))
     except OSError as error:
         if re.search(r"hf\d+\.[0-9a-f]{16}\.", str(path)):
             raise TokenError("a token was given in place of a file; save it in one, and name that") from None

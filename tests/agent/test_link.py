@@ -12,7 +12,7 @@ import pytest
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.link import reconnecting
 from hashfleet_agent.link.outbox import Outbox
-from hashfleet_agent.link.reconnecting import Link
+from hashfleet_agent.link.reconnecting import Reconnector
 from hashfleet_agent.state_folder import load_key, locked
 from hashfleet_proto.channels import Address
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, Hello
@@ -44,17 +44,17 @@ class HostWithNoDevices:
 async def test_a_first_refusal_is_fatal(coordinator, code):
     coordinator.refusal = (grpc.StatusCode[code], "the cause")
     with pytest.raises(AgentError, match=f"{coordinator.address} refused this agent: the cause"):
-        await Link([coordinator.address], coordinator.token, {}, HostWithNoDevices()).run()
+        await Reconnector([coordinator.address], coordinator.token, {}, HostWithNoDevices()).run()
 
 
 async def test_another_fleets_token_is_fatal(coordinator):
     with pytest.raises(AgentError, match="not the one that made this token"):
-        await Link([coordinator.address], self_signed()[0], {}, HostWithNoDevices()).run()
+        await Reconnector([coordinator.address], self_signed()[0], {}, HostWithNoDevices()).run()
 
 
 async def test_a_later_refusal_is_logged_once_and_retried(coordinator, monkeypatch, caplog):
     monkeypatch.setattr(reconnecting, "REFUSED_RETRY_S", 0.05)
-    link = Link([coordinator.address], coordinator.token, {}, HostWithNoDevices())
+    link = Reconnector([coordinator.address], coordinator.token, {}, HostWithNoDevices())
     running = asyncio.create_task(link.run())
     await eventually(lambda: link.is_connected, "the first stream")
     coordinator.refusal = (grpc.StatusCode.UNAUTHENTICATED, "revoked")
@@ -73,7 +73,7 @@ async def test_a_silent_coordinator_is_passed_over(coordinator, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         host, silent_address = HostWithNoDevices(), Address(*silent.getsockname())
         monkeypatch.setattr(reconnecting.random, "randrange", lambda _: 0)
-        link = Link([silent_address, coordinator.address], coordinator.token, {}, host)
+        link = Reconnector([silent_address, coordinator.address], coordinator.token, {}, host)
         running = asyncio.create_task(link.run())
         await eventually(lambda: link.is_connected, "the second coordinator")
         link.leave()
@@ -84,7 +84,7 @@ async def test_a_silent_coordinator_is_passed_over(coordinator, monkeypatch):
 async def test_an_agent_waits_longer_each_time_for_a_coordinator_that_is_swamped(coordinator, monkeypatch):
     monkeypatch.setattr(reconnecting, "FIRST_WELCOME_DEADLINE_S", 0.1)
     coordinator.welcome_delay_s, host = 0.4, HostWithNoDevices()
-    link = Link([coordinator.address], coordinator.token, {}, host)
+    link = Reconnector([coordinator.address], coordinator.token, {}, host)
     running = asyncio.create_task(link.run())
     await eventually(lambda: link.is_connected, "a late welcome")
     link.leave()
@@ -94,7 +94,7 @@ async def test_an_agent_waits_longer_each_time_for_a_coordinator_that_is_swamped
 
 async def test_an_agent_with_nothing_to_tell_still_reports(coordinator):
     """A coordinator drops a silent stream."""
-    link = Link([coordinator.address], coordinator.token, {}, HostWithNoDevices())
+    link = Reconnector([coordinator.address], coordinator.token, {}, HostWithNoDevices())
     running = asyncio.create_task(link.run())
     await eventually(lambda: coordinator.messages >= 4, "the hello and three empty reports")
     link.leave()
@@ -118,7 +118,7 @@ async def test_a_stream_takes_its_connection_with_it(coordinator, ending):
 
     if ending == "is refused":
         coordinator.refusal = (grpc.StatusCode.RESOURCE_EXHAUSTED, "not now")
-    link = Link([coordinator.address], coordinator.token, {}, HostWithNoDevices())
+    link = Reconnector([coordinator.address], coordinator.token, {}, HostWithNoDevices())
     running = asyncio.create_task(link.run())
     await eventually(lambda: coordinator.attempts >= 2 or link.is_connected, "two refusals, or a welcome")
     coordinator.refusal = None

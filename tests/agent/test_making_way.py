@@ -4,7 +4,7 @@ import asyncio
 
 from hashfleet_agent.hardware import locks
 from hashfleet_agent.host import Host
-from hashfleet_agent.link.reconnecting import Link
+from hashfleet_agent.link.reconnecting import Reconnector
 from hashfleet_agent.options import AgentOptions
 from hashfleet_proto.v1.settings_pb2 import Settings
 from tests.support.waiting import eventually
@@ -16,7 +16,7 @@ async def test_a_measurement_and_a_hold_each_end_the_worker_until_they_are_over(
     host = Host(AgentOptions(tmp_path, devices="cpu"))
     await host.hardware.start()
     await host.discover()
-    linking = asyncio.create_task(Link([coordinator.address], coordinator.token, {}, host).run())
+    linking = asyncio.create_task(Reconnector([coordinator.address], coordinator.token, {}, host).run())
     try:
         await coordinator.state("WAITING")
         await coordinator.post_job()

@@ -3,10 +3,7 @@ from itertools import pairwise
 import pytest
 
 from hashfleet_agent.errors import BadUsage
-from hashfleet_agent.hardware.card import CardProcess, Occupancy
-from hashfleet_agent.hardware.control.fan import FanLoop
-from hashfleet_agent.hardware.control.heat import HeatGuard, HeatLimit, resolve_limits
-from hashfleet_agent.hardware.control.yielding import Sighting, YieldWatch
+from hashfleet_agent.hardware.cooling import FanLoop, HeatGuard, HeatLimit, resolve_limits
 from hashfleet_agent.hardware.options import TuningOptions
 from hashfleet_proto.v1.settings_pb2 import Settings
 
@@ -52,28 +49,3 @@ def test_no_profile_passes_a_temperature_ceiling():
 def test_a_bad_ceiling_is_refused(text):
     with pytest.raises(BadUsage, match="--ceiling"):
         TuningOptions.from_flags(True, [text])
-
-
-def yields(story, trusted):
-    """Each moment is the time, the listed processes and the unlisted gigabytes. Our worker is 7."""
-    watch = YieldWatch()
-    for now, pids, gigabytes in story:
-        occupancy = Occupancy(tuple(CardProcess(pid, 1) for pid in pids), gigabytes << 30)
-        yield bool(watch.step(Sighting(occupancy, {7}, trusted), None, 30, now))
-
-
-def test_mining_resumes_after_the_quiet_time():
-    story = [(0, [7], 5), (1, [7, 8], 0), (30, [], 0), (31, [], 0)]
-    assert list(yields(story, trusted=True)) == [False, True, True, False]
-
-
-@pytest.mark.parametrize(
-    "story",
-    [
-        pytest.param([(0, [900], 0), (1, [900], 0), (2, [900, 901], 0)], id="host ids"),
-        pytest.param([(0, [7], 0), (1, [7], 0), (2, [7], 1)], id="outsiders left out"),
-        pytest.param([(0, [], 1), (5, [], 3), (30, [], 4)], id="everyone left out"),
-    ],
-)
-def test_in_a_container_a_card_yields_to_others_and_not_to_itself(story):
-    assert list(yields(story, trusted=False)) == [False, False, True]

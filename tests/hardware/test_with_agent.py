@@ -1,6 +1,9 @@
 """A real `hashfleet agent`, mining on the CPU with a stand-in card's sensors and settings."""
 
 import asyncio
+import os
+import pty
+import signal
 import sys
 
 import psutil
@@ -19,7 +22,7 @@ async def coordinator():
     await stand_in.stop()
 
 
-async def test_an_agent_tunes_cools_yields_and_puts_back(host, coordinator, tmp_path):
+async def test_an_agent_tunes_cools_yields_and_puts_back_on_a_hang_up(host, coordinator, tmp_path):
     card = host.add_nvidia("cpu")
     (tmp_path / "token").write_text(coordinator.token.encode())
     flags = [
@@ -31,7 +34,13 @@ async def test_an_agent_tunes_cools_yields_and_puts_back(host, coordinator, tmp_
         "cpu",
     ]
     flags += ["--state-dir", tmp_path / "state", "--allow-tuning", "--ceiling", "core_offset_mhz=100"]
-    agent = await asyncio.create_subprocess_exec(sys.executable, "-m", "hashfleet", "agent", *flags)
+    terminal, output = pty.openpty()
+    agent = await asyncio.create_subprocess_exec(
+        *("env", "--default-signal=HUP", sys.executable, "-m", "hashfleet", "agent", *flags),
+        stdout=output,
+        stderr=output,
+    )
+    os.close(output)
     try:
         await coordinator.state("WAITING")
         await coordinator.post_job()
@@ -53,6 +62,8 @@ async def test_an_agent_tunes_cools_yields_and_puts_back(host, coordinator, tmp_
         await coordinator.state("YIELDING")
         await eventually(lambda: not any(worker.is_running() for worker in workers), "the worker to end")
     finally:
-        agent.terminate()
+        # As when its terminal is closed: its output fails from here on, and it gets SIGHUP.
+        os.close(terminal)
+        agent.send_signal(signal.SIGHUP)
         assert await agent.wait() == 0
     assert card.writes() == ["power_limit_mw=250000", "power_limit_mw=450000"]

@@ -34,6 +34,7 @@ FAN_CURVE = (
     + "".join(f"{point}: 0C 0%\n" for point in range(5))
     + "OD_RANGE:\nFAN_CURVE(hotspot temp): 25C 100C\nFAN_CURVE(fan speed): 15% 100%\n"
 )
+ZERO_RPM = "FAN_ZERO_RPM_ENABLE:\n1\nOD_RANGE:\nZERO_RPM_ENABLE: 0 1\n"
 
 
 @cache
@@ -60,7 +61,7 @@ class Files:
             if value is None:
                 (self.folder / name).unlink(missing_ok=True)
             else:
-                (self.folder / ".new").write_bytes(str(value).encode())
+                (self.folder / ".new").write_bytes(value if isinstance(value, bytes) else str(value).encode())
                 (self.folder / ".new").replace(self.folder / name)
 
     def __getitem__(self, name):
@@ -127,18 +128,20 @@ class StandInHost:
 
 
 def emulate_amdgpu(monkeypatch):
-    """In this process, make amdgpu's two command files act on commands, and only once they are committed."""
+    """In this process, make amdgpu's command files act on commands, and only once they are committed."""
     write_text, staged = Path.write_text, {}
     rows = {"s": r"(OD_SCLK:\n.*\n1: )\d+", "m": r"(OD_MCLK:\n.*\n1: )\d+", "vo": r"(OFFSET:\n)-?\d+"}
 
     def write(path, text):
-        if path.name not in ("pp_od_clk_voltage", "fan_curve"):
+        if path.name not in ("pp_od_clk_voltage", "fan_curve", "fan_zero_rpm_enable"):
             return write_text(path, text)
         command, *arguments = text.split()
         table = staged.pop(path, path.read_text())
         if command in ("c", "r"):
             return write_text(path, table if command == "c" else FAN_CURVE)
-        if command in rows:
+        if path.name == "fan_zero_rpm_enable":
+            staged[path] = re.sub(r"(?m)^[01]$", command, table)
+        elif command in rows:
             assert (path.parent / "power_dpm_force_performance_level").read_text() == "manual\n"
             staged[path] = re.sub(rows[command], rf"\g<1>{arguments[-1]}", table)
         else:

@@ -86,7 +86,7 @@ int nvmlDeviceSetGpcClkVfOffset(Card c, int offset) { return set(c, "core_offset
 
 // A fan's file holds its manual speed, or 0 for automatic.
 static const char *FANS[] = {"fan0", "fan1"};
-int nvmlDeviceGetNumFans(Card c, int *out) { *out = 2; return enter(c); }
+int nvmlDeviceGetNumFans(Card c, int *out) { *out = number(c, "fans") ?: 2; return enter(c); }
 int nvmlDeviceGetMinMaxFanSpeed(Card c, int *low, int *high) { *low = 20; *high = 100; return enter(c); }
 int nvmlDeviceGetFanSpeed_v2(Card c, int fan, int *out) { TRY(get(c, FANS[fan], out)); *out = *out ?: 40; return OK; }
 int nvmlDeviceGetTargetFanSpeed(Card c, int fan, int *out) { return nvmlDeviceGetFanSpeed_v2(c, fan, out); }
@@ -94,22 +94,39 @@ int nvmlDeviceGetFanControlPolicy_v2(Card c, int fan, int *out) { TRY(get(c, FAN
 int nvmlDeviceSetFanSpeed_v2(Card c, int fan, int percent) { return set(c, FANS[fan], percent, 20, 100); }
 int nvmlDeviceSetDefaultFanSpeed_v2(Card c, int fan) { return set(c, FANS[fan], 0, 0, 0); }
 
-// "processes" has a line for each: its id and its utilisation. Both records start with the id.
-static int processes(Card c, int *count, int *out, int stride, int with_utilization) {
-    TRY(enter(c));
-    FILE *file = fopen(path(c, "processes"), "r");
+// The files "processes" and "graphics" have a line for each process: its id, its utilisation and, optionally,
+// its memory in MiB. This appends one file's records to `out`. Both kinds of record start with the id.
+static int append_processes(Card c, const char *name, int room, int *count, int *out, int with_utilization) {
+    FILE *file = fopen(path(c, name), "r");
     if (!file) return UNSUPPORTED;
-    int room = *count, pid, percent;
-    for (*count = 0; fscanf(file, "%d %d", &pid, &percent) == 2; ++*count) {
-        if (*count >= room) continue;
-        out[*count * stride] = pid;
-        if (with_utilization) out[*count * stride + 4] = percent;
+    char line[80];
+    for (int pid, percent; fgets(line, sizeof line, file);) {
+        u64 mib = 0;
+        if (sscanf(line, "%d %d %llu", &pid, &percent, &mib) < 2 || ++*count > room) continue;
+        int *record = out + (*count - 1) * (with_utilization ? 8 : 6);
+        record[0] = pid;
+        if (with_utilization) record[4] = percent; else *(u64 *)(record + 2) = mib << 20;
     }
     fclose(file);
+    return OK;
+}
+static int processes(Card c, const char *name, int *count, int *out, int with_utilization) {
+    TRY(enter(c));
+    int room = *count;
+    *count = 0;
+    TRY(append_processes(c, name, room, count, out, with_utilization));
+    if (with_utilization) append_processes(c, "graphics", room, count, out, 1);
     return *count > room ? TOO_SMALL : !*count && with_utilization ? NOT_FOUND : OK;
 }
-int nvmlDeviceGetComputeRunningProcesses_v3(Card c, int *count, int *out) { return processes(c, count, out, 6, 0); }
-int nvmlDeviceGetProcessUtilization(Card c, int *out, int *count, u64 since) { return processes(c, count, out, 8, 1); }
+int nvmlDeviceGetComputeRunningProcesses_v3(Card c, int *count, int *out) { return processes(c, "processes", count, out, 0); }
+int nvmlDeviceGetGraphicsRunningProcesses_v3(Card c, int *count, int *out) { return processes(c, "graphics", count, out, 0); }
+int nvmlDeviceGetProcessUtilization(Card c, int *out, int *count, u64 since) { return processes(c, "processes", count, out, 1); }
+// A process's name is in the first card's file "name_PID".
+int nvmlSystemGetProcessName(int pid, char *out, unsigned size) {
+    char name[32];
+    snprintf(name, sizeof name, "name_%d", pid);
+    return load(1, name, "%200[^\n]", out);
+}
 
 int nvmlEventSetCreate(Card **out) { *out = calloc(1, sizeof(Card)); return OK; }
 int nvmlDeviceRegisterEvents(Card c, u64 kinds, Card *events) { *events = c; return OK; }

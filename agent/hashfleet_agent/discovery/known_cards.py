@@ -1,4 +1,4 @@
-"""The cards that an agent has had, kept so that one which a reboot loses is still listed as missing."""
+"""The list of cards from the agent's last run. A card that a reboot loses is then shown as missing."""
 
 import json
 import logging
@@ -7,28 +7,40 @@ from dataclasses import asdict
 from pathlib import Path
 
 from hashfleet_agent.discovery.devices import Device
-from hashfleet_agent.discovery.probe import CPU
-from hashfleet_agent.discovery.selection import selection_words, usable_gpus
+from hashfleet_agent.discovery.probe import is_made_up
+from hashfleet_agent.discovery.selection import ALL, selection_words, usable_gpus
 from hashfleet_kernels.backends.base import Language
 from hashfleet_proto.state_files import write_durably
 
 log = logging.getLogger(__name__)
 
 
+def _has_a_slot(device: Device) -> bool:
+    """Only a real PCI address names the same place after a reboot."""
+    return ":" in device.address and not is_made_up(device.address)
+
+
 class KnownCards:
-    """Mining never depends on the file, so trouble with it is only a warning."""
+    """The file known-cards.json. Mining does not depend on it, so an error here is only a warning."""
 
     def __init__(self, state_dir: Path, selection: str | None) -> None:
         self._path = state_dir / "known-cards.json"
         self._selection = sorted(selection_words(selection))
 
     def absent_from(self, devices: Sequence[Device]) -> list[Device]:
-        """Those of the last run that cannot mine now. Other --devices start afresh."""
-        present = {device.address for device in usable_gpus(devices)}
-        return [card for card in usable_gpus(self._read()) if card.address not in present]
+        """Return the last run's cards that cannot mine now. A change of --devices starts a new list."""
+        known = {card.address: card for card in usable_gpus(self._read()) if _has_a_slot(card)}
+        present = {device.address: device for device in usable_gpus(devices)}
+        # A card that has moved to a new slot is not missing from its old one, unless --devices names that.
+        moved = {card.uuid for address, card in present.items() if card.uuid and address not in known}
+        return [
+            card
+            for address, card in known.items()
+            if address not in present and not (card.uuid in moved and ALL in self._selection)
+        ]
 
     def store(self, devices: Iterable[Device]) -> None:
-        cards = [asdict(device) for device in devices if device.address != CPU]
+        cards = [asdict(device) for device in devices if _has_a_slot(device)]
         try:
             write_durably(self._path, json.dumps({"selection": self._selection, "cards": cards}))
         except OSError as error:

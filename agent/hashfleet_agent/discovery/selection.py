@@ -1,15 +1,17 @@
-"""The --devices list."""
+"""Choosing devices by the --devices flag."""
 
 import re
 from collections.abc import Sequence
 
 from hashfleet_agent.discovery.devices import Device
-from hashfleet_agent.discovery.probe import CPU
+from hashfleet_agent.discovery.probe import CPU, made_up_address
 from hashfleet_agent.errors import BadUsage
 from hashfleet_kernels.backends.base import pci_address
 
 ALL = "all"
 _PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?")
+# What release 0.1.0 called a card with no PCI address.
+_LIST_POSITION = re.compile(r"(opencl|cuda)([0-9]{1,3})")
 
 
 def selection_words(selection: str | None) -> list[str]:
@@ -25,7 +27,10 @@ def usable_gpus(devices: Sequence[Device]) -> list[Device]:
 
 
 def select_devices(devices: Sequence[Device], selection: str | None, *, cpu_fallback: bool) -> list[Device]:
-    """With `cpu_fallback`, "all" on a host with no usable GPU means the CPU. Raises BadUsage."""
+    """Return the devices that --devices names, or raise BadUsage.
+
+    With `cpu_fallback`, "all" means the CPU on a host that has no usable GPU.
+    """
     chosen: set[str] = set()
     for word in selection_words(selection):
         if word != ALL:
@@ -41,9 +46,11 @@ def _named(devices: Sequence[Device], word: str) -> Device:
     name = word
     if match := _PCI_ADDRESS.fullmatch(word):
         name = pci_address(*(int(part or "0", 16) for part in match.groups()))
+    elif match := _LIST_POSITION.fullmatch(word):
+        name = made_up_address(match[1], int(match[2]))
     for number, device in enumerate(devices):
         uuid = device.uuid.lower()
-        if name in (str(number), device.address, uuid, uuid.removeprefix("gpu-")):
+        if name in (str(number), device.address, device.worker_address, uuid, uuid.removeprefix("gpu-")):
             if not device.backends:
                 raise BadUsage(
                     f"--devices names {device.address}, which cannot mine: {device.backend_reason}"

@@ -1,31 +1,37 @@
 """A card's settings as they were found, kept on disk for as long as any of them is changed."""
 
 import json
+import logging
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from hashfleet_agent.hardware.card import CardError
 from hashfleet_proto.state_files import write_durably
 from hashfleet_proto.v1.device_pb2 import DeviceInfo
 
+log = logging.getLogger(__name__)
+
 
 def baseline_files(state_dir: Path) -> list[Path]:
-    """Raises OSError for a folder that cannot be read, which a glob would take for an empty one."""
+    """List the saved baselines. Raises OSError for an unreadable folder, where a glob would find nothing."""
     if not state_dir.exists():
         return []
     return sorted(file for file in state_dir.iterdir() if file.match("baseline-*.json"))
 
 
 class Baseline:
-    """A JSON object of values by control, in the order in which they were changed; null is "automatic"."""
+    """One card's file: a JSON object of old values, in the order of changing. null means "automatic"."""
 
     def __init__(self, state_dir: Path, card: DeviceInfo) -> None:
-        # An address names only a slot, so it must not lend one model's values to another.
+        # An address names only a slot. The model keeps another card in that slot from getting these values.
         identity = re.sub(r"[^\w.]+", "-", card.uuid or f"{card.address} {card.model}")
         self.path = state_dir / f"baseline-{identity}.json"
         self.values: dict[str, float | None] = {}
-        # Why the file cannot be used. It is then never replaced.
+        # Why the file cannot be used, if it cannot. A damaged file is never overwritten.
         self.damage = ""
+        # The file still lists settings that have been put back.
+        self._is_stale = False
         try:
             stored = json.loads(self.path.read_bytes())
             self.values = {name: None if value is None else float(value) for name, value in stored.items()}
@@ -39,19 +45,31 @@ class Baseline:
             )
 
     def remember(self, name: str, value: float | None) -> None:
-        self._store({**self.values, name: value})
-
-    def forget(self, name: str) -> None:
-        self._store({other: value for other, value in self.values.items() if other != name})
-
-    def _store(self, values: dict[str, float | None]) -> None:
+        """Save a setting's old value. Raises CardError if it cannot be saved, so that nothing is changed."""
         if self.damage:
             raise CardError(self.damage)
+        values = {**self.values, name: value}
         try:
-            if values:
-                write_durably(self.path, json.dumps(values))
-            else:
-                self.path.unlink(missing_ok=True)
+            write_durably(self.path, json.dumps(values))
         except OSError as error:
             raise CardError(f"cannot keep the old value in {self.path}: {error.strerror}") from None
-        self.values = values
+        self.values, self._is_stale = values, False
+
+    def forget(self, names: Collection[str]) -> None:
+        """Drop settings that are back at their old values.
+
+        They are back even if the file cannot be updated, as on a full disk. The next call tries again.
+        """
+        if not (names or self._is_stale):
+            return
+        self.values = {name: value for name, value in self.values.items() if name not in names}
+        try:
+            if self.values:
+                write_durably(self.path, json.dumps(self.values))
+            else:
+                self.path.unlink(missing_ok=True)
+            self._is_stale = False
+        except OSError as error:
+            if not self._is_stale:
+                log.warning("the settings are back, but %s still lists them: %s", self.path, error.strerror)
+            self._is_stale = True

@@ -2,16 +2,16 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from hashfleet_agent.hardware.control.stagger import Stagger
-from hashfleet_agent.hardware.monitor import CardMonitor, Report, lost
-from hashfleet_agent.hardware.permit import Permit
+from hashfleet_agent.hardware.monitor import CardMonitor
 from hashfleet_agent.hardware.polling import Poller
+from hashfleet_agent.hardware.report import CardReport, Permit
 from hashfleet_proto.v1.agent_pb2 import DeviceEvent
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_PAUSED, DEVICE_STATE_STARTING, Telemetry
 from hashfleet_proto.v1.settings_pb2 import Settings, SettingStatus
@@ -22,27 +22,37 @@ _HELD = Permit(DEVICE_STATE_PAUSED, "held by `hashfleet hold` or `hashfleet benc
 _UNCONFIGURED = Permit(DEVICE_STATE_STARTING, "waiting for its settings")
 _QUEUED = Permit(DEVICE_STATE_STARTING, "waiting its turn to start")
 _MOST_EVENTS = 100
+# Cards start this far apart. Starting together can trip a power supply before their limits react.
+START_GAP_S = 0.5
 
 
 @dataclass(slots=True)
-class HostConditions:
-    """What a host's devices share."""
+class SharedHostState:
+    """The state that all of a host's devices share."""
 
     on_change: Callable[[str], None]
     poll_s: float
     hung_after_s: float
     held: bool = False
-    stagger: Stagger = field(default_factory=Stagger)
+    last_start_at: float = -math.inf
+
+    def take_turn_to_start(self, now: float) -> bool:
+        if now - self.last_start_at < START_GAP_S:
+            return False
+        self.last_start_at = now
+        return True
 
 
 class DeviceHardware:
-    def __init__(self, monitor: CardMonitor, host: HostConditions) -> None:
+    """Passes settings to a card's thread, and holds that thread's latest report."""
+
+    def __init__(self, monitor: CardMonitor, host: SharedHostState) -> None:
         self.address = monitor.card.info.address
         self.permit = _HELD if host.held else _UNCONFIGURED
         self.last_xid: int | None = None
         self._host = host
         self._loop = asyncio.get_running_loop()
-        self._report = Report()
+        self._report = CardReport()
         self._energy_j: float | None = None
         self._events: deque[DeviceEvent] = deque(maxlen=_MOST_EVENTS)
         self._has_work = True
@@ -67,7 +77,7 @@ class DeviceHardware:
 
     @property
     def settled(self) -> bool:
-        """The newest Settings have been dealt with, and `statuses` tells of them."""
+        """Whether the newest Settings have been applied, so that `statuses` describes them."""
         return self.poller.settings is not None and self._report.settings is self.poller.settings
 
     @property
@@ -79,7 +89,7 @@ class DeviceHardware:
         return Telemetry() if self._is_hung() else self._report.telemetry
 
     def take_energy_j(self) -> float | None:
-        """None means no meter. Between two readings it is 0, and the next one covers that time."""
+        """Return the energy since the previous call: 0 if there was no new reading, None with no meter."""
         joules, self._energy_j = self._energy_j, None if self._report.energy_j is None else 0.0
         return joules
 
@@ -89,13 +99,13 @@ class DeviceHardware:
         return events
 
     def review(self, has_news: bool = False) -> None:
-        """Work the permit out anew, and tell the agent if anything has changed."""
+        """Recompute the permit, and tell the agent if anything has changed."""
         earlier, self.permit = self.permit, self._in_turn(self._decide())
         if self.permit.card_lost and not earlier.card_lost:
             kind = DeviceEvent.KIND_DEVICE_MISSING
             self._record(DeviceEvent(address=self.address, kind=kind, message=self.permit.reason))
         if has_news or self.permit != earlier:
-            # Never from inside one of the agent's own calls.
+            # Deferred, because the agent may be the caller and must not be re-entered.
             self._loop.call_soon(self._host.on_change, self.address)
 
     def _is_hung(self) -> bool:
@@ -104,7 +114,7 @@ class DeviceHardware:
 
     def _decide(self) -> Permit:
         if self._is_hung():
-            return lost(f"its driver has not answered for {self._host.hung_after_s:g} s")
+            return Permit.lost(f"its driver has not answered for {self._host.hung_after_s:g} s")
         if self._report.permit.card_lost:
             return self._report.permit
         if self._host.held:
@@ -115,19 +125,19 @@ class DeviceHardware:
         if not (permit.may_mine and self._has_work):
             self._has_turn = False
             return permit
-        self._has_turn = self._has_turn or self._host.stagger.take_turn(time.monotonic())
+        self._has_turn = self._has_turn or self._host.take_turn_to_start(time.monotonic())
         return permit if self._has_turn else _QUEUED
 
     def _record(self, event: DeviceEvent) -> None:
         log.warning("%s: %s", self.address, event.message)
         self._events.append(event)
 
-    def _deliver(self, report: Report) -> None:
-        """Runs on the card's thread, which may outlive the loop."""
+    def _deliver(self, report: CardReport) -> None:
+        """Pass a report to the event loop. This runs on the card's thread, which may outlive the loop."""
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._receive, report)
 
-    def _receive(self, report: Report) -> None:
+    def _receive(self, report: CardReport) -> None:
         earlier, self._report = self._report, report
         if report.energy_j is not None:
             self._energy_j = (self._energy_j or 0) + report.energy_j

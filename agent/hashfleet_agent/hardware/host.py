@@ -1,4 +1,4 @@
-"""The one object through which an agent deals with its host's hardware."""
+"""An agent's entry point to its host's hardware."""
 
 import asyncio
 import logging
@@ -10,12 +10,11 @@ from pathlib import Path
 from hashfleet_agent.discovery.probe import CPU
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.hardware.card import Card, CardError, DriverlessCard
-from hashfleet_agent.hardware.device import DeviceHardware, HostConditions
-from hashfleet_agent.hardware.inventory import DRIVER_DEADLINE_S, find_cards, side_by_side
+from hashfleet_agent.hardware.device import DeviceHardware, SharedHostState
+from hashfleet_agent.hardware.inventory import DRIVER_DEADLINE_S, call_in_parallel, find_cards
 from hashfleet_agent.hardware.locks import HostSignal, Signal
 from hashfleet_agent.hardware.monitor import CardMonitor
 from hashfleet_agent.hardware.options import TuningOptions
-from hashfleet_agent.hardware.ranges import allowed_ranges
 from hashfleet_agent.hardware.restoring import restore_and_log
 from hashfleet_agent.hardware.tuner import Tuner
 from hashfleet_agent.state_folder import lock_baselines
@@ -29,6 +28,8 @@ _RESTORE_DEADLINE_S = 2.0
 
 
 class HostHardware:
+    """Finds the host's cards, polls those that are attached, and puts their settings back at the end."""
+
     def __init__(
         self,
         options: TuningOptions,
@@ -39,7 +40,7 @@ class HostHardware:
         hung_after_s: float = DRIVER_DEADLINE_S,
     ) -> None:
         self._options, self._state_dir = options, state_dir
-        self._conditions = HostConditions(on_change, poll_s, hung_after_s)
+        self._shared = SharedHostState(on_change, poll_s, hung_after_s)
         self._monitors: dict[str, CardMonitor] = {}
         self._devices: dict[str, DeviceHardware] = {}
         self._signals: tuple[HostSignal, HostSignal] | None = None
@@ -50,10 +51,10 @@ class HostHardware:
         return [monitor.card.info for monitor in self._monitors.values()]
 
     async def start(self) -> None:
-        """Find the cards, and put back whatever an agent that crashed left changed."""
+        """Find the cards, and put back any settings that a crashed agent left on them."""
         if self._options.allowed:
             self._resources.enter_context(lock_baselines(self._state_dir))
-        self._monitors = await asyncio.to_thread(self._survey)
+        self._monitors = await asyncio.to_thread(self._find_new_cards)
         try:
             hold, in_use = (
                 self._resources.enter_context(closing(HostSignal(each)))
@@ -66,19 +67,19 @@ class HostHardware:
         self._resources.callback(asyncio.create_task(self._tick()).cancel)
 
     async def look_for(self, addresses: Iterable[str]) -> None:
-        """Ask the drivers again if they have not shown one of these cards, as when a driver loads late."""
+        """Search for cards again if one of these addresses has none yet, as when a driver loads late."""
         if not set(addresses) - self._monitors.keys() - {CPU}:
             return
-        found = await asyncio.to_thread(self._survey)
+        found = await asyncio.to_thread(self._find_new_cards)
         self._monitors |= found
         for address in found.keys() & self._devices.keys():
             self._devices[address].poller.monitor = found[address]
 
     def attach(self, address: str) -> DeviceHardware:
-        """Start looking after a device. Cards that are never attached are never touched."""
+        """Start polling a device. A card that is never attached is never tuned."""
         if address not in self._devices:
             monitor = self._monitors.get(address) or self._take_over(DriverlessCard(address))
-            self._devices[address] = DeviceHardware(monitor, self._conditions)
+            self._devices[address] = DeviceHardware(monitor, self._shared)
         return self._devices[address]
 
     async def stop(self) -> None:
@@ -88,17 +89,17 @@ class HostHardware:
             for device in devices:
                 device.poller.stop()
             joins = [device.poller.thread.join for device in devices]
-            results = await asyncio.to_thread(side_by_side, joins, _RESTORE_DEADLINE_S)
+            results = await asyncio.to_thread(call_in_parallel, joins, _RESTORE_DEADLINE_S)
         for device, result in zip(devices, results, strict=True):
             if isinstance(result, CardError) and self._options.allowed:
                 log.error("%s may not have been put back: %s; run `hashfleet reset`", device.address, result)
 
-    def _survey(self) -> dict[str, CardMonitor]:
-        deadline_s = self._conditions.hung_after_s
-        # Taking a card over a second time would undo its settings.
+    def _find_new_cards(self) -> dict[str, CardMonitor]:
+        deadline_s = self._shared.hung_after_s
+        # Known cards are skipped, because taking one over again would put its settings back.
         cards = [card for card in find_cards(deadline_s) if card.info.address not in self._monitors]
         monitors = {}
-        results = side_by_side([partial(self._take_over, card) for card in cards], deadline_s)
+        results = call_in_parallel([partial(self._take_over, card) for card in cards], deadline_s)
         for card, result in zip(cards, results, strict=True):
             if isinstance(result, CardError):
                 log.warning("%s could not be read: %s", card.info.address, result)
@@ -116,8 +117,6 @@ class HostHardware:
                 card.info.address,
                 ", ".join(tuner.baseline.values),
             )
-        for key, allowed in allowed_ranges(tuner.controls, self._options).items():
-            card.info.tunable[key].CopyFrom(allowed)
         return CardMonitor(card, tuner, self._options)
 
     async def _tick(self) -> None:
@@ -131,9 +130,9 @@ class HostHardware:
         if self._signals is None:
             return
         hold, in_use = self._signals
-        # Only a hold that the devices knew of a tick ago counts as met: a worker may have been starting.
-        if self._conditions.held and hold.is_raised_by_another():
+        # A new hold is answered one tick late, because a worker may have been starting when it arrived.
+        if self._shared.held and hold.is_raised_by_another():
             in_use.set(any(device.poller.workers for device in self._devices.values()))
         else:
             in_use.set(True)
-            self._conditions.held = hold.is_raised_by_another()
+            self._shared.held = hold.is_raised_by_another()

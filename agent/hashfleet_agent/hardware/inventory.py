@@ -1,8 +1,9 @@
-"""The host's cards, as NVML and sysfs show them. Every function blocks, for a bounded time."""
+"""Finding the host's cards through NVML and sysfs. Every function blocks, for a bounded time."""
 
 import logging
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -12,20 +13,22 @@ from hashfleet_agent.hardware.card import Card, CardError
 from hashfleet_agent.hardware.drivers import nvidia, sysfs
 from hashfleet_agent.hardware.drivers.amd import AmdCard
 from hashfleet_agent.hardware.drivers.intel import IntelCard
-from hashfleet_agent.hardware.options import TuningOptions
-from hashfleet_agent.hardware.ranges import allowed_ranges
+from hashfleet_agent.hardware.options import TuningOptions, allowed_ranges
 from hashfleet_proto.v1.device_pb2 import TunableRange
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-# A call that takes longer has hung. Waking a card without persistence mode takes seconds.
+# A driver call that takes longer than this has hung. Waking a card without persistence mode takes seconds.
 DRIVER_DEADLINE_S = 20.0
 _SYSFS_CARDS: dict[str, Callable[[Path], Card]] = {"amdgpu": AmdCard, "i915": IntelCard, "xe": IntelCard}
 
 
-def side_by_side(calls: Iterable[Callable[[], T]], deadline_s: float) -> list[T | CardError]:
-    """Make each call on its own thread. One that hangs is left behind, and does not hold up an exit."""
+def call_in_parallel(calls: Iterable[Callable[[], T]], deadline_s: float) -> list[T | CardError]:
+    """Make each call on its own thread, and return its result or its error.
+
+    A call that hangs is abandoned at the deadline. Its thread does not keep the process from exiting.
+    """
     waiting = list(calls)
     late = CardError(f"the driver did not answer within {deadline_s:g} s")
     results: list[T | CardError] = [late] * len(waiting)
@@ -35,6 +38,9 @@ def side_by_side(calls: Iterable[Callable[[], T]], deadline_s: float) -> list[T 
             results[index] = waiting[index]()
         except CardError as error:
             results[index] = error
+        except Exception as error:
+            log.debug("a driver call failed", exc_info=True)
+            results[index] = CardError(f"the driver gave an answer that makes no sense: {error!r}")
 
     threads = [threading.Thread(target=run, args=(index,), daemon=True) for index in range(len(waiting))]
     give_up = time.monotonic() + deadline_s
@@ -46,14 +52,14 @@ def side_by_side(calls: Iterable[Callable[[], T]], deadline_s: float) -> list[T 
 
 
 def nvidia_problem() -> str:
-    """Why NVML cannot be used, or "" if it can."""
-    [result] = side_by_side([nvidia.card_openers], DRIVER_DEADLINE_S)
+    """Return why NVML cannot be used, or "" if it can."""
+    [result] = call_in_parallel([nvidia.card_openers], DRIVER_DEADLINE_S)
     return str(result) if isinstance(result, CardError) else ""
 
 
 def find_cards(deadline_s: float = DRIVER_DEADLINE_S) -> list[Card]:
-    """In the order of their addresses."""
-    [from_nvml] = side_by_side([nvidia.card_openers], DRIVER_DEADLINE_S)
+    """Return the host's cards in address order. A card that cannot be opened is logged and left out."""
+    [from_nvml] = call_in_parallel([nvidia.card_openers], DRIVER_DEADLINE_S)
     if isinstance(from_nvml, CardError):
         log.debug("NVML is not used: %s", from_nvml)
         from_nvml = []
@@ -63,17 +69,22 @@ def find_cards(deadline_s: float = DRIVER_DEADLINE_S) -> list[Card]:
         if driver in _SYSFS_CARDS
     ]
     cards = {}
-    for result in side_by_side([*from_nvml, *from_sysfs], deadline_s):
+    for result in call_in_parallel([*from_nvml, *from_sysfs], deadline_s):
         if isinstance(result, CardError):
             log.warning("a card could not be read: %s", result)
         else:
             cards[result.info.address] = result
+    # A UUID names a card's baseline file, so two cards whose firmware gives the same one must not keep it.
+    uuids = Counter(card.info.uuid for card in cards.values())
+    for card in cards.values():
+        if uuids[card.info.uuid] > 1:
+            card.info.uuid = ""
     return [cards[address] for address in sorted(cards)]
 
 
 def tunable_ranges(card: Card) -> dict[str, TunableRange]:
-    """What an agent with --allow-tuning and no ceilings could set. This only reads."""
-    [ranges] = side_by_side(
+    """Return what an agent with --allow-tuning and no ceilings could set. Nothing is written."""
+    [ranges] = call_in_parallel(
         [lambda: allowed_ranges(card.controls(), TuningOptions(allowed=True))], DRIVER_DEADLINE_S
     )
     return {} if isinstance(ranges, CardError) else ranges

@@ -1,10 +1,10 @@
-"""Holds and the bench lock: what processes on one host tell each other about its cards.
+"""The locks behind `hashfleet hold` and benches, through which a host's processes share its cards.
 
 Each signal is a shared lock on one byte of a folder. Such a lock needs only the right to read the folder,
-leaves no file that another user could own or remove, and ends with its process however that ends.
+leaves no file that another user could own or remove, and is released however its process ends.
 
-A holder raises HOLD and then waits for IN_USE to fall. An agent raises IN_USE and then looks for HOLD.
-Each raises before it looks, so at least one of them sees the other.
+A holder takes HOLD and then waits until nobody has IN_USE. An agent takes IN_USE and then checks for HOLD.
+Each takes its own lock before it checks the other's, so at least one of them sees the other.
 """
 
 import fcntl
@@ -28,7 +28,7 @@ _FLOCK = struct.Struct("hhqqi4x")
 
 
 class Signal(IntEnum):
-    """Byte offsets, far from any that another program would choose. Every version must agree on them."""
+    """The byte that each signal locks. Every release must use these offsets; no other program will."""
 
     HOLD = 0x48464C00
     IN_USE = 0x48464C01
@@ -36,7 +36,7 @@ class Signal(IntEnum):
 
 
 class HostSignal:
-    """One party's handle on a signal. No call blocks."""
+    """One process's handle on a signal. No call blocks."""
 
     def __init__(self, signal: Signal) -> None:
         self._signal = signal
@@ -68,7 +68,7 @@ class HostSignal:
 def hold(timeout_s: float = HOLD_TIMEOUT_S) -> Iterator[bool]:
     """Keep this host's agents off their cards. Entering blocks until their workers have ended.
 
-    Gives whether an agent had to be waited for. Holds may overlap.
+    Yields whether there was an agent to wait for. Holds may overlap.
     """
     with closing(HostSignal(Signal.HOLD)) as request, closing(HostSignal(Signal.IN_USE)) as in_use:
         request.set(True)
@@ -86,7 +86,7 @@ def hold(timeout_s: float = HOLD_TIMEOUT_S) -> Iterator[bool]:
 
 
 def try_bench_lock() -> HostSignal | None:
-    """The host's bench lock, to be closed after use, or None if it is taken."""
+    """Take the host's bench lock, or return None if it is taken. The caller must close it."""
     lock = HostSignal(Signal.BENCH)
     lock.set(True)
     if lock.is_raised_by_another():
@@ -97,11 +97,11 @@ def try_bench_lock() -> HostSignal | None:
 
 @contextmanager
 def bench_lock(on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Be the only bench on this host. Enter this before `hold`, so as not to stall the bench that has it."""
+    """Wait until no other bench runs on this host. Enter this before `hold`, which would stall that bench."""
     if (lock := try_bench_lock()) is None:
         on_wait()
     while lock is None:
-        # Two that ask at the same moment both step back, so they must not keep in step.
+        # Two benches that try at the same moment both fail, so each waits a random time.
         time.sleep(random.uniform(_POLL_S, 4 * _POLL_S))
         lock = try_bench_lock()
     with closing(lock):

@@ -5,7 +5,8 @@ import threading
 import time
 from collections.abc import Callable, Set
 
-from hashfleet_agent.hardware.monitor import CardMonitor, Report, lost
+from hashfleet_agent.hardware.monitor import CardMonitor
+from hashfleet_agent.hardware.report import CardReport, Permit
 from hashfleet_agent.hardware.restoring import restore_and_log
 from hashfleet_proto.v1.settings_pb2 import Settings
 
@@ -13,13 +14,18 @@ log = logging.getLogger(__name__)
 
 
 class Poller:
-    """Other threads replace `monitor`, `settings` and `workers` whole, and never change them in place."""
+    """Polls one card until it is stopped, and then puts the card's settings back.
 
-    def __init__(self, monitor: CardMonitor, interval_s: float, deliver: Callable[[Report], None]) -> None:
+    Other threads may replace `monitor`, `settings` and `workers`, but must never change them in place.
+    """
+
+    def __init__(
+        self, monitor: CardMonitor, interval_s: float, deliver: Callable[[CardReport], None]
+    ) -> None:
         self.monitor = monitor
         self.settings: Settings | None = None
         self.workers: Set[int] = frozenset()
-        # None between rounds.
+        # When the current poll began. None between polls.
         self.busy_since: float | None = None
         self._interval_s, self._deliver = interval_s, deliver
         self._wake = threading.Event()
@@ -32,26 +38,28 @@ class Poller:
         self._wake.set()
 
     def stop(self) -> None:
-        """The thread puts the card's settings back, and ends."""
+        """Ask the thread to put the card's settings back and end."""
         self._stopping = True
         self.wake()
 
     def _run(self) -> None:
-        while not self._stopping:
-            self.busy_since = time.monotonic()
-            report = self._round(self.busy_since)
-            self.busy_since = None
-            if not self._stopping:
-                self._deliver(report)
-            self._wake.wait(self._interval_s)
-            self._wake.clear()
-        restore_and_log(self.monitor.card.info.address, self.monitor.tuner)
+        try:
+            while not self._stopping:
+                self.busy_since = time.monotonic()
+                report = self._poll(self.busy_since)
+                self.busy_since = None
+                if not self._stopping:
+                    self._deliver(report)
+                self._wake.wait(self._interval_s)
+                self._wake.clear()
+        finally:
+            restore_and_log(self.monitor.card.info.address, self.monitor.tuner)
 
-    def _round(self, now: float) -> Report:
+    def _poll(self, now: float) -> CardReport:
         settings = self.settings
         try:
             return self.monitor.step(settings, lambda: self.workers, now)
         except Exception as error:
-            # A card that nobody watches must not mine, and this thread must live to put its settings back.
-            log.debug("looking after %s failed", self.monitor.card.info.address, exc_info=True)
-            return Report(settings, lost(f"the card cannot be watched: {error!r}"))
+            # A card whose heat is not watched must not mine. The thread goes on, and tries again.
+            log.debug("polling %s failed", self.monitor.card.info.address, exc_info=True)
+            return CardReport(settings, Permit.lost(f"the card cannot be watched: {error!r}"))

@@ -1,26 +1,29 @@
-"""The only code that writes to a card: it saves the old value, writes, reads back, and puts back."""
+"""Writing settings to a card: save the old value, write, read back, and put back. No other code writes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from hashfleet_agent.hardware.baseline import Baseline
 from hashfleet_agent.hardware.card import Card, CardError, CardLost, Control
-from hashfleet_agent.hardware.keys import Key
-from hashfleet_agent.hardware.options import TuningOptions
-from hashfleet_agent.hardware.ranges import objection
+from hashfleet_agent.hardware.keys import Key, describe
+from hashfleet_agent.hardware.options import TuningOptions, allowed_ranges, range_refusal
+from hashfleet_proto.v1.device_pb2 import DeviceInfo
 
 RETRY_S = 10.0
-# A setting that cannot be read is written again this often, in case a reset has wiped it unseen.
+# A setting that cannot be read back exactly is written again this often, in case something has changed it.
 REWRITE_S = 30.0
+# The card is probed again this often while a control is missing. It may have been suspended or resetting.
+PROBE_AGAIN_S = 3.0
 
 
 @dataclass(frozen=True, slots=True)
 class _Written:
     value: float | None
-    # What the card read just afterwards, which differs from `value` by the driver's rounding.
+    # What the card read just after the write. The driver's rounding can make it differ from `value`.
     reading: float | None
+    # The reading showed that the write took effect.
     confirmed: bool
     at: float
 
@@ -32,29 +35,42 @@ class _Failure:
     at: float
 
 
-def describe(value: float | None) -> str:
-    return "automatic" if value is None else f"{round(value, 1):g}"
-
-
-def _close(first: float | None, second: float | None, slack: float) -> bool:
-    return first is second if first is None or second is None else abs(first - second) <= slack
-
-
 class Tuner:
-    """Its calls block, and must come from one thread at a time."""
+    """Keeps one card at its desired settings. Its calls block, and must come from one thread at a time."""
 
     def __init__(self, card: Card, options: TuningOptions, state_dir: Path) -> None:
-        self.controls = card.controls()
+        self.controls: dict[str, Control] = {}
         self.baseline = Baseline(state_dir, card.info)
-        self._options = options
+        self._card, self._options = card, options
         self._written: dict[str, _Written] = {}
         self._failures: dict[str, _Failure] = {}
-        self._objections: dict[str, str] = {}
+        # Why each desired value was refused without being tried on the card.
+        self._refusals: dict[str, str] = {}
         self._failed_restores: dict[str, _Failure] = {}
+        self._probed_at = -math.inf
+        if options.allowed:
+            self._probe()
+
+    def look_for(self, names: Iterable[str], now: float) -> None:
+        """Probe the card again if it lacks one of these controls, or one whose old value is saved."""
+        missing = {*names, *self.baseline.values} - self.controls.keys()
+        if missing and self._options.allowed and now - self._probed_at >= PROBE_AGAIN_S:
+            self._probed_at = now
+            self._probe()
+
+    def _probe(self) -> None:
+        found = {name: each for name, each in self._card.controls().items() if name not in self.controls}
+        self.controls |= found
+        if ranges := allowed_ranges(found, self._options):
+            # The event loop reads `info` meanwhile, so it is replaced whole.
+            info = DeviceInfo(tunable=ranges)
+            info.MergeFrom(self._card.info)
+            self._card.info = info
 
     def refusal(self, key: str) -> str:
+        """Return why the key's desired value is not in force, or "" if it is."""
         failure = self._failures.get(key)
-        return self._objections.get(key) or (failure.reason if failure else "")
+        return self._refusals.get(key) or (failure.reason if failure else "")
 
     def applied(self, key: str) -> str:
         if (written := self._written.get(key)) is None:
@@ -62,18 +78,19 @@ class Tuner:
         return describe(written.reading if written.confirmed else written.value)
 
     def not_put_back(self) -> dict[str, str]:
-        """Why each setting that should have its old value again does not."""
+        """Return the settings that could not be put back, each with the reason."""
         return {name: failure.reason for name, failure in self._failed_restores.items()}
 
     def keep(self, wanted: Mapping[Key, float | None], now: float, was_reset: bool = False) -> list[str]:
-        """Bring the card to `wanted`, and all else to how it was found. Returns what had been wiped.
+        """Apply `wanted`, and put every other setting back as it was found.
 
-        A refused value leaves its key's previous one in force: a typing error must not lift a power limit.
+        Returns the settings that had been changed behind our back, and are now applied again. A refused
+        value leaves the key's previous value in force, so that a typing error cannot lift a power limit.
         """
-        self._objections = {
+        self._refusals = {
             key: reason
             for key, value in wanted.items()
-            if value is not None and (reason := objection(key, value, self.controls, self._options))
+            if value is not None and (reason := self._refusal_of(key, value))
         }
         if not self._options.allowed:
             return []
@@ -90,21 +107,28 @@ class Tuner:
         return [name for name in wiped if name in self._written]
 
     def restore(self) -> None:
-        """Put everything back now. What fails stays in the baseline."""
+        """Put everything back now. A setting that fails stays in the baseline."""
         if self._options.allowed:
             self._failed_restores.clear()
             self._put_back({}, now=-math.inf)
+
+    def _refusal_of(self, key: Key, value: float) -> str:
+        if not self._options.allowed:
+            return "the agent was started without --allow-tuning"
+        if key not in self.controls:
+            return self._card.why_missing(key)
+        return range_refusal(key, value, self.controls[key], self._options)
 
     def _targets(self, wanted: Mapping[Key, float | None]) -> dict[str, float | None]:
         targets: dict[str, float | None] = {}
         for key in Key:
             if key not in wanted or key not in self.controls:
                 continue
-            if key in self._objections and key not in self._written:
+            if key in self._refusals and key not in self._written:
                 continue
             if requires := self.controls[key].requires:
                 targets[requires[0]] = requires[1]
-            targets[key] = self._written[key].value if key in self._objections else wanted[key]
+            targets[key] = self._written[key].value if key in self._refusals else wanted[key]
         return targets
 
     def _has_drifted(self, name: str) -> bool:
@@ -112,7 +136,7 @@ class Tuner:
         if control.read is None or not written.confirmed:
             return False
         try:
-            return not _close(control.read(), written.reading, control.slack)
+            return not control.agrees(control.read(), written.reading)
         except CardLost:
             raise
         except CardError:
@@ -123,9 +147,9 @@ class Tuner:
             return now - failure.at >= RETRY_S
         self._failures.pop(name, None)
         written = self._written.get(name)
-        return (
-            not written or written.value != value or (not written.confirmed and now - written.at >= REWRITE_S)
-        )
+        if not written or written.value != value:
+            return True
+        return (not written.confirmed or self.controls[name].read_lags) and now - written.at >= REWRITE_S
 
     def _attempt(self, name: str, value: float | None, now: float) -> None:
         requires = self.controls[name].requires
@@ -148,19 +172,20 @@ class Tuner:
             control.write(value)
         except CardError:
             if is_first and _read(control) == self.baseline.values[name]:
-                self.baseline.forget(name)
+                self.baseline.forget([name])
             raise
         self._written.pop(name, None)
         reading = _read(control)
-        confirmed = control.read is not None and _close(reading, value, control.slack)
+        confirmed = control.read is not None and control.agrees(reading, value)
         if control.read and not confirmed and not (control.may_read_zero and reading == 0):
             raise CardError(f"the driver took the value, but the card reads {describe(reading)}")
-        self._written[name] = _Written(value, reading, confirmed, now)
+        self._written[name] = _Written(value, value if control.read_lags else reading, confirmed, now)
 
     def _put_back(self, targets: Mapping[str, float | None], now: float) -> None:
         self._written = {name: each for name, each in self._written.items() if name in targets}
         self._failures = {name: each for name, each in self._failures.items() if name in targets}
         earlier, self._failed_restores = self._failed_restores, {}
+        restored = []
         for name, value in reversed(self.baseline.values.items()):
             if name in targets:
                 continue
@@ -169,16 +194,18 @@ class Tuner:
                 continue
             try:
                 self._write_old_value(name, value)
+                restored.append(name)
             except CardError as error:
                 self._failed_restores[name] = _Failure(value, str(error), now)
+        # The disk comes last, so that a slow or full one cannot hold up the card.
+        self.baseline.forget(restored)
 
     def _write_old_value(self, name: str, value: float | None) -> None:
         if (control := self.controls.get(name)) is None:
             raise CardError("the driver no longer offers this setting")
         control.write(value)
-        if control.read and not _close(reading := control.read(), value, control.slack):
+        if control.read and not control.agrees(reading := control.read(), value):
             raise CardError(f"the driver took the old value, but the card reads {describe(reading)}")
-        self.baseline.forget(name)
 
 
 def _read(control: Control) -> float | None:

@@ -1,4 +1,4 @@
-"""What waits to be sent to a coordinator."""
+"""The queue of shares, events and task updates that wait to be sent to a coordinator."""
 
 import asyncio
 import secrets
@@ -38,10 +38,12 @@ def _share(address: str, found: VerifiedHit) -> Share:
 
 
 class Outbox:
+    """Pool shares stay here until they are acknowledged. Everything else is sent once."""
+
     def __init__(self, capacity: int = MAX_WAITING_SHARES) -> None:
         # Set when something should not wait for the next report.
         self.is_urgent = asyncio.Event()
-        # Numbers the streams. It rises as one ends.
+        # The number of the current stream. It goes up by 1 each time that a stream ends.
         self.stream = 0
         self._capacity = capacity
         self._unacknowledged: dict[int, Share] = {}
@@ -82,7 +84,7 @@ class Outbox:
             self._unacknowledged.pop(share_id, None)
 
     def take_shares(self) -> list[Share]:
-        """One message's worth, pool shares first."""
+        """Return as many shares as fit in one message, pool shares first."""
         shares: list[Share] = []
         while self._unsent and len(shares) < MAX_SHARES_PER_MESSAGE:
             if share := self._unacknowledged.get(self._unsent.popleft()):
@@ -103,11 +105,11 @@ class Outbox:
         return updates
 
     def take_losses(self, address: str) -> Counter[str]:
-        """The device's shares that overflowed, by algorithm."""
+        """Return how many of the device's shares a full queue has dropped, by algorithm."""
         return self._lost.pop(address, Counter())
 
     def end_stream(self) -> None:
-        """Proof shares go: the next stream numbers its report targets afresh."""
+        """Queue pool shares for resending. Drop proof shares, since their targets end with the stream."""
         self.stream += 1
         self._proof_shares.clear()
         self._task_updates.clear()

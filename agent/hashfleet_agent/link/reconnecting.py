@@ -25,7 +25,9 @@ LONGEST_WELCOME_DEADLINE_S = 90.0
 _STEADY_S = 5.0
 
 
-class Link:
+class Reconnector:
+    """Keeps one stream open to any of the coordinators, and retries with back-off when it ends."""
+
     def __init__(
         self, coordinators: Sequence[Address], token: Token, identity: Mapping[str, str], client: Client
     ) -> None:
@@ -37,19 +39,19 @@ class Link:
         self._leaving = asyncio.Event()
         self._was_ever_welcomed = False
         self._connected_at = 0.0
-        # The last failure logged for each coordinator, so that an outage is told once.
-        self._told: dict[Address, str] = {}
+        # The last failure logged for each coordinator, so that an outage is logged once.
+        self._last_logged: dict[Address, str] = {}
         self._refusing: set[Address] = set()
-        # For the coordinators that have let a welcome become overdue.
+        # The longer deadlines of the coordinators that have failed to welcome us in time.
         self._longer_deadlines_s: dict[Address, float] = {}
 
     def leave(self) -> None:
-        """Have `run` hand in what is left and return."""
+        """Make `run` send the last counts and shares, and return."""
         self._leaving.set()
         self._client.outbox.is_urgent.set()
 
     async def run(self) -> None:
-        """Raises AgentError for a refusal that comes before any coordinator has welcomed this process."""
+        """Stay connected until `leave`. Raises AgentError if refused before any coordinator lets us in."""
         backoff = Backoff(FIRST_RETRY_S, LONGEST_RETRY_S)
         for address in islice(cycle(self._coordinators), random.randrange(len(self._coordinators)), None):
             try:
@@ -71,7 +73,7 @@ class Link:
             log.info("connected to the coordinator at %s", address)
             self.is_connected = self._was_ever_welcomed = True
             self._connected_at = time.monotonic()
-            self._told.clear()
+            self._last_logged.clear()
             await stream.exchange(first, self._leaving)
 
     async def _greet(self, address: Address, stream: Stream) -> ConnectResponse:
@@ -79,8 +81,8 @@ class Link:
         try:
             first = await stream.greet(deadline_s)
         except WelcomeOverdue:
-            # A whole fleet may be queueing. Agents that always gave up as soon would lengthen that queue
-            # with their retries, until none was ever served.
+            # A whole fleet may be queueing at this coordinator. If every agent kept the short deadline,
+            # their retries would lengthen the queue until no agent was served.
             self._longer_deadlines_s[address] = min(3 * deadline_s, LONGEST_WELCOME_DEADLINE_S)
             raise
         self._longer_deadlines_s.clear()
@@ -94,7 +96,7 @@ class Link:
             self._refusing.add(address)
         else:
             self._refusing.discard(address)
-        if self._told.get(address) != reason:
-            self._told[address] = reason
+        if self._last_logged.get(address) != reason:
+            self._last_logged[address] = reason
             log.warning("%s; devices wait while the agent tries again", reason)
         self._client.lose_coordinator(reason)

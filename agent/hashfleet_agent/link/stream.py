@@ -30,37 +30,39 @@ _REFUSALS = (
 
 
 class Client(Protocol):
-    """What a stream serves."""
+    """The agent, as a stream sees it."""
 
     outbox: Outbox
 
     def introduce(self) -> ConnectRequest:
-        """The first message of a stream."""
+        """Return the first message of a new stream."""
 
     def receive(self, response: ConnectResponse) -> None: ...
 
     def report(self, *, everything: bool) -> ConnectRequest:
-        """What has changed since the last report or, with `everything`, each device's status too."""
+        """Return what has changed since the last report. With `everything`, include every status."""
 
     def lose_coordinator(self, reason: str) -> None: ...
 
 
 class StreamEnded(Exception):
+    """The stream is over. The message tells the operator why."""
+
     def __init__(self, reason: str, *, is_refusal: bool = False) -> None:
         super().__init__(reason)
-        # Trying again will not help until somebody mends something.
+        # The coordinator refused the agent, so retrying will not help until the operator acts.
         self.is_refusal = is_refusal
 
 
 class WelcomeOverdue(StreamEnded):
-    pass
+    """The coordinator did not answer the hello in time."""
 
 
-def _dismantle(ended_call: object) -> None:
-    """Free the call's connection now, and not at some later garbage collection.
+def _free_connection(ended_call: object) -> None:
+    """Free an ended call's connection now, without waiting for the garbage collector.
 
-    grpc.aio keeps each call in a reference cycle, and a call keeps even a closed channel connected, or
-    reconnecting. A coordinator that came back would be met by every attempt made while it was away.
+    grpc.aio keeps each call in a reference cycle, and a live call keeps its closed channel reconnecting.
+    A coordinator that came back would then get a connection from every attempt made while it was away.
     """
     parts = vars(ended_call)
     its_tasks = [part for part in parts.values() if isinstance(part, asyncio.Task)]
@@ -68,7 +70,7 @@ def _dismantle(ended_call: object) -> None:
 
 
 class Stream:
-    """Open it with `async with`, then `greet` and `exchange`. Both raise StreamEnded."""
+    """A gRPC stream. Open it with `async with`, then call `greet` and `exchange`. Both raise StreamEnded."""
 
     def __init__(self, address: Address, token: Token, identity: Mapping[str, str], client: Client) -> None:
         self._address = address
@@ -81,7 +83,7 @@ class Stream:
 
     async def __aexit__(self, *_: object) -> None:
         await self._channel.close()
-        _dismantle(self._call)
+        _free_connection(self._call)
 
     async def greet(self, deadline_s: float) -> ConnectResponse:
         try:
@@ -97,7 +99,7 @@ class Stream:
         return response
 
     async def exchange(self, first: ConnectResponse, leaving: asyncio.Event) -> None:
-        """Once `leaving` is set, hand in what is left and wait for the coordinator to end the stream."""
+        """Pass messages both ways. Once `leaving` is set, send a last report and wait for the end."""
         self._client.receive(first)
         interval_s = max(first.welcome.report_interval_s, _SHORTEST_REPORT_INTERVAL_S)
         try:
@@ -130,7 +132,7 @@ class Stream:
         await self._call.done_writing()
 
     async def _write(self, request: ConnectRequest) -> None:
-        # The reader learns why a stream ended; a failed write tells less.
+        # A failed write is ignored, because the next read gives a better reason for the stream's end.
         with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
             await self._call.write(request)
 

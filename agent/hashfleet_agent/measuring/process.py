@@ -88,7 +88,7 @@ class MeasuringProcess:
     async def _ask(self, request: Request) -> Any:
         """Any failure ends the process, and so does a cancellation, since its answer would come next."""
         self._child = self._child or self._start()
-        self._child.send((self.device.address, request))
+        self._child.send((self.device.worker_address, request))
         try:
             answer = await self._next_answer()
             if isinstance(answer, MeasuringError):

@@ -29,7 +29,7 @@ class WorkerProcess(ChildProcess):
         self.config = config
         self._is_stopping = False
         launch_log = launch_log_folder / f"{self.id:016x}.jsonl" if launch_log_folder else None
-        self.send(Start(device.address, config, launch_log))
+        self.send(Start(device.worker_address, config, launch_log))
 
     def stop(self) -> None:
         """Let the worker hand in its last results, then end it."""

@@ -1,1 +1,1 @@
-"""One module for each way of reaching a card. Every call may block."""
+"""The code that talks to NVML and sysfs. Every call may block."""

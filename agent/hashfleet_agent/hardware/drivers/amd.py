@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from hashfleet_agent.hardware.card import CardError, CardProcess, Control, Occupancy
-from hashfleet_agent.hardware.drivers.amd_controls import PWM_PER_PERCENT, find_controls
-from hashfleet_agent.hardware.drivers.sysfs import SysfsCard, read_number, read_text, sysfs_root, temperatures
+from hashfleet_agent.hardware.drivers.amd_controls import PWM_PER_PERCENT, find_controls, why_missing
+from hashfleet_agent.hardware.drivers.sysfs import SysfsCard, read_number, read_text, sysfs_root
 from hashfleet_proto.v1.device_pb2 import Telemetry
 
 _LABELS = {"edge": "temperature_c", "junction": "junction_temperature_c", "mem": "memory_temperature_c"}
@@ -12,15 +12,14 @@ _LABELS = {"edge": "temperature_c", "junction": "junction_temperature_c", "mem":
 
 class AmdCard(SysfsCard):
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder, "amd", "AMD")
+        super().__init__(folder, "amd", "AMD", _LABELS)
 
-    def telemetry(self) -> Telemetry:
+    def _read_sensors(self) -> Telemetry:
         hwmon = self.hwmon()
-        found = temperatures(hwmon, _LABELS, "input")
-        average_w = read_number(hwmon / "power1_average", 1e6)
+        found = self.temperatures()
         return Telemetry(
-            power_w=read_number(hwmon / "power1_input", 1e6) if average_w is None else average_w,
-            power_limit_w=read_number(hwmon / "power1_cap", 1e6) or None,
+            power_w=read_number(hwmon / "power1_average", 1e6) or read_number(hwmon / "power1_input", 1e6),
+            power_limit_w=read_number(hwmon / "power1_cap", 1e6),
             temperature_c=found.get("temperature_c"),
             junction_temperature_c=found.get("junction_temperature_c"),
             memory_temperature_c=found.get("memory_temperature_c"),
@@ -35,11 +34,11 @@ class AmdCard(SysfsCard):
     def controls(self) -> dict[str, Control]:
         return find_controls(self)
 
-    def slowdown_temperatures(self) -> dict[str, float]:
-        return temperatures(self.hwmon(), _LABELS, "crit")
+    def why_missing(self, key: str) -> str:
+        return why_missing(self, key)
 
     def occupancy(self) -> Occupancy:
-        """ROCm's processes. The kernel lists each under every card, and under host process ids."""
+        """List ROCm's processes, by host process id. The kernel shows each on every card, even if unused."""
         kfd = sysfs_root() / "class/kfd/kfd"
         files = kfd.glob(f"proc/[0-9]*/vram_{self._compute_id(kfd)}")
         sizes = {int(file.parent.name): int(read_number(file) or 0) for file in files}

@@ -1,4 +1,4 @@
-"""Calls into NVML, with its error codes turned into ours."""
+"""Helpers that call NVML and convert its errors to CardError."""
 
 import ctypes
 from collections.abc import Callable
@@ -24,16 +24,20 @@ _REFUSED = {
 
 
 def call(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call an NVML function. Raises CardError, or CardLost if the card is gone."""
     try:
         return function(*arguments)
     except pynvml.NVMLError as error:
         if error.value in _LOST:
             raise CardLost(_LOST[error.value]) from error
         raise CardError(_REFUSED.get(error.value) or f"NVML error {error.value}: {error}") from error
+    except UnicodeError as error:
+        # The binding decodes every string as strict UTF-8, and some drivers return stray bytes.
+        raise CardError("the driver gave unreadable text") from error
 
 
 def ask(function: Callable[..., Any], *arguments: object) -> Any:
-    """A reading, or None if the card does not give it."""
+    """Like `call`, but return None if the card does not give this value."""
     try:
         return call(function, *arguments)
     except CardLost:
@@ -43,7 +47,7 @@ def ask(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 def symbol(name: str) -> Callable[..., bool]:
-    """A C function itself, for where the binding's wrapper drops the return code or shares its outputs."""
+    """Return NVML's C function. Some of the binding's wrappers drop error codes or are not thread-safe."""
 
     def checked(*arguments: object) -> bool:
         code = pynvml._nvmlGetFunctionPointer(name)(*arguments)

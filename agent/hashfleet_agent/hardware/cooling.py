@@ -1,23 +1,66 @@
-"""Holding heat with no privileges: by mining less of the time, and by pausing."""
+"""Keeping a card cool: by its fan, by mining less of the time, and by pausing.
+
+There is no I/O here, and time is an argument.
+"""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hashfleet_agent.hardware.control.fan import LONGEST_STEP_S, clamp
-from hashfleet_agent.hardware.keys import SENSORS, optional
+from hashfleet_agent.hardware.keys import FAN_FLOOR_PERCENT, SENSORS, optional
 from hashfleet_agent.hardware.options import TuningOptions
 from hashfleet_proto.v1.settings_pb2 import Settings
 
+RISE_PERCENT_PER_S = 10
+FALL_PERCENT_PER_S = 2
+# The proportional and integral gains of the fan's loop.
+_PERCENT_PER_C = 3.0
+_PERCENT_PER_C_S = 0.15
+
 DEFAULT_PAUSE_C = {"temperature_c": 88.0, "junction_temperature_c": 105.0, "memory_temperature_c": 102.0}
 RESUME_GAP_C = 10
-# The duty cycle holds a card this far under its pause temperature.
+# The duty cycle starts to fall this far under a pause temperature.
 EASE_GAP_C = 3
-# A card whose sensor fails while it cools waits this long, rather than for ever.
+# If a sensor fails during a pause, the pause ends after this long.
 BLIND_COOLING_S = 300
 MOST_CUT_PERCENT = 90
+# The proportional and integral gains of the duty cycle's loop.
 _CUT_PER_C = 4.0
 _CUT_PER_C_S = 0.2
+
+# Both loops cap their time step at this, so that one late reading cannot cause a large jump.
+LONGEST_STEP_S = 2.0
+
+
+def clamp(value: float, lowest: float, highest: float) -> float:
+    return min(max(value, lowest), highest)
+
+
+class FanLoop:
+    """A PI controller that holds a temperature with the fan, starting from the fan's present speed."""
+
+    def __init__(self, lowest: float, highest: float, current_percent: float | None, now: float) -> None:
+        self._lowest, self._highest = max(lowest, FAN_FLOOR_PERCENT), highest
+        start = highest if current_percent is None else current_percent
+        self._percent = self._integral = clamp(start, self._lowest, highest)
+        self._at = now
+
+    @property
+    def is_at_full_speed(self) -> bool:
+        return round(self._percent) >= self._highest
+
+    def step(self, temperature_c: float, target_c: float, now: float) -> float:
+        elapsed_s, self._at = min(now - self._at, LONGEST_STEP_S), now
+        excess_c = temperature_c - target_c
+        self._integral = clamp(
+            self._integral + _PERCENT_PER_C_S * excess_c * elapsed_s, self._lowest, self._highest
+        )
+        self._percent = clamp(
+            clamp(self._integral + _PERCENT_PER_C * excess_c, self._lowest, self._highest),
+            self._percent - FALL_PERCENT_PER_S * elapsed_s,
+            self._percent + RISE_PERCENT_PER_S * elapsed_s,
+        )
+        return round(self._percent)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +72,7 @@ class HeatLimit:
 def resolve_limits(
     settings: Settings, slowdown_c: Mapping[str, float], options: TuningOptions
 ) -> tuple[dict[str, HeatLimit], dict[str, str]]:
-    """Each sensor's limit, and the reason for each key that was refused and so left at its default."""
+    """Return each sensor's limit, and the reason for each refused key. A refused key keeps its default."""
     limits, refusals = {}, {}
     for sensor, default_c in DEFAULT_PAUSE_C.items():
         pause_key, resume_key = f"pause_{sensor}", f"resume_{sensor}"
@@ -47,14 +90,16 @@ def resolve_limits(
 
 
 class HeatGuard:
+    """Lowers a hot card's duty cycle, and pauses it at its limit. Neither needs privileges."""
+
     def __init__(self) -> None:
-        # When each sensor that tripped was last seen too hot to resume.
+        # For each sensor that has caused a pause, the last time that it was too hot to resume.
         self._tripped: dict[str, float] = {}
-        self._steady_cut = 0.0
+        self._integral = 0.0
         self._at: float | None = None
-        # Why the card must pause. Empty if it need not.
+        # Why the card must pause. Empty while it may mine.
         self.pause_reason = ""
-        # How much of its duty cycle the card gives up.
+        # The percentage by which the duty cycle is lowered.
         self.cut_percent = 0
 
     def step(
@@ -64,7 +109,7 @@ class HeatGuard:
         target_c: float | None,
         now: float,
     ) -> None:
-        """`target_c` is a core temperature that no fan is going to hold."""
+        """Take in new readings. `target_c` is given only when the fan cannot hold the core's target."""
         for sensor, limit in limits.items():
             self._watch(sensor, readings.get(sensor), limit, now)
         self.pause_reason = "; ".join(
@@ -89,5 +134,5 @@ class HeatGuard:
     def _ease(self, excess_c: float, now: float) -> None:
         elapsed_s = 0 if self._at is None else min(now - self._at, LONGEST_STEP_S)
         self._at = now
-        self._steady_cut = clamp(self._steady_cut + _CUT_PER_C_S * excess_c * elapsed_s, 0, MOST_CUT_PERCENT)
-        self.cut_percent = round(clamp(self._steady_cut + _CUT_PER_C * excess_c, 0, MOST_CUT_PERCENT))
+        self._integral = clamp(self._integral + _CUT_PER_C_S * excess_c * elapsed_s, 0, MOST_CUT_PERCENT)
+        self.cut_percent = round(clamp(self._integral + _CUT_PER_C * excess_c, 0, MOST_CUT_PERCENT))
