@@ -103,12 +103,13 @@ def figure(title: str, *queries: Query, steps: Mapping[float | None, str] | None
 
 
 def listing(title: str, expression: str, *columns: str) -> table.Panel:
-    """A row for each series, with these labels."""
+    """A table with a row for each series, and a text column for each of these labels."""
     layout = {
         "excludeByName": {"Time": True, "Value": True},
         "indexByName": {column: index for index, column in enumerate(columns)},
     }
-    query = Query(f"group by ({', '.join(columns)}) ({expression})")
+    # Under any other unit, Grafana rounds a label that looks like a number, such as the driver 570.144.
+    query = Query(f"group by ({', '.join(columns)}) ({expression})", unit="string")
     panel = _filled(table.Panel(), title, [query], instant=True).span(12).height(8).filterable(True)
     return panel.with_transformation(model.DataTransformerConfig("organize", options=layout))
 

@@ -45,6 +45,8 @@ def test_panels_fill_their_rows_and_links_lead_to_real_variables(name):
     places = [panel["gridPos"] for panel in dashboard["panels"]]
     for y in {place["y"] for place in places}:
         assert sum(place["w"] for place in places if place["y"] == y) == 24
+    tables = [panel for panel in dashboard["panels"] if panel["type"] == "table"]
+    assert {panel["fieldConfig"]["defaults"]["unit"] for panel in tables} == {"string"}
     variables = {variable["name"] for variable in dashboard["templating"]["list"]}
     assert variables >= {"datasource", "agent", "algorithm"}
 
