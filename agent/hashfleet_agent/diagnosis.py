@@ -8,10 +8,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from hashfleet_agent.discovery.devices import Device, merge
-from hashfleet_agent.discovery.probe import CPU, Sighting
+from hashfleet_agent.discovery.devices import DiscoveredDevice, merge
+from hashfleet_agent.discovery.probe import CPU, ProbeResult, probe_backends
 from hashfleet_agent.discovery.selection import select_devices, usable_gpus
-from hashfleet_agent.discovery.survey import survey
 from hashfleet_agent.hardware.inventory import find_cards, nvidia_problem
 from hashfleet_agent.supervision.process import run_self_test
 from hashfleet_agent.worker.messages import Failure, KernelConfig
@@ -37,29 +36,31 @@ class Finding(NamedTuple):
 
 
 async def diagnose(algorithm: Algorithm, selection: str | None, state_dir: Path) -> list[Finding]:
-    sightings = await survey()
-    devices = merge(sightings, [card.info for card in find_cards()])
+    probe_results = await probe_backends()
+    devices = merge(probe_results, [card.info for card in find_cards()])
     chosen = select_devices(devices, selection, cpu_fallback=True)
     self_tests = await asyncio.gather(*(_self_test(device, algorithm) for device in chosen))
     return [
-        *_drivers(sightings),
+        *_drivers(probe_results),
         *_unusable(devices, chosen),
         *_permissions(state_dir),
         *(finding for findings in self_tests for finding in findings),
     ]
 
 
-def _drivers(sightings: Mapping[Language, Sighting]) -> Iterator[Finding]:
-    for language, sighting in sightings.items():
-        if isinstance(sighting, str) or not sighting:
-            yield Finding(f"{language} driver", Result.NOTE, str(sighting or "it lists no device"))
+def _drivers(probe_results: Mapping[Language, ProbeResult]) -> Iterator[Finding]:
+    for language, probe_result in probe_results.items():
+        if isinstance(probe_result, str) or not probe_result:
+            yield Finding(f"{language} driver", Result.NOTE, str(probe_result or "it lists no device"))
         else:
-            yield Finding(f"{language} driver", Result.OK, ", ".join(sorted({it.driver for it in sighting})))
+            yield Finding(
+                f"{language} driver", Result.OK, ", ".join(sorted({it.driver for it in probe_result}))
+            )
     problem = nvidia_problem()
     yield Finding("nvml", Result.NOTE if problem else Result.OK, problem or "NVIDIA's cards can be read")
 
 
-def _unusable(devices: Sequence[Device], chosen: Sequence[Device]) -> Iterator[Finding]:
+def _unusable(devices: Sequence[DiscoveredDevice], chosen: Sequence[DiscoveredDevice]) -> Iterator[Finding]:
     for device in devices:
         if device.backend_reason:
             # Beside a card that mines, one that cannot is often a processor's own graphics.
@@ -88,7 +89,7 @@ def _permissions(state_dir: Path) -> Iterator[Finding]:
         yield Finding("tuning", Result.NOTE, "--allow-tuning needs root; mining does not")
 
 
-async def _self_test(device: Device, algorithm: Algorithm) -> list[Finding]:
+async def _self_test(device: DiscoveredDevice, algorithm: Algorithm) -> list[Finding]:
     """Backends are tried in the agent's order, up to the first that passes."""
     findings: list[Finding] = []
     for backend in device.backends:

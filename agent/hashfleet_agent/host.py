@@ -6,11 +6,10 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from hashfleet_agent.discovery.devices import Device, in_order, merge
+from hashfleet_agent.discovery.devices import DiscoveredDevice, in_order, merge
 from hashfleet_agent.discovery.known_cards import KnownCards
-from hashfleet_agent.discovery.probe import CPU
+from hashfleet_agent.discovery.probe import CPU, probe_backends
 from hashfleet_agent.discovery.selection import ALL, select_devices, usable_gpus, wants_all_gpus
-from hashfleet_agent.discovery.survey import survey
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.hardware.host import HostHardware
 from hashfleet_agent.link.outbox import Outbox
@@ -48,7 +47,7 @@ class Host:
     async def discover(self) -> None:
         """Find the devices at start. Raises BadUsage if --devices names one that the host has never had."""
         options = self._options
-        devices = merge(await survey(), self.hardware.cards)
+        devices = merge(await probe_backends(), self.hardware.cards)
         absent = self._known_cards.absent_from(devices)
         self._adopt(select_devices(in_order([*devices, *absent]), options.devices, cpu_fallback=False))
         for device in absent:
@@ -81,9 +80,9 @@ class Host:
                 await self.hardware.look_for(self.supervisors)
                 continue
             self._worker_failed.clear()
-            sightings = await survey()
-            await self.hardware.look_for(device.address for device in merge(sightings, []))
-            devices = merge(sightings, self.hardware.cards)
+            probe_results = await probe_backends()
+            await self.hardware.look_for(device.address for device in merge(probe_results, []))
+            devices = merge(probe_results, self.hardware.cards)
             by_address = {device.address: device for device in devices}
             for address, supervisor in self.supervisors.items():
                 supervisor.rediscover(by_address.get(address))
@@ -172,7 +171,7 @@ class Host:
             devices=devices.values(),
         )
 
-    def _new_gpus(self, devices: Sequence[Device]) -> list[Device]:
+    def _new_gpus(self, devices: Sequence[DiscoveredDevice]) -> list[DiscoveredDevice]:
         """Return the usable GPUs that have no supervisor, under their present address or an earlier one."""
         in_use = {
             each.slot.device.worker_address for each in self.supervisors.values() if not each.is_missing
@@ -182,7 +181,7 @@ class Host:
             gpu for gpu in gpus if gpu.address not in self.supervisors and gpu.worker_address not in in_use
         ]
 
-    def _adopt(self, devices: Iterable[Device]) -> None:
+    def _adopt(self, devices: Iterable[DiscoveredDevice]) -> None:
         for device in devices:
             if device.address in self.supervisors or len(self.supervisors) == protocol.MAX_DEVICES_PER_AGENT:
                 continue

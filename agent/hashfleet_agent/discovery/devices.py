@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from hashfleet_agent.discovery.probe import CPU, Sighting, address_of, is_made_up
+from hashfleet_agent.discovery.probe import CPU, ProbeResult, address_of, is_made_up
 from hashfleet_kernels.backends import base
 from hashfleet_kernels.backends.base import Language
 from hashfleet_proto.readings import repair_info
@@ -25,7 +25,7 @@ _NO_ADDRESS = "its driver gives no PCI address"
 
 
 @dataclass(frozen=True, slots=True)
-class Device:
+class DiscoveredDevice:
     """A card, or the CPU, that this host could mine on."""
 
     address: str
@@ -88,10 +88,12 @@ class _Entries:
         return self.all[0].vendor
 
 
-def merge(sightings: Mapping[Language, Sighting], cards: Sequence[DeviceInfo]) -> list[Device]:
+def merge(
+    probe_results: Mapping[Language, ProbeResult], cards: Sequence[DeviceInfo]
+) -> list[DiscoveredDevice]:
     """Join what the backends list with the `cards` that NVML and sysfs list."""
     devices = {card.address: _Entries(card.address, card) for card in cards}
-    listings = [info for found in sightings.values() if not isinstance(found, str) for info in found]
+    listings = [info for found in probe_results.values() if not isinstance(found, str) for info in found]
     # Listings with an address go first, so that the others can be compared with them.
     listings.sort(key=lambda info: (is_made_up(address_of(info)), list(Language).index(info.language)))
     unidentified: dict[str, list[base.DeviceInfo]] = {}
@@ -104,10 +106,10 @@ def merge(sightings: Mapping[Language, Sighting], cards: Sequence[DeviceInfo]) -
             devices[address_of(info)] = _Entries(address_of(info), listings=[info])
     for group in unidentified.values():
         _join_by_likeness(group, devices)
-    return in_order(_device(entries, sightings) for entries in devices.values())
+    return in_order(_device(entries, probe_results) for entries in devices.values())
 
 
-def in_order(devices: Iterable[Device]) -> list[Device]:
+def in_order(devices: Iterable[DiscoveredDevice]) -> list[DiscoveredDevice]:
     """Sort GPUs by address, with the CPU last. If two devices have one address, the later one is kept."""
     by_address = {device.address: device for device in devices}
     return sorted(by_address.values(), key=lambda device: (device.address == CPU, device.address))
@@ -193,17 +195,17 @@ def _name(entry: DeviceInfo | base.DeviceInfo) -> str:
     return _MESA_SUFFIX.sub("", _printable(entry.model))
 
 
-def _device(entries: _Entries, sightings: Mapping[Language, Sighting]) -> Device:
+def _device(entries: _Entries, probe_results: Mapping[Language, ProbeResult]) -> DiscoveredDevice:
     # A worker looks for one address, so a backend that lists the card under another cannot be used.
     listed_as = address_of(entries.listings[0]) if entries.listings else entries.address
     usable = {info.language for info in entries.listings if address_of(info) == listed_as}
     wanted = _BACKENDS_BY_VENDOR.get(entries.vendor, _PORTABLE)
     backends = tuple(language for language in wanted if language in usable)
     better = wanted[: wanted.index(backends[0])] if backends else wanted
-    reasons = [*(_why_unlisted(language, sightings[language]) for language in better), entries.note]
+    reasons = [*(_why_unlisted(language, probe_results[language]) for language in better), entries.note]
     alias = _printable(entries.card.model_alias) if entries.card else ""
     model = next((name for name in map(_name, entries.all) if name not in ("", alias)), alias)
-    return Device(
+    return DiscoveredDevice(
         address=entries.address,
         uuid=next((_printable(entry.uuid) for entry in entries.all if entry.uuid), ""),
         model=model,
@@ -217,7 +219,7 @@ def _device(entries: _Entries, sightings: Mapping[Language, Sighting]) -> Device
     )
 
 
-def _why_unlisted(language: Language, sighting: Sighting) -> str:
-    if isinstance(sighting, str):
-        return sighting
+def _why_unlisted(language: Language, probe_result: ProbeResult) -> str:
+    if isinstance(probe_result, str):
+        return probe_result
     return f"no {language} driver lists it, so install one or stop hiding the card from it"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from hashfleet_agent.discovery.devices import Device
+from hashfleet_agent.discovery.devices import DiscoveredDevice
 from hashfleet_agent.discovery.probe import is_made_up
 from hashfleet_agent.discovery.selection import ALL, selection_words, usable_gpus
 from hashfleet_kernels.backends.base import Language
@@ -15,7 +15,7 @@ from hashfleet_proto.state_files import write_durably
 log = logging.getLogger(__name__)
 
 
-def _has_a_slot(device: Device) -> bool:
+def _has_a_slot(device: DiscoveredDevice) -> bool:
     """Only a real PCI address names the same place after a reboot."""
     return ":" in device.address and not is_made_up(device.address)
 
@@ -27,7 +27,7 @@ class KnownCards:
         self._path = state_dir / "known-cards.json"
         self._selection = sorted(selection_words(selection))
 
-    def absent_from(self, devices: Sequence[Device]) -> list[Device]:
+    def absent_from(self, devices: Sequence[DiscoveredDevice]) -> list[DiscoveredDevice]:
         """Return the last run's cards that cannot mine now. A change of --devices starts a new list."""
         known = {card.address: card for card in usable_gpus(self._read()) if _has_a_slot(card)}
         present = {device.address: device for device in usable_gpus(devices)}
@@ -39,18 +39,21 @@ class KnownCards:
             if address not in present and not (card.uuid in moved and ALL in self._selection)
         ]
 
-    def store(self, devices: Iterable[Device]) -> None:
+    def store(self, devices: Iterable[DiscoveredDevice]) -> None:
         cards = [asdict(device) for device in devices if _has_a_slot(device)]
         try:
             write_durably(self._path, json.dumps({"selection": self._selection, "cards": cards}))
         except OSError as error:
             log.warning("cannot write %s: %s; a lost card may go unlisted", self._path, error.strerror)
 
-    def _read(self) -> list[Device]:
+    def _read(self) -> list[DiscoveredDevice]:
         try:
             stored = json.loads(self._path.read_bytes())
             cards = stored["cards"] if stored["selection"] == self._selection else []
-            return [Device(**card | {"backends": tuple(map(Language, card["backends"]))}) for card in cards]
+            return [
+                DiscoveredDevice(**card | {"backends": tuple(map(Language, card["backends"]))})
+                for card in cards
+            ]
         except FileNotFoundError:
             return []
         except (OSError, ValueError, TypeError, KeyError):

@@ -1,9 +1,16 @@
-"""The child process that asks one backend for its devices."""
+"""Asking the backends for their devices, and giving each device an address.
 
-from hashfleet_agent.children import connect_to_parent
-from hashfleet_kernels.backends.base import DeviceError, DeviceInfo, pci_address
+Each backend is asked in a child process, which runs this module. A driver that crashes or hangs then harms
+neither the agent nor another backend.
+"""
+
+import asyncio
+
+from hashfleet_agent.children import ChildProcess, connect_to_parent
+from hashfleet_kernels.backends.base import DeviceError, DeviceInfo, Language, pci_address
 from hashfleet_kernels.backends.loading import list_devices
 
+PROBE_DEADLINE_S = 90
 CPU = "cpu"
 # A made-up address is in a PCI domain that hosts do not use. Its bus number tells which list it comes from.
 _MADE_UP_DOMAIN = 0xFFFF
@@ -12,7 +19,7 @@ _MADE_UP_BUSES = {"opencl": 0, "cuda": 1, "nvml": 2}
 _NULL_ADDRESS = pci_address(0, 0, 0)
 
 # The devices that a backend lists, or the reason why it could not be asked.
-Sighting = list[DeviceInfo] | str
+ProbeResult = list[DeviceInfo] | str
 
 
 def address_of(info: DeviceInfo) -> str:
@@ -31,6 +38,26 @@ def made_up_address(source: str, index: int) -> str:
 
 def is_made_up(address: str) -> bool:
     return address.startswith(f"{_MADE_UP_DOMAIN:04x}:")
+
+
+async def probe_backends() -> dict[Language, ProbeResult]:
+    """Ask every backend for its devices, all at once."""
+    return dict(zip(Language, await asyncio.gather(*map(_ask, Language)), strict=True))
+
+
+async def _ask(language: Language) -> ProbeResult:
+    answers: list[ProbeResult] = []
+    child = ChildProcess(__name__, {}, answers.append)
+    child.send(language)
+    try:
+        has_ended, _ = await asyncio.wait([child.ended], timeout=PROBE_DEADLINE_S)
+    finally:
+        await child.close()
+    if answers:
+        return answers[0]
+    if not has_ended:
+        return f"the {language} driver did not list its devices within {PROBE_DEADLINE_S} s"
+    return f"the search for {language} devices {child.ended.result()}: {child.last_output}"
 
 
 def main() -> None:

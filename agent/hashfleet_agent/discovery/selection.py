@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from hashfleet_agent.discovery.devices import Device
+from hashfleet_agent.discovery.devices import DiscoveredDevice
 from hashfleet_agent.discovery.probe import CPU, made_up_address
 from hashfleet_agent.errors import BadUsage
 from hashfleet_kernels.backends.base import pci_address
@@ -22,11 +22,13 @@ def wants_all_gpus(selection: str | None) -> bool:
     return ALL in selection_words(selection)
 
 
-def usable_gpus(devices: Sequence[Device]) -> list[Device]:
+def usable_gpus(devices: Sequence[DiscoveredDevice]) -> list[DiscoveredDevice]:
     return [device for device in devices if device.address != CPU and device.backends]
 
 
-def select_devices(devices: Sequence[Device], selection: str | None, *, cpu_fallback: bool) -> list[Device]:
+def select_devices(
+    devices: Sequence[DiscoveredDevice], selection: str | None, *, cpu_fallback: bool
+) -> list[DiscoveredDevice]:
     """Return the devices that --devices names, or raise BadUsage.
 
     With `cpu_fallback`, "all" means the CPU on a host that has no usable GPU.
@@ -42,7 +44,7 @@ def select_devices(devices: Sequence[Device], selection: str | None, *, cpu_fall
     return [device for device in devices if device.address in chosen]
 
 
-def _named(devices: Sequence[Device], word: str) -> Device:
+def _named(devices: Sequence[DiscoveredDevice], word: str) -> DiscoveredDevice:
     name = word
     if match := _PCI_ADDRESS.fullmatch(word):
         name = pci_address(*(int(part or "0", 16) for part in match.groups()))

@@ -6,10 +6,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from hashfleet_agent.discovery.devices import Device, merge
-from hashfleet_agent.discovery.probe import CPU
+from hashfleet_agent.discovery.devices import DiscoveredDevice, merge
+from hashfleet_agent.discovery.probe import CPU, probe_backends
 from hashfleet_agent.discovery.selection import select_devices, wants_all_gpus
-from hashfleet_agent.discovery.survey import survey
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.hardware.card import Card
 from hashfleet_agent.hardware.meter import CardMeter
@@ -31,15 +30,15 @@ Windows = dict[str, Measurement | str]
 
 async def choose_devices(
     cards: Sequence[Card], selection: str | None, backend: Language | None
-) -> list[Device]:
+) -> list[DiscoveredDevice]:
     """Return the selected devices, or the CPU if there is no GPU. `backend`, if given, must see them all."""
-    sightings = await survey()
-    devices = merge(sightings, [card.info for card in cards])
+    probe_results = await probe_backends()
+    devices = merge(probe_results, [card.info for card in cards])
     chosen = select_devices(devices, selection, cpu_fallback=True)
     if not chosen:
         raise AgentError("this host has no GPU or CPU that can mine; `hashfleet doctor` says what to install")
     if backend and (unseen := [device.address for device in chosen if backend not in device.backends]):
-        cause = f" ({sighting})" if isinstance(sighting := sightings[backend], str) else ""
+        cause = f" ({probe_result})" if isinstance(probe_result := probe_results[backend], str) else ""
         raise AgentError(f"{backend} does not see {unseen[0]}{cause}; change --backend or --devices")
     if wants_all_gpus(selection) and [device.address for device in chosen] == [CPU]:
         log.warning("no usable GPU was found, so the CPU is used; `hashfleet doctor` says why")
@@ -76,7 +75,7 @@ class Setup:
     solo: bool
     profile: bool
 
-    def load_for(self, device: Device) -> Load:
+    def load_for(self, device: DiscoveredDevice) -> Load:
         config = KernelConfig(self.algorithm, self.backend or device.backends[0], self.knobs)
         return Load(config, self.solo, self.profile)
 
@@ -101,10 +100,10 @@ class ThisBuild:
         version: str,
         setup: Setup,
         order: BenchOrder,
-        cards: Mapping[Device, Card | None],
+        cards: Mapping[DiscoveredDevice, Card | None],
     ) -> None:
         self.name, self.version = name, version
-        self._raced: set[Device] = set()
+        self._raced: set[DiscoveredDevice] = set()
         self._timers = {
             device.address: Timer(
                 MeasuringProcess(device), _reader(card), setup.load_for(device), setup.launch_ms, order
@@ -143,14 +142,14 @@ class BenchResult:
     """What one variant has done on one device."""
 
     variant: Variant
-    device: Device
+    device: DiscoveredDevice
     windows: list[Measurement] = field(default_factory=list)
     error: str = ""
 
 
 async def run_bench(
     variants: Sequence[Variant],
-    devices: Sequence[Device],
+    devices: Sequence[DiscoveredDevice],
     windows: int,
     on_window: Callable[[BenchResult], None],
 ) -> list[BenchResult]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from hashfleet_agent.backoff import Timeouts
 from hashfleet_agent.children import ChildProcess
-from hashfleet_agent.discovery.devices import Device
+from hashfleet_agent.discovery.devices import DiscoveredDevice
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.measuring.runner import Alive, Check, ListCandidates, Load, Request, Run, Speed
 from hashfleet_agent.worker.messages import Failure, KernelConfig
@@ -33,7 +33,9 @@ class MeasuringProcess:
     It is started by the first request, and again by the first one after a failure.
     """
 
-    def __init__(self, device: Device, on_pid: Callable[[int | None], None] = lambda _: None) -> None:
+    def __init__(
+        self, device: DiscoveredDevice, on_pid: Callable[[int | None], None] = lambda _: None
+    ) -> None:
         self.device = device
         self._on_pid = on_pid
         self._child: ChildProcess | None = None

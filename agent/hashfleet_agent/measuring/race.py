@@ -17,7 +17,7 @@ from pathlib import Path
 
 from google.protobuf import json_format
 
-from hashfleet_agent.discovery.devices import Device
+from hashfleet_agent.discovery.devices import DiscoveredDevice
 from hashfleet_agent.discovery.probe import CPU
 from hashfleet_agent.link.outbox import clipped
 from hashfleet_agent.measuring.process import Crashed, MeasuringError, MeasuringProcess
@@ -57,7 +57,7 @@ def winner(race: Race) -> RaceEntry | None:
 class RaceRecord:
     """The file that holds one race: of an algorithm, on a backend, on one kind of card."""
 
-    def __init__(self, device: Device, config: KernelConfig) -> None:
+    def __init__(self, device: DiscoveredDevice, config: KernelConfig) -> None:
         self._is_cpu = device.address == CPU
         self._algorithm = config.algorithm
         # One model can come with two sizes of memory.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hashfleet_agent.backoff import Timeouts
 from hashfleet_agent.children import ChildProcess, Stop
-from hashfleet_agent.discovery.devices import Device
+from hashfleet_agent.discovery.devices import DiscoveredDevice
 from hashfleet_agent.worker.messages import Failure, FromWorker, KernelConfig, Ready, Start
 
 STOP_GRACE_S = 1.5
@@ -18,7 +18,7 @@ class WorkerProcess(ChildProcess):
 
     def __init__(
         self,
-        device: Device,
+        device: DiscoveredDevice,
         config: KernelConfig,
         launch_log_folder: Path | None,
         on_message: Callable[[FromWorker], None],
@@ -39,7 +39,7 @@ class WorkerProcess(ChildProcess):
             asyncio.get_running_loop().call_later(STOP_GRACE_S, self.kill)
 
 
-async def run_self_test(device: Device, config: KernelConfig) -> Ready | Failure:
+async def run_self_test(device: DiscoveredDevice, config: KernelConfig) -> Ready | Failure:
     """Load and test a kernel on one device, in a worker that mines nothing."""
     outcomes: list[Ready | Failure] = []
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from hashfleet_agent.discovery.devices import Device
+from hashfleet_agent.discovery.devices import DiscoveredDevice
 from hashfleet_agent.measuring.process import MeasuringProcess
 from hashfleet_agent.measuring.race import RaceRecord, run_race
 from hashfleet_agent.worker.messages import KernelConfig
@@ -31,7 +31,7 @@ class RaceScheduler:
         self._not_before = now + self._delay_s
         self.cancel()
 
-    def result(self, device: Device, config: KernelConfig) -> Race:
+    def result(self, device: DiscoveredDevice, config: KernelConfig) -> Race:
         """Return the race of this kernel. It has no entries if none has been run."""
         key = (config.algorithm, config.backend)
         if key not in self._known and (race := RaceRecord(device, config).read()).is_finished:
@@ -42,7 +42,7 @@ class RaceScheduler:
         """Whether it is time for a race that neither `start` nor `result` has given a result yet."""
         return now >= self._not_before and (config.algorithm, config.backend) not in self._known
 
-    def start(self, device: Device, config: KernelConfig) -> None:
+    def start(self, device: DiscoveredDevice, config: KernelConfig) -> None:
         self.task = asyncio.create_task(self._race(device, config))
         self.task.add_done_callback(self._note_end)
 
@@ -51,7 +51,7 @@ class RaceScheduler:
         if self.task and not self.task.cancelling():
             self.task.cancel()
 
-    async def _race(self, device: Device, config: KernelConfig) -> None:
+    async def _race(self, device: DiscoveredDevice, config: KernelConfig) -> None:
         process = MeasuringProcess(device, self._note_pid)
         race = Race()
         try:

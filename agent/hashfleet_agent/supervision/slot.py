@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hashfleet_agent.discovery.devices import Device
+from hashfleet_agent.discovery.devices import DiscoveredDevice
 from hashfleet_agent.link.outbox import Outbox, clipped
 from hashfleet_agent.measuring.race import with_winner
 from hashfleet_agent.options import AgentOptions
@@ -49,7 +49,7 @@ class WorkerSlot:
 
     def __init__(
         self,
-        device: Device,
+        device: DiscoveredDevice,
         options: AgentOptions,
         outbox: Outbox,
         on_change: Callable[[], None],

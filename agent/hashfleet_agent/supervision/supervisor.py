@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
-from hashfleet_agent.discovery.devices import Device
+from hashfleet_agent.discovery.devices import DiscoveredDevice
 from hashfleet_agent.hardware.device import DeviceHardware
 from hashfleet_agent.link.outbox import Outbox
 from hashfleet_agent.options import AgentOptions
@@ -31,7 +31,7 @@ _STOPPING = Halt(device_pb2.DEVICE_STATE_WAITING, "the agent is stopping")
 class DeviceSupervisor:
     def __init__(
         self,
-        device: Device,
+        device: DiscoveredDevice,
         hardware: DeviceHardware,
         options: AgentOptions,
         dispatch: Dispatch,
@@ -67,7 +67,7 @@ class DeviceSupervisor:
             log.info("%s: restarting its worker, as asked", self.address)
             self.slot.restart()
 
-    def rediscover(self, device: Device | None) -> None:
+    def rediscover(self, device: DiscoveredDevice | None) -> None:
         """Take in what a new survey found at this address."""
         # A running worker is better evidence than a driver's list, so its device can only gain backends.
         if self.slot.ready and not (device and set(device.backends) > set(self.slot.device.backends)):

@@ -4,8 +4,8 @@ import asyncio
 
 from hashfleet.application import examples
 from hashfleet.listing import Column, Format, FormatOption, Row, WatchOption, show
-from hashfleet_agent.discovery.devices import Device, merge
-from hashfleet_agent.discovery.survey import survey
+from hashfleet_agent.discovery.devices import DiscoveredDevice, merge
+from hashfleet_agent.discovery.probe import probe_backends
 from hashfleet_agent.hardware.card import Card
 from hashfleet_agent.hardware.inventory import find_cards, tunable_ranges
 
@@ -30,16 +30,16 @@ COLUMNS = (
 
 def devices(output_format: FormatOption = Format.TABLE, watch: WatchOption = False) -> None:
     """List this host's devices: each card once, its backend, and what can be tuned."""
-    show(_rows, COLUMNS, output_format, watch, _row(0, Device("", "", "", "", "", 0, (), ""), None))
+    show(_rows, COLUMNS, output_format, watch, _row(0, DiscoveredDevice("", "", "", "", "", 0, (), ""), None))
 
 
 def _rows() -> list[Row]:
     cards = {card.info.address: card for card in find_cards()}
-    found = merge(asyncio.run(survey()), [card.info for card in cards.values()])
+    found = merge(asyncio.run(probe_backends()), [card.info for card in cards.values()])
     return [_row(number, device, cards.get(device.address)) for number, device in enumerate(found)]
 
 
-def _row(number: int, device: Device, card: Card | None) -> Row:
+def _row(number: int, device: DiscoveredDevice, card: Card | None) -> Row:
     ranges = tunable_ranges(card) if card else {}
     return {
         "number": number,

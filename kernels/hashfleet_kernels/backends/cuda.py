@@ -124,7 +124,7 @@ def _describe(index: int) -> DeviceInfo:
     return DeviceInfo(
         language=Language.CUDA,
         index=index,
-        model=properties["name"].decode(),
+        model=properties["name"].decode(errors="replace"),
         vendor="nvidia",
         is_cpu=False,
         pci_address=pci_address(properties["pciDomainID"], properties["pciBusID"], properties["pciDeviceID"]),

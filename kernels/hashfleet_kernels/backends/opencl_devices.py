@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 from uuid import UUID
 
@@ -38,12 +39,12 @@ def describe(index: int, device: cl.Device) -> DeviceInfo:
     return DeviceInfo(
         language=Language.OPENCL,
         index=index,
-        model=_model(device, extensions),
+        model=_optional(lambda: _model(device, extensions)) or "",
         vendor=vendor,
         is_cpu=is_cpu,
-        pci_address=None if is_cpu else _pci_address(device, extensions),
+        pci_address=None if is_cpu else _optional(lambda: _pci_address(device, extensions)),
         uuid=None if is_cpu else _uuid(device, extensions, vendor),
-        driver=f"{device.platform.name} {device.driver_version}",
+        driver=_optional(lambda: f"{device.platform.name} {device.driver_version}") or "",
         compute_units=device.max_compute_units,
         max_group_size=device.max_work_group_size,
         shared_memory_bytes=device.local_mem_size,
@@ -51,6 +52,14 @@ def describe(index: int, device: cl.Device) -> DeviceInfo:
         max_allocation_bytes=device.max_mem_alloc_size,
         compute_capability=_compute_capability(device, extensions),
     )
+
+
+def _optional(query: Callable[[], str | None]) -> str | None:
+    """Return None for a text that the driver cannot give, so that one odd card does not hide the others."""
+    try:
+        return query()
+    except (cl.Error, UnicodeError):
+        return None
 
 
 def _is_cpu(device: cl.Device) -> bool:
