@@ -17,10 +17,11 @@ from hashfleet_kernels.equihash.knobs import MOST_HEADROOM
 from hashfleet_kernels.knobs import KnobValues
 from hashfleet_kernels.search.hits import Outcome, check_hits
 from hashfleet_kernels.search.plan import Hit, load_plan
+from hashfleet_kernels.search.selftest import self_test
 from hashfleet_kernels.work import Work
 
 LARGE_SETS = ("equihash-192-7", "equihash-200-9", "equihash-210-9", "equihash-144-5")
-LEAST_SHARE_FOUND = 0.97
+LEAST_SHARE_FOUND = 0.99
 MOST_ERROR_OF_MEAN = 0.07
 
 
@@ -28,19 +29,24 @@ MOST_ERROR_OF_MEAN = 0.07
 class Harvest:
     hits: frozenset[Hit]
     rows_dropped: int
+    device_s: float
 
 
 def solve(algorithm: Algorithm, device: ComputeDevice, knobs: KnobValues, work: Work, nonces: int) -> Harvest:
     hits: set[Hit] = set()
     first = rows_dropped = 0
-    with closing(load_plan(algorithm).open(device, knobs)) as searcher:
+    device_s = 0.0
+    plan = load_plan(algorithm)
+    with closing(plan.open(device, knobs)) as searcher:
+        self_test(algorithm, plan, searcher)
         while first < nonces:
             launch = searcher.submit(work, first, nonces - first, algorithm.target_for(1))
             result = launch.wait()
             hits.update(result.hits)
             rows_dropped += result.rows_dropped
+            device_s += result.device_s
             first += launch.count
-    return Harvest(frozenset(hits), rows_dropped)
+    return Harvest(frozenset(hits), rows_dropped, device_s)
 
 
 def compare(algorithm: Algorithm, device: ComputeDevice, nonces: int) -> list[str]:

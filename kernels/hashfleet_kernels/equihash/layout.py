@@ -1,6 +1,6 @@
 """The size of every table, and of each round's shared memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from math import ceil, exp, sqrt
 
@@ -122,6 +122,11 @@ class Layout:
     packed_counters: int
     wide_tables: int
     shared_kib: int
+
+    @property
+    def knobs(self) -> dict[str, int]:
+        """The knob values that give this layout on any card that can run it."""
+        return {field.name: getattr(self, field.name) for field in fields(self)[1:]}
 
     @cached_property
     def unchecked_bits(self) -> int:

@@ -7,6 +7,7 @@ from hashfleet_kernels.backends.base import ComputeDevice, DeviceInfo, Language,
 from hashfleet_kernels.equihash.algorithm import Equihash
 from hashfleet_kernels.equihash.fitting import fit_layout, race_knobs
 from hashfleet_kernels.equihash.known_answers import known_answer
+from hashfleet_kernels.equihash.layout import Layout
 from hashfleet_kernels.equihash.searcher import EquihashSearcher
 from hashfleet_kernels.equihash.shares import shares_source
 from hashfleet_kernels.equihash.sources import leaves_source, rounds_source
@@ -54,9 +55,13 @@ class EquihashPlan(Plan):
     def cuda_sources(self, compute_capability: int) -> Sequence[Source]:
         card = typical_cuda_card(compute_capability)
         layout = fit_layout(self.algorithm.parameters, card, card.memory_bytes, {})
-        header_bytes = self.algorithm.header_bytes
-        shares = shares_source(self.algorithm.parameters, header_bytes)
-        return [leaves_source(layout, header_bytes), rounds_source(layout), shares]
+        return layout_sources(self.algorithm, layout)
+
+
+def layout_sources(algorithm: Equihash, layout: Layout) -> list[Source]:
+    """Every program that a searcher with this layout builds for the algorithm's usual header."""
+    shares = shares_source(algorithm.parameters, algorithm.header_bytes)
+    return [leaves_source(layout, algorithm.header_bytes), rounds_source(layout), shares]
 
 
 def plan_for(algorithm: Equihash) -> Plan:

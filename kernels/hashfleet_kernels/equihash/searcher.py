@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import partial
 from math import ceil
 
@@ -94,8 +94,7 @@ class EquihashSearcher(Searcher):
         self._device = device
         self._profile = profile
         layout = fit_layout(self._parameters, device.info, device.free_memory_bytes(), knobs)
-        chosen = {field.name: getattr(layout, field.name) for field in fields(layout)[1:]}
-        self.knobs = {"reserve_memory_mb": reserve_mb(device.info, knobs), **chosen}
+        self.knobs = {"reserve_memory_mb": reserve_mb(device.info, knobs), **layout.knobs}
         self.granularity = layout.batch
         self._selectors_by_header_bytes: dict[int, Kernel] = {}
         self._buffers = ExitStack()

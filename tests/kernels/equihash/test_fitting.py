@@ -1,6 +1,6 @@
 """Which layout each kind of card gets, and the self-test's answers."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import pytest
 
@@ -77,9 +77,8 @@ def test_the_race_has_distinct_layouts_which_their_reported_knobs_rebuild(card):
     layouts = [fit_layout(ZCLASSIC, card, 8 * GIB, knobs) for knobs in candidates]
     assert 2 < len({layout.rounds for layout in layouts}) == len(layouts) <= 6
     for layout in layouts:
-        reported = {field.name: getattr(layout, field.name) for field in fields(layout)[1:]}
-        check_knobs(ALGORITHMS[0].knobs, reported)
-        assert fit_layout(ZCLASSIC, card, 8 * GIB, reported) == layout
+        check_knobs(ALGORITHMS[0].knobs, layout.knobs)
+        assert fit_layout(ZCLASSIC, card, 8 * GIB, layout.knobs) == layout
 
 
 def test_the_reserve_shrinks_the_batch():

@@ -53,11 +53,11 @@ def test_listed_solutions_of_96_5(small):
     assert_finds_listed_solutions(SMALL, small)
 
 
-def test_listed_solutions_of_200_9():
+def test_the_known_answer_of_200_9():
     # Unlike the smaller sets, this one leaves bits unchecked and has origins of more than a word. The knobs
-    # add wide rows, several windows and one atomic a row, which no other test has on a CPU.
+    # add wide rows, several windows and one atomic a row.
     with opened(ZCASH, wide_tables=1, shared_kib=32, packed_counters=0) as searcher:
-        assert_finds_listed_solutions(ZCASH, searcher)
+        self_test(ZCASH, load_plan(ZCASH), searcher)
 
 
 def test_a_launch_of_several_batches_finds_what_single_nonces_do(tiny):
