@@ -39,6 +39,8 @@ class Token:
     def decode(cls, text: str) -> Self:
         # Terminals and mail wrap a line this long, so white space anywhere is dropped.
         text = "".join(text.split()).strip(_PASTED_AROUND)
+        if not text:
+            raise TokenError("it is empty; copy the whole file again")
         if re.match(r"hf(?!1\.)\d+\.", text):
             raise TokenError("it was made by a newer Hashfleet; upgrade this one")
         if not (match := _TOKEN.fullmatch(text)):

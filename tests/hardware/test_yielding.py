@@ -5,7 +5,10 @@ import os
 import pytest
 
 from hashfleet_agent.hardware.card import CardProcess, DriverlessCard, Occupancy, program_name
+from hashfleet_agent.hardware.drivers import drm
+from hashfleet_agent.hardware.inventory import find_cards
 from hashfleet_agent.hardware.yielding import ProcessSnapshot, YieldRules, YieldWatch
+from tests.support.stand_in_cards import Files
 from tests.support.waiting import eventually
 
 MIB = 1 << 20
@@ -83,3 +86,39 @@ async def test_a_card_mines_beside_a_desktop_and_yields_to_a_game(host, start, a
     )
     assert statuses["yield_ignore"].applied == "a, *.exe"
     await eventually(lambda: device.permit.may_mine, "mining to resume")
+
+
+@pytest.mark.parametrize(
+    ("driver", "counters"),
+    [
+        ("amdgpu", "drm-engine-gfx:\t{busy} ns\ndrm-engine-dec:\t{total} ns"),
+        ("i915", "drm-engine-render:\t{busy} ns\ndrm-engine-video:\t{total} ns"),
+        ("xe", "drm-cycles-rcs:\t{busy}\ndrm-total-cycles-rcs:\t{total}"),
+    ],
+)
+def test_a_games_load_is_read_on_amd_and_intel_cards(host, tmp_path, monkeypatch, driver, counters):
+    address, proc = "0000:03:00.0", tmp_path / "proc"
+    host.add_sysfs(driver, address)
+    Files(tmp_path / "sys/class/kfd/kfd/topology/nodes/1", properties="location_id 768\ndomain 0", gpu_id=1)
+    monkeypatch.setattr(drm, "PROC", proc)
+    # A game with two descriptors for one client, an idle desktop, and a game on another card.
+    descriptors = {(8, "3"): (address, 0.4), (8, "4"): (address, 0.4), (9, "3"): (address, 0)}
+    descriptors[10, "3"] = ("0000:07:00.0", 1)
+    for pid, number in descriptors:
+        (Files(proc / f"{pid}/fd").folder / number).symlink_to("/dev/dri/renderD128")
+    [card] = find_cards()
+    for total in (10**9, 2 * 10**9):
+        monkeypatch.setattr(drm.time, "monotonic_ns", lambda total=total: total)
+        for (pid, number), (pdev, load) in descriptors.items():
+            text = counters.format(busy=round(load * total), total=total)
+            Files(proc / f"{pid}/fdinfo", **{number: f"drm-pdev:\t{pdev}\ndrm-client-id:\t{pid}\n{text}\n"})
+        occupancy = card.occupancy()
+    assert card.utilization_percent() == {8: 40, 9: 0}
+    snapshot = ProcessSnapshot(occupancy, set(), True, card.utilization_percent())
+    assert YieldWatch().step(snapshot, YieldRules(), now=0) == "process 8 is using the card"
+
+
+def test_in_a_container_an_amd_card_does_not_yield_to_its_own_worker():
+    # The kernel's ROCm list has the worker's host id, and /proc has its id in the container.
+    occupancy = Occupancy((CardProcess(7, is_graphics=True), CardProcess(900, 500 * MIB)), 0, False)
+    assert not YieldWatch().step(ProcessSnapshot(occupancy, {7}, False, {7: 0}), YieldRules(), now=0)

@@ -66,6 +66,8 @@ class Occupancy:
     processes: tuple[CardProcess, ...]
     # Memory in use that belongs to none of the listed processes.
     unlisted_bytes: int = 0
+    # False if the driver measures the load of graphics programs only.
+    measures_compute_load: bool = True
 
 
 def plausible_celsius(reading: float | None) -> float | None:

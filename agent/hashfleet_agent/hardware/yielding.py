@@ -111,14 +111,17 @@ class YieldWatch:
         if loads is not None and not snapshot.trusted and not loads.keys() <= snapshot.pids:
             # Some drivers give loads under the host's process ids, and the list under the container's.
             loads = None
-        self.threshold_unusable = rules.threshold_percent is not None and loads is None
+        self.threshold_unusable = rules.threshold_percent is not None and (
+            loads is None or not snapshot.occupancy.measures_compute_load
+        )
         others = [
             process
             for process in sorted(snapshot.occupancy.processes, key=lambda each: each.pid)
             if process.pid not in self._workers_seen_at and _needs_the_card(process, snapshot, rules, loads)
         ]
         # A worker of ours that is not in an untrusted list may be there under another id. It never draws.
-        maybe_ours = 0 if snapshot.trusted else len(self._workers_seen_at.keys() - snapshot.pids)
+        computing = {each.pid for each in snapshot.occupancy.processes if not each.is_graphics}
+        maybe_ours = 0 if snapshot.trusted else len(self._workers_seen_at.keys() - computing)
         if surely_others := [each for each in others if each.is_graphics or not maybe_ours]:
             return snapshot.describe(surely_others[0].pid)
         return "another process" if len(others) > maybe_ours else ""
@@ -155,6 +158,8 @@ def _needs_the_card(
     is_desktop = is_known or process.is_graphics or 0 < memory_bytes < SMALL_CONTEXT_BYTES
     if loads is None:
         return not is_desktop or (memory_bytes > GAME_BYTES and not is_known)
+    if not is_desktop and not snapshot.occupancy.measures_compute_load:
+        return True
     if rules.threshold_percent is not None:
         return loads.get(process.pid, 0) > rules.threshold_percent
     return not is_desktop or loads.get(process.pid, 0) > DESKTOP_BUSY_PERCENT

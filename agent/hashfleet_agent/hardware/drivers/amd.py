@@ -38,11 +38,13 @@ class AmdCard(SysfsCard):
         return why_missing(self, key)
 
     def occupancy(self) -> Occupancy:
-        """List ROCm's processes, by host process id. The kernel shows each on every card, even if unused."""
+        """Add ROCm's processes, by host process id. The kernel shows each on every card, even if unused."""
         kfd = sysfs_root() / "class/kfd/kfd"
         files = kfd.glob(f"proc/[0-9]*/vram_{self._compute_id(kfd)}")
         sizes = {int(file.parent.name): int(read_number(file) or 0) for file in files}
-        return Occupancy(tuple(CardProcess(pid, size) for pid, size in sorted(sizes.items()) if size))
+        processes = {process.pid: process for process in super().occupancy().processes}
+        processes |= {pid: CardProcess(pid, size) for pid, size in sorted(sizes.items()) if size}
+        return Occupancy(tuple(processes.values()), measures_compute_load=False)
 
     def _compute_id(self, kfd: Path) -> str:
         domain, bus, slot, function = (

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from hashfleet_agent.hardware.card import Card, CardError, CardLost, plausible_celsius
+from hashfleet_agent.hardware.card import Card, CardError, CardLost, CardProcess, Occupancy, plausible_celsius
+from hashfleet_agent.hardware.drivers.drm import DrmClients
 from hashfleet_proto.readings import plausible_memory_bytes
 from hashfleet_proto.v1.device_pb2 import DeviceInfo
 
@@ -61,6 +62,8 @@ class SysfsCard(Card):
         self.folder, self._labels = folder, labels
         self._hwmon: Path | None = None
         self._render_node: int | None = None
+        self._clients = DrmClients(folder.name)
+        self._loads: dict[int, float] = {}
         self.wake()
         # Consumer cards have no product name. Discovery then shows the backend's name and keeps this alias.
         product_name, id_name = read_text(folder / "product_name"), f"{brand} {read_text(folder / 'device')}"
@@ -114,6 +117,15 @@ class SysfsCard(Card):
             if field and (celsius := plausible_celsius(read_number(hwmon / f"temp{number}_{suffix}", 1000))):
                 found[field] = celsius
         return found
+
+    def occupancy(self) -> Occupancy:
+        """List the programs that have the card open. All are judged by their load, as graphics programs."""
+        self._loads = self._clients.read_loads()
+        return Occupancy(tuple(CardProcess(pid, is_graphics=True) for pid in self._loads))
+
+    def utilization_percent(self) -> dict[int, float]:
+        """Return the loads that the last call of `occupancy` measured."""
+        return self._loads
 
     def _read_slowdown_temperatures(self) -> dict[str, float]:
         return self.temperatures("crit")
