@@ -43,7 +43,9 @@ async def test_settings_are_put_back_after_kill_9(host, start, tmp_path, by):
         card.set(write_error=None)
         assert "power_limit_w is back at 450" in run("reset", "--state-dir", tmp_path).stdout
     else:
-        await start()
+        amd = (await start()).cards[0]
+        assert amd.tunable["power_limit_w"].baseline == 300
+        assert not amd.tunable["fan_percent"].HasField("baseline")
     assert (card.changes(), hwmon["power1_cap"], hwmon["pwm1_enable"]) == ({}, 300 * 10**6, 2)
 
 

@@ -85,6 +85,8 @@ class CardMonitor:
             report.statuses = setting_statuses(settings, self._results)
         except CardLost as error:
             self._was_lost = True
+            # Nothing is known of what the card draws while it is lost, so that time is not metered.
+            self._energy = EnergyMeter()
             report.permit = Permit.lost(str(error))
             report.statuses = setting_statuses(settings, {}, default_refusal=str(error))
         report.energy_j = self._energy.take_j()

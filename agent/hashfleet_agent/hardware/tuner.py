@@ -62,6 +62,12 @@ class Tuner:
         found = {name: each for name, each in self._card.controls().items() if name not in self.controls}
         self.controls |= found
         if ranges := allowed_ranges(found, self._options):
+            for key, allowed in ranges.items():
+                # After a crash the card is still tuned, so its original value is the saved one.
+                if (saved := self.baseline.values.get(key)) is not None:
+                    allowed.baseline = saved
+                elif key in self.baseline.values:
+                    allowed.ClearField("baseline")
             # The event loop reads `info` meanwhile, so it is replaced whole.
             info = DeviceInfo(tunable=ranges)
             info.MergeFrom(self._card.info)
@@ -202,7 +208,7 @@ class Tuner:
 
     def _write_old_value(self, name: str, value: float | None) -> None:
         if (control := self.controls.get(name)) is None:
-            raise CardError("the driver no longer offers this setting")
+            raise CardError(f"the driver does not offer it now: {self._card.why_missing(name)}")
         control.write(value)
         if control.read and not control.agrees(reading := control.read(), value):
             raise CardError(f"the driver took the old value, but the card reads {describe(reading)}")
