@@ -206,7 +206,7 @@ class Host:
         return not self.supervisors or any(each.is_missing for each in self.supervisors.values())
 
     def _may_regain_a_backend(self) -> bool:
-        """Whether it is time to ask again a driver that did not list a card, as CUDA may not during boot."""
+        """Whether to retry a driver that did not list a card. CUDA can fail like that during boot."""
         is_on_fallback = any(each.slot.device.backend_reason for each in self.supervisors.values())
         return self._fallback_timer.is_due(time.monotonic(), is_on_fallback=is_on_fallback)
 
