@@ -30,7 +30,7 @@ from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.leadership import Leadership
 from hashfleet_coordinator.database.lease_cursors import CursorStore
 from hashfleet_coordinator.errors import CoordinatorError, DatabaseUnavailable
-from hashfleet_coordinator.history.journal import Journal
+from hashfleet_coordinator.history.recorder import Journal
 from hashfleet_coordinator.history.retention import enforce_retention
 from hashfleet_coordinator.listening import bind, is_loopback, seen_from_other_hosts, seen_from_this_host
 from hashfleet_coordinator.mining.effects import Effects
@@ -99,6 +99,8 @@ class Coordinator:
         self._steering = Steering(
             database, self._journal.event, self.queries.devices, is_leader, self._links.configure, trials
         )
+        self.queries.add_problem_source(self._steering.problems)
+        self.queries.add_problem_source(database.problems)
         self.history = HistoryQueries(database, self._steering.prices)
         self._metrics_listener = metrics_listener
         self._exporter = Exporter(

@@ -1,5 +1,9 @@
 """Failures that an operator can fix. Each message names the thing, the cause and the next step."""
 
+from collections.abc import Sequence
+
+_MOST_LISTED = 6
+
 
 class CoordinatorError(Exception):
     """The command exits with status 1."""
@@ -31,3 +35,9 @@ class OverLimit(CoordinatorError):
 
 class DatabaseUnavailable(CoordinatorError):
     """The database cannot be reached or written just now."""
+
+
+def listed(names: Sequence[str]) -> str:
+    """Join names for a message, as in "a, b, c, d, e, f and 3 more"."""
+    more = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")

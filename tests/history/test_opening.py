@@ -9,6 +9,7 @@ import pytest
 from sqlalchemy import func, select
 
 from hashfleet_coordinator.api.rpc.server import watch_open_files
+from hashfleet_coordinator.config.fleetfile.loading import read_fleet_file
 from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.coordinator import run_coordinator
 from hashfleet_coordinator.database.backup import backup_chunks
@@ -108,3 +109,18 @@ async def test_the_open_file_limit_is_logged(monkeypatch, caplog):
     watching = asyncio.create_task(watch_open_files())
     await eventually(lambda: "the limit is 3" in caplog.text, "the warning")
     watching.cancel()
+
+
+async def test_an_edited_config_file_and_a_deleted_database_are_listed_as_problems(tmp_path):
+    (config := tmp_path / "fleet.yaml").write_text("profiles: {a: {launch_ms: 5}}")
+    options = CoordinatorOptions(tmp_path, ANY_PORT, ANY_PORT)
+    async with run_coordinator(options, StartupConfiguration(read_fleet_file(config))) as running:
+        config.write_text("profiles: {a: {launch_ms: 6}}")
+        (tmp_path / "history.db").unlink()
+        await eventually(
+            lambda: (
+                {"config-edited", "database-deleted"}
+                <= {each.kind for each in running.queries.latest.problems}
+            ),
+            "both problems",
+        )

@@ -13,7 +13,7 @@ from hashfleet_coordinator.database.tables.history import (
     work_minutes,
 )
 from hashfleet_coordinator.errors import DatabaseUnavailable
-from hashfleet_coordinator.history.orphans import OrphanSweeper
+from hashfleet_coordinator.history.retention import OrphanSweeper
 from hashfleet_coordinator.mining.pool_terms import Verdict
 from tests.history.records import MONDAY, event, new_recorder, record, share, stored, work
 from tests.support.waiting import eventually
@@ -152,7 +152,7 @@ async def test_a_dead_runs_pending_shares_become_unknown_but_its_verdict_still_c
 
 
 async def test_a_live_coordinators_pending_shares_are_left_alone(postgres_url):
-    sweeper = OrphanSweeper(run_id=0, patience_s=60)
+    sweeper = OrphanSweeper(run_id=0, timeout_s=60)
     with closing(open_database(postgres_url)) as database:
         async with running(new_recorder(database, heartbeat_s=0.01)) as live:
             await record(database, share(1, Verdict.PENDING), recorder=live)
@@ -175,7 +175,7 @@ async def test_a_full_queue_still_takes_the_verdict_of_a_pending_share(database)
 
 async def test_a_flush_goes_on_for_as_long_as_batches_are_committed(tmp_path, caplog):
     class Slow:
-        """Takes a tenth of the flush's patience for each batch, and then stalls for good."""
+        """Takes a tenth of the flush's timeout for each batch, and then stalls for good."""
 
         batches = 15
 

@@ -1,16 +1,17 @@
-from hashfleet_coordinator.history.series_ids import SeriesIds
 from hashfleet_coordinator.history.work_sums import Series
+from hashfleet_coordinator.history.writing import series_id_cache
 
-LIVE, DEPARTED = (Series(agent, "cpu", "main", "quantus") for agent in ("live", "departed"))
+LIVE, DEPARTED = (Series(agent, "cpu", "main", "decred") for agent in ("live", "departed"))
 
 
-def test_an_unused_id_is_soon_forgotten_and_a_used_one_once_an_hour():
-    ids = SeriesIds()
-    ids.note_used({LIVE: 1, DEPARTED: 2}, 0)
-    misses = []
-    for minute in range(1, 150):
-        if ids.get(LIVE) != 1:
-            misses.append(minute)
-        ids.note_used({LIVE: 1}, 60 * minute)
-        assert ids.get(DEPARTED) == (2 if minute < 3 else None)
-    assert misses == [61, 121]
+def test_a_series_is_forgotten_soon_after_its_last_use_and_every_series_on_the_hour():
+    now = 3400
+    ids = series_id_cache(lambda: now)
+    ids.update({LIVE: 1, DEPARTED: 2})
+    now += 90
+    ids[LIVE] = 1
+    now += 90
+    assert dict(ids) == {LIVE: 1}
+    ids[LIVE] = 1
+    now = 3600
+    assert not ids

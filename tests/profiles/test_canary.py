@@ -1,11 +1,16 @@
 import pytest
+from numpy.random import default_rng
 
+from hashfleet_coordinator.config.state import Phase
 from hashfleet_coordinator.errors import BadInput, Conflict
-from hashfleet_coordinator.rollouts import canary
+from hashfleet_coordinator.mining.trends import Trend
+from hashfleet_coordinator.rollouts import canary, judging
 from hashfleet_coordinator.rollouts.canary import CanaryPlan, Observation
-from hashfleet_coordinator.rollouts.phases import Phase
-from hashfleet_coordinator.rollouts.trial import TrialResult
-from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_OFFLINE
+from hashfleet_coordinator.rollouts.judging import TrialResult
+from hashfleet_kernels.algorithm import Unit
+from hashfleet_kernels.registry import ALGORITHMS
+from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_OFFLINE, DeviceStatus, WorkTally
+from hashfleet_proto.v1.fleet_pb2 import DeviceView
 from hashfleet_proto.v1.settings_pb2 import Settings
 from tests.support.modelled_fleet import ModelledFleet, apply
 from tests.support.waiting import eventually
@@ -142,3 +147,38 @@ async def test_patience_and_counters_start_again_with_the_coordinator(steering, 
     assert "did not mine" in advance(rollout, 5400).message
     view.wrong_results = 1
     assert "gave wrong results" in advance(rollout, 5101).message
+
+
+def noisy_view(algorithm, work_rate, rng, *, has_positions):
+    """A device's view after one report of 10 s, with as much chance in its work as its algorithm has."""
+    positions = round(work_rate * 10 / algorithm.work_per_position * rng.normal(1, 0.005))
+    mean = positions * algorithm.work_per_position
+    work = rng.poisson(mean) if algorithm.unit is Unit.SOLUTIONS else mean
+    tally = WorkTally(algorithm=algorithm.name, positions=positions, mining_s=10)
+    (trend := Trend()).update(
+        DeviceStatus(algorithm=algorithm.name, rate=work / 10, tallies=[tally]), None, 0
+    )
+    view = DeviceView(algorithm=algorithm.name, claimed_rate=work / 10)
+    view.trend.position_rate = trend.position_rate() * has_positions
+    view.telemetry.temperature_c = rng.normal(65, 1)
+    return view
+
+
+@pytest.mark.parametrize(
+    ("name", "rate"), [("equihash-192-7", 50), ("equihash-200-9", 400), ("quantus", 1e9), ("decred", 1e10)]
+)
+def test_a_verdict_follows_the_card_and_not_its_algorithms_chance(name, rate):
+    rng, algorithm = default_rng(1), ALGORITHMS[name]
+
+    def rolled_back(speed, *, has_positions=True, **settings):
+        pairs = [
+            [noisy_view(algorithm, rate * each, rng, has_positions=has_positions) for each in (1, speed)]
+            for _ in range(200)
+        ]
+        return sum(
+            bool(judging.decline(judging.figures_of(before), after, Settings(), Settings(**settings)))
+            for before, after in pairs
+        )
+
+    assert (rolled_back(1), rolled_back(0.5, duty_cycle_percent=50), rolled_back(0.9)) == (0, 0, 200)
+    assert (rolled_back(1, has_positions=False), rolled_back(0.5, has_positions=False)) == (0, 200)

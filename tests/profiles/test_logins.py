@@ -202,6 +202,7 @@ async def test_a_stored_revision_loads_whatever_would_refuse_it_today(fleet, sql
         assert logins(fleet) == {"main": pool["user"]}
         for words in ("pools.main.user: this holds a pasted", "knobs.gone", "profiles.b cannot be read"):
             assert words in caplog.text
+        assert [problem.kind for problem in steering.problems()] == ["config-warning"]
         await apply(steering, FILE, prune=True)
         assert steering.live.snapshot.warnings == ()
     await store("{")

@@ -5,7 +5,7 @@ import pytest
 
 from hashfleet_coordinator.config import reports
 from hashfleet_coordinator.config.fleetfile.writing import to_yaml
-from hashfleet_coordinator.config.policy import outlook
+from hashfleet_coordinator.config.policy import fingerprint
 from hashfleet_coordinator.config.selectors import Selector
 from hashfleet_coordinator.database.opening import open_database
 from hashfleet_coordinator.errors import BadInput, Conflict, DatabaseUnavailable, NotFound
@@ -49,13 +49,13 @@ profiles:
     assert [(each.device, each.key) for each in progress.refusals] == [(LAST, "core_offset_mhz")]
 
 
-async def test_only_a_windows_edge_changes_the_outlook(steering, fleet):
+async def test_only_a_windows_edge_changes_the_fingerprint(steering, fleet):
     await apply(steering, "profiles: {peak: {match: {when: {hours: 16-21, zone: UTC}}, enabled: no}}")
     early, before, after = (
         datetime.fromisoformat(f"2027-01-04T{each}Z").timestamp() for each in ("09:00", "15:59", "16:00")
     )
     snapshot, device = steering.live.snapshot, fleet.devices[FIRST].facts
-    assert outlook(snapshot, early) == outlook(snapshot, before) != outlook(snapshot, after)
+    assert fingerprint(snapshot, early) == fingerprint(snapshot, before) != fingerprint(snapshot, after)
     reasons = [
         steering.live.policy_at(each).directive_for(device, "").pause_reason for each in (before, after)
     ]

@@ -9,7 +9,7 @@ from hashfleet_coordinator.config.fleetfile.loading import receive_fleet_file
 from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.config.steering import Steering
 from hashfleet_coordinator.mining.policy import DeviceFacts, Directive
-from hashfleet_coordinator.rollouts.trial import TrialResult
+from hashfleet_coordinator.rollouts.judging import TrialResult
 from hashfleet_proto.protocol import LEAST_TRIAL_HITS
 from hashfleet_proto.v1 import device_pb2 as pb
 from hashfleet_proto.v1.fleet_pb2 import DeviceView

@@ -14,7 +14,7 @@ from hashfleet.ctl.profiles_wait import TimeoutOption, WaitOption, say, wait_for
 from hashfleet.failures import CommandError
 from hashfleet.listing import Column, Format, FormatOption, Row, WatchOption, print_rows, show
 from hashfleet.options import seconds
-from hashfleet_coordinator.config.summaries import listed
+from hashfleet_coordinator.errors import listed
 from hashfleet_coordinator.queries.rows import moment
 from hashfleet_proto.v1 import profiles_pb2 as pb
 from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub

@@ -10,8 +10,7 @@ from hashfleet.ctl.connection import Connection
 from hashfleet.display import duration, plain
 from hashfleet.failures import CommandError
 from hashfleet.options import seconds
-from hashfleet_coordinator.config.summaries import listed
-from hashfleet_coordinator.rollouts.phases import Phase
+from hashfleet_coordinator.errors import listed
 from hashfleet_proto.v1.profiles_pb2 import ChangeScope, GetProgressRequest, GetProgressResponse
 from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
 
@@ -50,11 +49,11 @@ def wait_for_devices(connection: Connection, change: ChangeScope, timeout_s: flo
                 raise
         else:
             rollout = progress.rollout if progress.rollout.revision == revision and revision else None
-            if rollout and rollout.phase == Phase.ROLLED_BACK:
+            if rollout and rollout.phase == "rolled-back":
                 raise CommandError(rollout.message)
             if rollout and rollout.message != told:
                 say(f"canary: {(told := rollout.message)}")
-            if rollout and rollout.phase != Phase.COMPLETED:
+            if rollout and rollout.phase != "completed":
                 give_up = time.monotonic() + timeout_s
             elif not progress.pending or time.monotonic() > give_up:
                 return _conclude(progress, revision, timeout_s)

@@ -8,7 +8,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from sqlalchemy import Connection, Row, delete, select
 
 from hashfleet_coordinator.database.tables.benchmarks import benchmarks
-from hashfleet_coordinator.history.storable import storable_text
+from hashfleet_coordinator.database.tables.history import storable_text
 from hashfleet_proto.v1.tasks_pb2 import Benchmark
 
 KEPT_PER_DEVICE_AND_ALGORITHM = 50

@@ -21,8 +21,7 @@ from hashfleet_coordinator.config.revising import (
 from hashfleet_coordinator.config.selectors import name_of
 from hashfleet_coordinator.config.state import Snapshot
 from hashfleet_coordinator.config.store import Edit
-from hashfleet_coordinator.config.summaries import listed
-from hashfleet_coordinator.errors import BadInput, Conflict, NotFound
+from hashfleet_coordinator.errors import BadInput, Conflict, NotFound, listed
 from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_coordinator.pools.config import PoolConfig
 from hashfleet_coordinator.rollouts.canary import CanaryPlan, begin

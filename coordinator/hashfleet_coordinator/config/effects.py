@@ -17,7 +17,7 @@ from hashfleet_coordinator.config.policy import FleetPolicy
 from hashfleet_coordinator.config.revising import NO_POOL_LEFT
 from hashfleet_coordinator.config.selectors import facts_of, name_of
 from hashfleet_coordinator.config.state import Snapshot, State
-from hashfleet_coordinator.config.summaries import listed
+from hashfleet_coordinator.errors import listed
 from hashfleet_coordinator.pools.config import PoolConfig
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
+from hashfleet_coordinator.config.fleetfile.matching import MatchIndex
 from hashfleet_coordinator.config.fleetfile.profile import FAN_KEYS, Profile
-from hashfleet_coordinator.config.index import MatchIndex
 from hashfleet_coordinator.mining.policy import DeviceFacts
 from hashfleet_proto.protocol import KNOB_PREFIX
 from hashfleet_proto.v1.settings_pb2 import Settings
@@ -17,7 +17,7 @@ SETTINGS_FIELDS = {"yield_quiet_time": "yield_quiet_time_s"}
 
 @dataclass(frozen=True, slots=True)
 class Layered:
-    """Devices with the same profiles share one of these, so nothing in it may be changed."""
+    """The result of layering. Devices with the same profiles share one instance, so do not change it."""
 
     values: Mapping[str, Any]
     # The profile that gave each value.

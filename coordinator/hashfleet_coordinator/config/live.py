@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from hashfleet_coordinator.config.policy import FleetPolicy, outlook
+from hashfleet_coordinator.config.policy import FleetPolicy, fingerprint
 from hashfleet_coordinator.config.state import Snapshot
 from hashfleet_coordinator.config.store import Edit, Store
 from hashfleet_coordinator.mining.policy import Policy
@@ -27,7 +27,7 @@ class LiveState:
         self._record_event = record_event
         self._on_change = on_change
         self._snapshot: Snapshot | None = None
-        self._outlook: object = None
+        self._fingerprint: object = None
         # A slow poll must not replace the result of a later edit.
         self._turn = asyncio.Lock()
 
@@ -45,7 +45,7 @@ class LiveState:
         self.publish()
 
     async def edit(self, change: Callable[[Edit], T]) -> T:
-        # A caller that hangs up cannot stop the commit, so it must not stop the events either.
+        # The commit goes ahead even if the caller hangs up, so its events must be recorded too.
         return await asyncio.shield(self._edit(change))
 
     async def _edit(self, change: Callable[[Edit], T]) -> T:
@@ -58,7 +58,7 @@ class LiveState:
 
     def publish(self) -> None:
         now = time.time()
-        if (current := outlook(self.snapshot, now)) != self._outlook:
-            self._outlook = current
+        if (current := fingerprint(self.snapshot, now)) != self._fingerprint:
+            self._fingerprint = current
             policy = self.policy_at(now)
             self._on_change(policy.pools(), policy)

@@ -1,10 +1,10 @@
-"""The answer to the core's questions, for one snapshot at one time."""
+"""Tells the mining core each device's pools and settings, for one snapshot at one time."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from hashfleet_coordinator.budgets.allocation import power_range
-from hashfleet_coordinator.config.index import MatchIndex
+from hashfleet_coordinator.config.fleetfile.matching import MatchIndex
 from hashfleet_coordinator.config.layering import Layered, Layers
 from hashfleet_coordinator.config.state import Snapshot
 from hashfleet_coordinator.mining.policy import DeviceFacts, Directive
@@ -51,7 +51,7 @@ class FleetPolicy:
         return Directive(settings, revision, reason, state.restarts.get(device.name, 0))
 
     def layered(self, device: DeviceFacts, algorithm: str) -> Layered:
-        """What the profiles alone say."""
+        """Return what the profiles set, before budgets and pauses."""
         return (self._base if self._is_held_back(device) else self._live).for_device(device, algorithm)
 
     def budgets_of(self, device: DeviceFacts) -> list[str]:
@@ -86,13 +86,13 @@ class FleetPolicy:
         if grant and grant.watts:
             settings.power_limit_w = grant.watts
             return settings, ""
-        # Other programs can load an idle card too.
+        # Other programs can load an idle card, so it is held at its lowest limit.
         settings.power_limit_w = limits.start
         return settings, f"waiting for room in the watt budget {names}"
 
 
-def outlook(snapshot: Snapshot, time: float) -> object:
-    """Two policies with equal outlooks give every device the same answers."""
+def fingerprint(snapshot: Snapshot, time: float) -> object:
+    """Return a value that changes whenever the policy could, so that redundant updates can be skipped."""
     state, rollout = snapshot.state, snapshot.state.running_rollout
     return (
         snapshot.configuration,

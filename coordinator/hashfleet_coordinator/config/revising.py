@@ -10,11 +10,10 @@ from hashfleet_coordinator.config.fleetfile.errors import KeyPath, dotted
 from hashfleet_coordinator.config.fleetfile.loading import refuse, validate
 from hashfleet_coordinator.config.fleetfile.profile import FAN_KEYS
 from hashfleet_coordinator.config.fleetfile.writing import Change, changes_between
+from hashfleet_coordinator.config.state import Phase
 from hashfleet_coordinator.config.store import Edit, Revision, changed_entries
-from hashfleet_coordinator.config.summaries import listed
-from hashfleet_coordinator.errors import BadInput, Conflict, NotFound
+from hashfleet_coordinator.errors import BadInput, Conflict, NotFound, listed
 from hashfleet_coordinator.mining.records import EventKind
-from hashfleet_coordinator.rollouts.phases import Phase
 from hashfleet_proto.protocol import KNOB_PREFIX
 
 DEVICE_PROFILE_PRIORITY = 1000

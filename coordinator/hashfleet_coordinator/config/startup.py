@@ -16,7 +16,7 @@ from hashfleet_coordinator.config.merging import Merge, keys_of, merge_edits
 from hashfleet_coordinator.config.revising import abandon_rollout, failed_canaries
 from hashfleet_coordinator.config.state import Supplied, SuppliedFile
 from hashfleet_coordinator.config.store import Edit, changed_entries
-from hashfleet_coordinator.config.summaries import listed
+from hashfleet_coordinator.errors import listed
 from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_coordinator.pools.config import PoolConfig, practice_pool
 from hashfleet_kernels.registry import choose

@@ -4,12 +4,12 @@ It is stored as JSON, so these field names are a stored format. A new field need
 """
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from pydantic import BaseModel, ConfigDict
 
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.matching import DeviceMatch
-from hashfleet_coordinator.rollouts.phases import Phase
 
 
 class Stored(BaseModel):
@@ -39,6 +39,18 @@ class Grant(Stored):
     held: int
     # The device has been seen to take `watts`.
     confirmed: bool = False
+
+
+class Phase(StrEnum):
+    """The phases of a canary, by the names that are stored and sent."""
+
+    # Measuring the first wave under its old settings.
+    BASELINE = "baseline"
+    APPLYING = "applying"
+    WATCHING = "watching"
+    TRIAL = "trial"
+    COMPLETED = "completed"
+    ROLLED_BACK = "rolled-back"
 
 
 class Figures(Stored):

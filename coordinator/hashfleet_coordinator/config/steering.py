@@ -1,9 +1,9 @@
-"""The rest of the coordinator's way in to profiles, pauses, budgets and canaries."""
+"""The interface through which the rest of the coordinator reads and changes the fleet's configuration."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from hashfleet_coordinator.budgets.controller import BudgetController
@@ -12,29 +12,35 @@ from hashfleet_coordinator.config.applying import Application, Deletion, commit,
 from hashfleet_coordinator.config.fleetfile.loading import FleetFile
 from hashfleet_coordinator.config.fleetfile.prices import Price
 from hashfleet_coordinator.config.live import LiveState, OnChange, RecordEvent
-from hashfleet_coordinator.config.pauses import with_pause, with_resume
 from hashfleet_coordinator.config.revising import RevisionResult
 from hashfleet_coordinator.config.selectors import Selector, name_of
 from hashfleet_coordinator.config.startup import StartupConfiguration, note_applied, start_with
+from hashfleet_coordinator.config.state import PauseRule
 from hashfleet_coordinator.config.store import Edit, Store
-from hashfleet_coordinator.config.summaries import listed
-from hashfleet_coordinator.config.watching import ConfigFileWatch
+from hashfleet_coordinator.config.watching import ConfigFileWatch, configuration_problems
 from hashfleet_coordinator.context import DeviceLister, IsLeader
 from hashfleet_coordinator.database.database import Database
-from hashfleet_coordinator.errors import Conflict, DatabaseUnavailable
+from hashfleet_coordinator.errors import Conflict, DatabaseUnavailable, listed
 from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_coordinator.process import in_daemon_thread
+from hashfleet_coordinator.queries.problems import Problem
 from hashfleet_coordinator.rollouts.controller import RolloutController
-from hashfleet_coordinator.rollouts.trial import Trial
+from hashfleet_coordinator.rollouts.judging import Trial
 from hashfleet_proto.protocol import KNOB_PREFIX
+from hashfleet_proto.v1.fleet_pb2 import DeviceView
 
 log = logging.getLogger(__name__)
 
 POLL_INTERVAL_S = 1.0
 
+_Pauses = tuple[PauseRule, ...]
+
 
 class Steering:
-    """`on_change` is called by `start`, and afterwards only when some device's answers may have changed."""
+    """Applies files, pauses and rollbacks, and runs the canary and budget controllers.
+
+    `on_change` is called by `start`, and afterwards whenever a device's settings or pools may have changed.
+    """
 
     def __init__(
         self,
@@ -63,7 +69,7 @@ class Steering:
             self.config_file = ConfigFileWatch(self.live, startup.file, origin)
 
     async def run(self, interval_s: float = POLL_INTERVAL_S) -> None:
-        """Until cancelled. With the database away the last state stays, and follows the clock."""
+        """Run until cancelled. While the database is down, the last state stays in force."""
 
         async def follow_clock() -> None:
             self.live.publish()
@@ -73,6 +79,9 @@ class Steering:
                 tasks.create_task(_repeat(step, interval_s))
             if self.config_file:
                 tasks.create_task(_repeat(self.config_file.check, interval_s))
+
+    def problems(self) -> Iterator[Problem]:
+        return configuration_problems(self.live.snapshot, self.config_file)
 
     def prices(self) -> Mapping[str, Price]:
         return self.live.snapshot.configuration.prices
@@ -111,9 +120,9 @@ class Steering:
     async def set_device_keys(
         self, device_name: str, keys: Mapping[str, object], actor: str, source: str, knobs_for: str = ""
     ) -> RevisionResult:
-        """One revision of the device's own profile. A knob's key is "knobs.NAME"; None removes a key.
+        """Change the device's own profile. A knob's key is "knobs.NAME"; None removes a key.
 
-        Algorithms share knobs' names but not their best values, so `knobs_for` can keep them to one.
+        The best knobs differ between algorithms, so `knobs_for` names the algorithm that they are for.
         """
         knobs = {key: value for key, value in keys.items() if knobs_for and key.startswith(KNOB_PREFIX)}
         others = {key: value for key, value in keys.items() if key not in knobs}
@@ -135,7 +144,7 @@ class Steering:
         length = "" if duration_s is None else f" for {duration_s:.10g} s"
 
         def change(edit: Edit) -> None:
-            edit.set(pauses=with_pause(edit.state.pauses, selector, actor, edit.now, duration_s))
+            edit.set(pauses=_with_pause(edit.state.pauses, selector, actor, edit.now, duration_s))
             _note(edit, EventKind.PAUSED, f"{selector.text}{length}", actor, names)
 
         await self.live.edit(change)
@@ -150,7 +159,7 @@ class Steering:
             # A pause can outlive its devices.
             is_stored = any(rule.pauses and rule.match == selector.match for rule in rules)
             names = list(map(name_of, filter(selector.fits, views) if is_stored else selector.select(views)))
-            edit.set(pauses=with_resume(rules, selector, actor, edit.now, views))
+            edit.set(pauses=_with_resume(rules, selector, actor, edit.now, views))
             _note(edit, EventKind.RESUMED, selector.text, actor, names)
             return names
 
@@ -187,3 +196,35 @@ async def _repeat(step: Callable[[], Awaitable[None]], interval_s: float) -> Non
             if not is_failing:
                 log.warning("the last known profiles and pauses stay in force: %s", error)
             is_failing = True
+
+
+def _with_pause(
+    rules: _Pauses, selector: Selector, actor: str, now: float, duration_s: float | None
+) -> _Pauses:
+    """Add a pause. It is stored as a rule, so that `pause all` also holds a device that joins later."""
+    until = None if duration_s is None else now + duration_s
+    pause = PauseRule(selector=selector.text, match=selector.match, actor=actor, until=until)
+    return _pruned([*(rule for rule in rules if rule.match != selector.match), pause], now)
+
+
+def _with_resume(
+    rules: _Pauses, selector: Selector, actor: str, now: float, views: Sequence[DeviceView]
+) -> _Pauses:
+    """End each pause that is left with no device, and exempt the selector's devices from the others."""
+
+    def outlives(rule: PauseRule) -> bool:
+        if rule.match == selector.match or not selector.match.conditions:
+            return False
+        resumed = [selector.fits(view) for view in views if Selector(rule.selector, rule.match).fits(view)]
+        return not (resumed and all(resumed))
+
+    exemption = PauseRule(selector=selector.text, match=selector.match, actor=actor, pauses=False)
+    return _pruned([*filter(outlives, rules), exemption], now)
+
+
+def _pruned(rules: list[PauseRule], now: float) -> _Pauses:
+    """Drop expired rules, and exemptions that have no pause before them."""
+    kept = [rule for rule in rules if rule.holds_at(now)]
+    while kept and not kept[0].pauses:
+        del kept[0]
+    return tuple(kept)

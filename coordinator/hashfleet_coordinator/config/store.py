@@ -13,11 +13,10 @@ from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.loading import load_stored, warnings_about
 from hashfleet_coordinator.config.fleetfile.writing import Change, changes_between
 from hashfleet_coordinator.config.state import Snapshot, State, SuppliedFile
-from hashfleet_coordinator.config.summaries import listed
 from hashfleet_coordinator.database.database import Database, damaged
 from hashfleet_coordinator.database.tables.configuration import revisions, steering
 from hashfleet_coordinator.database.tables.fleet import fleet_values
-from hashfleet_coordinator.errors import NotFound
+from hashfleet_coordinator.errors import NotFound, listed
 from hashfleet_coordinator.mining.records import EventKind, EventRecord
 
 T = TypeVar("T")

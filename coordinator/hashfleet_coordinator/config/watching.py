@@ -1,4 +1,4 @@
-"""Watches the --config file, so that its owner hears of an edit that is not in force yet."""
+"""Finds problems with the configuration, such as an edit to the --config file that is not in force yet."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,11 +7,15 @@ from pathlib import Path
 from hashfleet_coordinator.config.fleetfile.loading import FleetFile, read_fleet_file
 from hashfleet_coordinator.config.live import LiveState
 from hashfleet_coordinator.config.startup import unapplied_edits
-from hashfleet_coordinator.errors import BadInput
+from hashfleet_coordinator.config.state import Snapshot
+from hashfleet_coordinator.errors import BadInput, listed
 from hashfleet_coordinator.process import in_daemon_thread
+from hashfleet_coordinator.queries.problems import Problem, Severity
 
 
 class ConfigFileWatch:
+    """Compares the --config file on disk with the live configuration."""
+
     def __init__(self, live: LiveState, file: FleetFile, origin: str) -> None:
         assert file.path is not None
         self.path = file.path
@@ -60,3 +64,31 @@ class ConfigFileWatch:
             with suppress(OSError):
                 status = path.stat()
                 yield path, status.st_ino, status.st_ctime_ns, status.st_size
+
+
+def configuration_problems(snapshot: Snapshot, file: ConfigFileWatch | None) -> Iterator[Problem]:
+    if warnings := snapshot.warnings:
+        more = f" (and {len(warnings) - 1} more)" if warnings[1:] else ""
+        yield Problem(
+            "config-warning",
+            Severity.WARNING,
+            f"revision {snapshot.state.revision} has a mistake: {warnings[0]}{more}",
+            "Save the settings with `coordinatorctl get > fleet.yaml`, fix that file, and apply it.",
+        )
+    if file and file.error:
+        yield Problem(
+            "config-invalid",
+            Severity.WARNING,
+            f"the coordinator could not restart with its --config file: {file.error}",
+            "Fix the file, or put it back. Mining goes on with the stored settings.",
+            subject=str(file.path),
+        )
+    elif file and file.unapplied:
+        yield Problem(
+            "config-edited",
+            Severity.WARNING,
+            f"{file.path} has been edited, and these changes are not in force: {listed(file.unapplied)}",
+            "Restart the coordinator to apply only your edits. `coordinatorctl apply -f FILE` needs no"
+            " restart, but applies all that the file says, and removes no entry without --prune.",
+            subject=str(file.path),
+        )

@@ -1,4 +1,4 @@
-"""An open database, as the event loop uses it."""
+"""An open database, whose transactions run on threads so that the event loop never waits."""
 
 import asyncio
 import time
@@ -6,16 +6,26 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from enum import IntEnum
 from typing import ClassVar, TypeVar
 
 from sqlalchemy import Connection, Engine, Table, exc
 from sqlalchemy.dialects import postgresql, sqlite
 
 from hashfleet_coordinator.errors import CoordinatorError, DatabaseUnavailable
+from hashfleet_coordinator.queries.problems import Problem
 
 T = TypeVar("T")
 
 READER_THREADS = 2
+_LOCK_PREFIX = int.from_bytes(b"hfleet") << 8
+
+
+class AdvisoryLock(IntEnum):
+    """PostgreSQL's advisory locks. Coordinators of different versions must agree on these numbers."""
+
+    MIGRATION = _LOCK_PREFIX + 1
+    LEADER = _LOCK_PREFIX + 2
 
 
 def damaged(what: str) -> CoordinatorError:
@@ -31,15 +41,19 @@ class Database(ABC):
 
     def __init__(self, engine: Engine, name: str, writer_threads: int) -> None:
         self.engine = engine
-        # For messages: it holds no password.
+        # The name for messages. It holds no password.
         self.name = name
         self._writers = ThreadPoolExecutor(writer_threads, "database")
         self._readers = ThreadPoolExecutor(READER_THREADS, "database-reader")
         self._last_outage = (float("-inf"), "")
 
+    def problems(self) -> Iterator[Problem]:
+        """Yield what is wrong with the database, other than an outage."""
+        yield from ()
+
     @abstractmethod
     def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
-        """An INSERT that has `on_conflict_do_nothing`, `on_conflict_do_update` and `excluded`."""
+        """Return an INSERT that has `on_conflict_do_nothing`, `on_conflict_do_update` and `excluded`."""
 
     @abstractmethod
     def prepare(self) -> None:
@@ -51,7 +65,7 @@ class Database(ABC):
 
     @abstractmethod
     def _explain(self, error: BaseException) -> str:
-        """The cause and the next step, for an error of the driver's."""
+        """Return the cause of a driver's error, and what to do about it."""
 
     async def run(self, function: Callable[[Connection], T]) -> T:
         """Call `function` in one transaction, on a thread. Raises DatabaseUnavailable.
@@ -62,7 +76,7 @@ class Database(ABC):
         return await self._submit(self._writers, function, read_only=False)
 
     async def read(self, function: Callable[[Connection], T]) -> T:
-        """`run` for queries that may be long. They see one snapshot, and hold up no call of `run`."""
+        """Like `run`, for a long read-only query. It sees one snapshot, and delays no call of `run`."""
         return await self._submit(self._readers, function, read_only=True)
 
     async def _submit(
@@ -71,7 +85,7 @@ class Database(ABC):
         queued_at = time.monotonic()
 
         def call() -> T:
-            # Calls that queued behind one that met an outage do not each wait out a timeout of their own.
+            # If an outage was found while this call was queued, fail at once and skip another timeout.
             outage_at, problem = self._last_outage
             if outage_at > queued_at:
                 raise DatabaseUnavailable(problem)

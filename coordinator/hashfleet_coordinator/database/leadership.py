@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from sqlalchemy import Connection, func, select
 
-from hashfleet_coordinator.database.database import Database
-from hashfleet_coordinator.database.locks import AdvisoryLock
+from hashfleet_coordinator.database.database import AdvisoryLock, Database
 from hashfleet_coordinator.errors import DatabaseUnavailable
 
 log = logging.getLogger(__name__)

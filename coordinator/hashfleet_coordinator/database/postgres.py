@@ -10,8 +10,7 @@ from sqlalchemy import URL, Connection, Table, create_engine, event, func, selec
 from sqlalchemy.dialects import postgresql
 
 from hashfleet_coordinator.database import schema
-from hashfleet_coordinator.database.database import READER_THREADS, Database
-from hashfleet_coordinator.database.locks import AdvisoryLock
+from hashfleet_coordinator.database.database import READER_THREADS, AdvisoryLock, Database
 
 T = TypeVar("T")
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import sqlite3
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO
@@ -13,6 +14,7 @@ from sqlalchemy.dialects import sqlite
 from hashfleet_coordinator.database import schema
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.errors import CoordinatorError
+from hashfleet_coordinator.queries.problems import Problem, Severity
 from hashfleet_proto.state_files import take_lock
 
 log = logging.getLogger(__name__)
@@ -100,6 +102,16 @@ class SqliteDatabase(Database):
             if not self.path.stat().st_size:
                 return True
         return not self._is_same_file()
+
+    def problems(self) -> Iterator[Problem]:
+        if self.is_deleted:
+            yield Problem(
+                "database-deleted",
+                Severity.CRITICAL,
+                f"{self.path} was deleted or replaced while the coordinator was using it",
+                "Run `coordinatorctl backup FILE` now, before the coordinator stops. Then restore that file,"
+                " as docs/history.md describes.",
+            )
 
     def copy_to(self, path: Path) -> None:
         """Write a consistent copy. It reads through an open connection, so it can rescue a deleted file."""

@@ -11,15 +11,16 @@ from functools import partial
 from typing import NamedTuple
 
 from hashfleet_coordinator.database.database import Database
+from hashfleet_coordinator.database.tables.history import storable_amount, storable_time
 from hashfleet_coordinator.errors import DatabaseUnavailable
-from hashfleet_coordinator.history.orphans import OrphanSweeper
-from hashfleet_coordinator.history.storable import storable_amount, storable_time
+from hashfleet_coordinator.history.retention import OrphanSweeper
 from hashfleet_coordinator.history.work_sums import MINUTE_S, MinuteOfWork, Series, WorkSums
 from hashfleet_coordinator.history.writing import AgentLabels, BatchWriter, Record
 from hashfleet_coordinator.mining.pool_terms import Verdict
-from hashfleet_coordinator.mining.records import EventRecord, ShareRecord, WorkRecord
+from hashfleet_coordinator.mining.records import EventKind, EventRecord, ShareRecord, WorkRecord
 
 log = logging.getLogger(__name__)
+_event_log = logging.getLogger("hashfleet_coordinator")
 
 _BATCH_RECORDS = 500
 # With up to this many series, the current minute is written every few seconds. With more, only when it ends.
@@ -55,7 +56,7 @@ class _Batch(NamedTuple):
 
 
 class Recorder:
-    """Call every method on the event loop."""
+    """The history's write queue. Call every method on the event loop."""
 
     def __init__(self, database: Database, limits: RecorderLimits | None = None) -> None:
         # Records lost to a full queue, or refused by the database.
@@ -72,7 +73,7 @@ class Recorder:
         self._minutes: deque[_Entry] = deque(maxlen=limits.minutes_of_work)
         self._queues = (self._shares, self._events, self._minutes)
         self._open_minutes: dict[tuple[int, Series], MinuteOfWork] = {}
-        # A batch keeps its number and content until it commits, so that a retry can be told from a repeat.
+        # A batch keeps its number until it commits, so the database can skip a retry that it already has.
         self._batches: deque[_Batch] = deque()
         self._batch_number = 0
         self._committing = asyncio.Lock()
@@ -130,7 +131,7 @@ class Recorder:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._keep_committing())
             tasks.create_task(self._keep_closing_minutes())
-            tasks.create_task(self._keep_beating())
+            tasks.create_task(self._keep_heartbeat())
 
     async def flush(self) -> None:
         """Write everything now, however long that takes. If the database stalls, give up and log the loss."""
@@ -176,7 +177,7 @@ class Recorder:
             if is_eager or not 0 <= time.time() - oldest_start < MINUTE_S:
                 self._close_minutes()
 
-    async def _keep_beating(self) -> None:
+    async def _keep_heartbeat(self) -> None:
         while True:
             if not self._batches:
                 self._add_batch([])
@@ -240,7 +241,7 @@ class Recorder:
         return len(entries)
 
     def _isolate_refused_record(self, error: Exception) -> None:
-        """Halve the first batch, down to the one record at fault."""
+        """Split the first batch in two or, if it is a single record, drop that record."""
         entries, *later = (batch.entries for batch in self._batches)
         self._batches.clear()
         if len(entries) > 1:
@@ -258,3 +259,26 @@ def _call(on_commit: Callable[[], object]) -> None:
         on_commit()
     except Exception:
         log.exception("a share's acknowledgement failed")
+
+
+_WARNINGS = {
+    EventKind.AGENT_CUT_OFF,
+    EventKind.WORKER_CRASHED,
+    EventKind.WORKER_HUNG,
+    EventKind.QUARANTINED,
+    EventKind.DEVICE_MISSING,
+    EventKind.XID,
+    EventKind.OVERHEATED,
+    EventKind.POOL_DOWN,
+    EventKind.OVERLAP_POSSIBLE,
+    EventKind.CONFIG_CLASH,
+    EventKind.LOGIN_CHANGED,
+}
+
+
+class Journal(Recorder):
+    """A recorder that also writes each event to the log."""
+
+    def event(self, record: EventRecord) -> None:
+        _event_log.log(logging.WARNING if record.kind in _WARNINGS else logging.INFO, "%s", record.message)
+        super().event(record)

@@ -6,7 +6,7 @@ import time
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Connection, and_, exists, select
+from sqlalchemy import Column, ColumnElement, Connection, and_, exists, literal, select
 
 from hashfleet_coordinator.context import IsLeader
 from hashfleet_coordinator.database.database import Database
@@ -22,6 +22,7 @@ from hashfleet_coordinator.database.tables.history import (
 from hashfleet_coordinator.errors import DatabaseUnavailable
 from hashfleet_coordinator.history.retention_limits import Retention
 from hashfleet_coordinator.history.work_sums import DAY_S, HOUR_S
+from hashfleet_coordinator.mining.pool_terms import Verdict
 
 log = logging.getLogger(__name__)
 
@@ -82,3 +83,41 @@ def _delete_unused_series(cutoff: float, connection: Connection) -> None:
     of_agent = exists().where(work_series.c.agent == agent_labels.c.agent)
     connection.execute(agent_labels.delete().where(of_agent.where(is_unused), ~of_agent.where(~is_unused)))
     connection.execute(work_series.delete().where(is_unused))
+
+
+# The value is written out in the SQL, or the planner could not use the partial index.
+_IS_PENDING = shares.c.verdict == literal(Verdict.PENDING.value, literal_execute=True)
+
+
+class OrphanSweeper:
+    """Marks as unknown the shares that a dead coordinator left pending.
+
+    A coordinator's run counts as dead once it has committed nothing for `timeout_s`. Only this host's clock
+    is used, so clocks need not agree.
+    """
+
+    def __init__(self, run_id: int, timeout_s: float) -> None:
+        self._run_id = run_id
+        self._timeout_s = timeout_s
+        self._first_seen: dict[tuple[int, int | None], float] = {}
+
+    def start_over(self) -> None:
+        """Forget how long each run has been silent, since none can commit during an outage."""
+        self._first_seen = {}
+
+    def sweep(self, connection: Connection, now: float) -> None:
+        waiting = connection.execute(
+            select(shares.c.awaited_by, recorder_runs.c.batch)
+            .outerjoin(recorder_runs, recorder_runs.c.id == shares.c.awaited_by)
+            .where(_IS_PENDING, shares.c.awaited_by != self._run_id)
+            .distinct()
+        )
+        self._first_seen = {(run, batch): self._first_seen.get((run, batch), now) for run, batch in waiting}
+        if dead := [run for (run, _), since in self._first_seen.items() if now - since >= self._timeout_s]:
+            connection.execute(
+                shares.update()
+                .where(_IS_PENDING, shares.c.awaited_by.in_(dead))
+                .values(
+                    verdict=Verdict.UNKNOWN.value, reason="its coordinator stopped before the pool answered"
+                )
+            )

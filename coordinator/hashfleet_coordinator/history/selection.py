@@ -7,8 +7,8 @@ from typing import NamedTuple
 from google.protobuf.timestamp_pb2 import Timestamp
 from sqlalchemy import ColumnElement, Table, or_
 
+from hashfleet_coordinator.database.tables.history import LATEST_TIME, storable_text, storable_time
 from hashfleet_coordinator.errors import BadInput
-from hashfleet_coordinator.history.storable import LATEST_TIME, storable_text, storable_time
 from hashfleet_proto.v1.history_pb2 import Group, Grouping, HistoryFilter
 
 MOST_PERIODS = 4000

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import NamedTuple, Self
 
-from hashfleet_coordinator.history.storable import storable_amount
+from hashfleet_coordinator.database.tables.history import storable_amount
 from hashfleet_coordinator.mining.records import WorkRecord
 
 MINUTE_S = 60

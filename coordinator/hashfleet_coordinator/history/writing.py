@@ -1,26 +1,31 @@
-"""Storing a batch of records."""
+"""Writes a batch of history records to the database."""
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from cachetools import TLRUCache
 from sqlalchemy import Connection, select
 
 from hashfleet_coordinator.database.database import Database
-from hashfleet_coordinator.database.tables.history import events, work_hours, work_minutes, work_series
-from hashfleet_coordinator.history import upserts
-from hashfleet_coordinator.history.series_ids import SeriesIds
-from hashfleet_coordinator.history.storable import (
+from hashfleet_coordinator.database.tables.history import (
     NAME_BYTES,
     TEXT_BYTES,
+    events,
     storable_amount,
     storable_text,
     storable_time,
+    work_hours,
+    work_minutes,
+    work_series,
 )
+from hashfleet_coordinator.history import upserts
 from hashfleet_coordinator.history.work_sums import COLUMNS, HOUR_S, MINUTE_S, MinuteOfWork, Series, WorkSums
 from hashfleet_coordinator.mining.pool_terms import Verdict
 from hashfleet_coordinator.mining.records import EventRecord, ShareRecord
+
+_MOST_SERIES = 150_000
 
 
 class AgentLabels(NamedTuple):
@@ -31,16 +36,29 @@ class AgentLabels(NamedTuple):
 Record = ShareRecord | EventRecord | MinuteOfWork | AgentLabels
 
 
+def series_id_cache(clock: Callable[[], float] = time.monotonic) -> TLRUCache[Series, int]:
+    """Return a cache of the ids of the series that are being written to.
+
+    A live series is written every minute, so an entry that is unused for longer belongs to a departed device.
+    Every entry also expires on the hour, since looking a series up again is what updates its `last_seen`.
+    """
+
+    def expiry(_series: Series, _id: int, now: float) -> float:
+        return min(now + 2 * MINUTE_S, now - now % HOUR_S + HOUR_S)
+
+    return TLRUCache(_MOST_SERIES, expiry, clock)
+
+
 def _names(record: object, *fields: str) -> dict[str, str]:
     return {field: storable_text(getattr(record, field)) for field in fields}
 
 
 class BatchWriter:
-    """Rows are written in key order, so that coordinators that write at once seldom deadlock."""
+    """Writes rows in key order, so that coordinators that write at the same time seldom deadlock."""
 
     def __init__(self, database: Database, run_id: int) -> None:
         self._run_id = run_id
-        self._series_ids = SeriesIds()
+        self._series_ids = series_id_cache()
         self._batch_claim = upserts.batch_claim(database)
         self._share_upsert = upserts.share_upsert(database, run_id)
         self._labels_upsert = upserts.labels_upsert(database)
@@ -51,7 +69,7 @@ class BatchWriter:
         }
 
     def write(self, connection: Connection, number: int, records: Sequence[Record]) -> dict[Series, int]:
-        """Returns what to pass to `remember` once the transaction has committed."""
+        """Store a batch. Return the ids to pass to `remember` once the transaction has committed."""
         if not self._claim(connection, number):
             return {}
         self._write_shares(connection, [each for each in records if isinstance(each, ShareRecord)])
@@ -60,10 +78,10 @@ class BatchWriter:
         return self._write_work(connection, [each for each in records if isinstance(each, MinuteOfWork)])
 
     def remember(self, series_ids: Mapping[Series, int]) -> None:
-        self._series_ids.note_used(series_ids, time.monotonic())
+        self._series_ids.update(series_ids)
 
     def _claim(self, connection: Connection, number: int) -> bool:
-        """False for a batch that did commit, though its reply was lost. Adding it again would count twice."""
+        """Record a batch's number. Return False if an earlier try committed it, though the reply was lost."""
         claim = {"id": self._run_id, "batch": number, "time": time.time()}
         return connection.execute(self._batch_claim, claim).rowcount == 1
 
@@ -107,7 +125,7 @@ class BatchWriter:
             connection.execute(self._labels_upsert, rows)
 
     def _write_work(self, connection: Connection, minutes: list[MinuteOfWork]) -> dict[Series, int]:
-        """Each minute goes into its hour in the same transaction, so late records leave no hour short."""
+        """Add each record to its minute and its hour together, so that the hours include late records."""
         if not minutes:
             return {}
         ids = {each.series: known for each in minutes if (known := self._series_ids.get(each.series))}

@@ -8,6 +8,7 @@ from hashfleet_proto.v1.settings_pb2 import Settings
 
 _WRONG_RESULTS_WINDOW_S = 1800
 _OVERHEATING_WINDOW_S = 600
+_POSITIONS_S = 5
 _RECENT_S = 120
 _USUAL_S = 6 * 3600
 _LEAST_PAST_S = 1800
@@ -34,6 +35,8 @@ class Trend:
     _mining_s: float = 0.0
     _recent_rate: float = 0.0
     _usual_rate: float = 0.0
+    _positions: float = 0.0
+    _positions_s: float = 0.0
 
     def update(self, status: pb.DeviceStatus, settings: Settings | None, now: float) -> None:
         if status.state != self.state:
@@ -41,6 +44,7 @@ class Trend:
         algorithm = status.algorithm or self._algorithm
         if algorithm != self._algorithm or (settings is not self._settings and settings != self._settings):
             self._mining_s, self._wrong_results = 0.0, 0
+            self._positions = self._positions_s = 0.0
         self._settings, self._algorithm = settings, algorithm
         for tally in status.tallies:
             if tally.wrong_results:
@@ -48,6 +52,9 @@ class Trend:
                 self._last_wrong_at = now
             if tally.mining_s and tally.algorithm == status.algorithm and status.rate:
                 self._mined(status.rate, tally.mining_s)
+                fading = exp(-tally.mining_s / _POSITIONS_S)
+                self._positions = self._positions * fading + tally.positions
+                self._positions_s = self._positions_s * fading + tally.mining_s
 
     def enter(self, state: pb.DeviceState.ValueType, now: float) -> None:
         is_retry = state == pb.DEVICE_STATE_STARTING and self.state in _FAULTS
@@ -68,6 +75,10 @@ class Trend:
 
     def keeps_overheating(self, now: float) -> bool:
         return now - self._previous_cooling_at < _OVERHEATING_WINDOW_S
+
+    def position_rate(self) -> float:
+        """Return the positions searched a second, over the last seconds of mining, or 0 if unknown."""
+        return self._positions / self._positions_s if self._positions_s else 0.0
 
     def rates(self) -> tuple[float, float]:
         """Return the recent and the usual rate. Both are 0 until the device has mined for long enough."""

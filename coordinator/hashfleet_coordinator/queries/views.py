@@ -178,6 +178,7 @@ def _describe_trend(trend: Trend, view: DeviceTrend, now: float) -> None:
     view.retrying_after = trend.retrying_after
     view.recent_wrong_results = trend.wrong_results(now)
     view.keeps_overheating = trend.keeps_overheating(now)
+    view.position_rate = trend.position_rate()
     view.recent_rate, view.usual_rate = trend.rates()
 
 

@@ -10,22 +10,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from hashfleet_coordinator.config.selectors import name_of
-from hashfleet_coordinator.config.state import Rollout
-from hashfleet_coordinator.config.summaries import listed
+from hashfleet_coordinator.config.state import Phase, Rollout
+from hashfleet_coordinator.errors import listed
 from hashfleet_coordinator.rollouts import judging
-from hashfleet_coordinator.rollouts.phases import Phase
-from hashfleet_coordinator.rollouts.trial import TrialResult
+from hashfleet_coordinator.rollouts.judging import TrialResult
 from hashfleet_proto.v1.device_pb2 import DeviceState
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
 from hashfleet_proto.v1.settings_pb2 import Settings
 
 DEFAULT_WATCH_S = 60
 # How long a step waits for a device that is not ready.
-PATIENCE_S = 300
+STEP_TIMEOUT_S = 300
 
 # A later wave is this many times the devices reached so far.
 _WAVE_GROWTH = 3
-# Among hundreds of cards some fail whatever is applied. The first wave is allowed none.
+# Among hundreds of cards, a few fail for unrelated reasons. Later waves tolerate this fraction.
 _BACKGROUND_FAULTS = 0.02
 _MINING = DeviceState.DEVICE_STATE_MINING
 _IDLE_ON_PURPOSE = (DeviceState.DEVICE_STATE_PAUSED, DeviceState.DEVICE_STATE_YIELDING)
@@ -47,7 +46,7 @@ class CanaryPlan:
 @dataclass(frozen=True, slots=True)
 class Observation:
     now: float
-    # Since when this coordinator has been looking. Time before that is neither waiting nor watching.
+    # When this coordinator began to follow the canary. Earlier time counts toward no watch and no timeout.
     since: float
     views: Mapping[str, DeviceView]
     # A device's settings before and under the change.
@@ -57,7 +56,7 @@ class Observation:
 
 
 def spread(views: Iterable[DeviceView]) -> list[DeviceView]:
-    """An order whose start has as many models, and then as many hosts, as it can."""
+    """Order devices so that the first ones cover as many models, and then as many hosts, as possible."""
     seen: Counter[tuple[str, str]] = Counter()
 
     def turn(kind: str, value: str) -> int:
@@ -85,13 +84,13 @@ def begin(revision: int, actor: str, plan: CanaryPlan, mining: Sequence[DeviceVi
 
 
 def trial_due(rollout: Rollout, views: Mapping[str, DeviceView]) -> list[str]:
-    """The devices to run a trial on before the next `advance`."""
+    """Return the devices to run a trial on before the next `advance`."""
     is_ready = all(name in views and views[name].state == _MINING for name in rollout.wave)
     return list(rollout.wave) if is_ready and rollout.phase in (Phase.BASELINE, Phase.TRIAL) else []
 
 
 def advance(rollout: Rollout, seen: Observation) -> Rollout:
-    """A result in the phase ROLLED_BACK has the reason as its message."""
+    """Take the next step. If that is a rollback, the result's message gives the reason."""
     step = _Step(_with_counters_rebased(rollout, seen.views), seen)
     if rollout.phase is Phase.BASELINE:
         return step.take_baseline()
@@ -104,7 +103,7 @@ def advance(rollout: Rollout, seen: Observation) -> Rollout:
 
 
 def _with_counters_rebased(rollout: Rollout, views: Mapping[str, DeviceView]) -> Rollout:
-    """A device's counters start again from 0 when its coordinator does."""
+    """Lower the stored counters to match a coordinator that has restarted and counts from 0 again."""
     wave = dict(rollout.wave)
     for name in wave.keys() & views.keys():
         for counter in ("wrong_results", "restarts"):
@@ -189,7 +188,7 @@ class _Step:
         return judging.decline(self.rollout.wave[name], view, *self.seen.settings(view))
 
     def _next_wave(self) -> Rollout:
-        """A device that is not mining has no figures to compare, so it gets the change at the end."""
+        """Start the next wave. An idle device has no figures to compare, so it gets the change at the end."""
         rollout, views = self.rollout, self.seen.views
         mining = [name for name in rollout.waiting if name in views and views[name].state == _MINING]
         wave = {
@@ -215,9 +214,9 @@ class _Step:
         return [name for name in self.rollout.wave if name not in views or not is_ready(views[name])]
 
     def _wait_for(self, names: list[str], reason: str, after_s: float = 0) -> Rollout:
-        if self.elapsed_s < after_s + PATIENCE_S or not names:
+        if self.elapsed_s < after_s + STEP_TIMEOUT_S or not names:
             return self.rollout
-        return self.roll_back(dict.fromkeys(names, f"{reason} within {PATIENCE_S // 60} minutes"))
+        return self.roll_back(dict.fromkeys(names, f"{reason} within {STEP_TIMEOUT_S // 60} minutes"))
 
     def _enter(self, phase: Phase, message: str, **fields: Any) -> Rollout:
         moved = {"phase": phase, "phase_started": self.seen.now, "message": message}

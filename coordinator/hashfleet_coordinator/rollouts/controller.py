@@ -11,14 +11,13 @@ from hashfleet_coordinator.config.layering import Layers
 from hashfleet_coordinator.config.live import LiveState
 from hashfleet_coordinator.config.revising import abandon_rollout
 from hashfleet_coordinator.config.selectors import facts_of, name_of
-from hashfleet_coordinator.config.state import Rollout
+from hashfleet_coordinator.config.state import Phase, Rollout
 from hashfleet_coordinator.config.store import Edit
 from hashfleet_coordinator.context import DeviceLister, IsLeader
 from hashfleet_coordinator.errors import CoordinatorError
 from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_coordinator.rollouts import canary
-from hashfleet_coordinator.rollouts.phases import Phase
-from hashfleet_coordinator.rollouts.trial import Trial, TrialResult
+from hashfleet_coordinator.rollouts.judging import Trial, TrialResult
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.protocol import LEAST_TRIAL_HITS
 from hashfleet_proto.v1.fleet_pb2 import DeviceView

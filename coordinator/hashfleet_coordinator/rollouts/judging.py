@@ -1,7 +1,13 @@
-"""Compares a device under a canary's change with its own earlier figures. Each verdict is "" or a reason."""
+"""Compares a device under a canary's change with its own earlier figures.
+
+Each check returns the reason to roll the change back, or "" if the device passes.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from math import sqrt
 
 from hashfleet_coordinator.config.state import Figures
-from hashfleet_coordinator.rollouts.trial import TrialResult
 from hashfleet_proto.protocol import LEAST_TRIAL_HITS
 from hashfleet_proto.v1.device_pb2 import DeviceState
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
@@ -10,6 +16,10 @@ from hashfleet_proto.v1.settings_pb2 import Settings
 RATE_NOISE = 0.05
 LARGEST_RISE_C = 10
 
+# An agent averages its claimed rate over this long.
+_CLAIMED_RATE_WINDOW_S = 10
+# Chance alone exceeds this many standard deviations about once in 30,000 comparisons.
+_DEVIATIONS = 4
 # Near the bottom of a card's range its rate falls faster than its power.
 _POWER_EXPONENT = 1.5
 # The most idle time that one launch may cost.
@@ -24,12 +34,30 @@ _FAILED = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class TrialResult:
+    """One device's run at its present settings, in which the agent verified every hit."""
+
+    # Work a second of wall-clock time, with the duty cycle left out.
+    rate: float = 0.0
+    hits_checked: int = 0
+    wrong_results: int = 0
+    crashed: bool = False
+    # Why the device could not be measured. Empty when it was.
+    error: str = ""
+
+
+# Runs a trial on each AGENT/ADDRESS until LEAST_TRIAL_HITS are checked, and returns the results by name.
+Trial = Callable[[Sequence[str]], Awaitable[Mapping[str, TrialResult]]]
+
+
 def figures_of(view: DeviceView) -> Figures:
     readings = ("temperature_c", "power_w", "core_clock_mhz", "memory_clock_mhz")
     given = {field.name for field, _ in view.telemetry.ListFields()}
     return Figures(
         algorithm=view.algorithm,
         rate=view.claimed_rate,
+        position_rate=view.trend.position_rate or None,
         was_throttled=view.telemetry.throttling.thermal,
         wrong_results=view.wrong_results,
         restarts=view.restarts,
@@ -39,7 +67,7 @@ def figures_of(view: DeviceView) -> Figures:
 
 
 def fault(earlier: Figures, view: DeviceView) -> str:
-    """What condemns a change as soon as it is seen."""
+    """Check for the faults that end a canary as soon as they are seen."""
     if view.wrong_results > earlier.wrong_results:
         return f"gave wrong results ({view.wrong_results - earlier.wrong_results})"
     if view.state in _FAILED or view.restarts > earlier.restarts:
@@ -50,7 +78,7 @@ def fault(earlier: Figures, view: DeviceView) -> str:
 
 
 def decline(earlier: Figures, view: DeviceView, old: Settings, new: Settings) -> str:
-    """For a device that has mined under the change for a while."""
+    """Check the heat and speed of a device that has mined under the change for a while."""
     telemetry = view.telemetry
     if telemetry.throttling.thermal and not earlier.was_throttled:
         return "is now throttled by heat"
@@ -61,7 +89,14 @@ def decline(earlier: Figures, view: DeviceView, old: Settings, new: Settings) ->
     if view.algorithm != earlier.algorithm:
         return ""
     duty = min((new.duty_cycle_percent or 100) / (old.duty_cycle_percent or 100), 1)
-    return _slowdown(view.claimed_rate, earlier.rate, duty * asked_for(earlier, old, new))
+    expected = duty * expected_fraction(earlier, old, new)
+    # Equihash's solutions come by chance, so at 50 a second two readings differ by 6%. Nonces are steady.
+    if earlier.position_rate and view.trend.position_rate:
+        return _slowdown(view.trend.position_rate, earlier.position_rate, expected)
+    # A coordinator of release 0.1.0 reports no positions, so allow for the chance in two counts of work.
+    count = earlier.rate * expected * _CLAIMED_RATE_WINDOW_S
+    chance = _DEVIATIONS * sqrt(2 / count) if count else 1
+    return _slowdown(view.claimed_rate, earlier.rate, expected * max(1 - chance, 0))
 
 
 def trial_fault(result: TrialResult) -> str:
@@ -77,11 +112,11 @@ def trial_fault(result: TrialResult) -> str:
 
 
 def trial_decline(earlier: Figures, result: TrialResult, old: Settings, new: Settings) -> str:
-    return _slowdown(result.rate, earlier.trial_rate or 0, asked_for(earlier, old, new))
+    return _slowdown(result.rate, earlier.trial_rate or 0, expected_fraction(earlier, old, new))
 
 
-def asked_for(earlier: Figures, old: Settings, new: Settings) -> float:
-    """The part of its rate that a sound card keeps, at the least, under what the change itself holds back."""
+def expected_fraction(earlier: Figures, old: Settings, new: Settings) -> float:
+    """Return the least fraction of its rate that a healthy card keeps under the change's own limits."""
     kept = 1.0
     if new.power_limit_w != old.power_limit_w:
         kept *= _ratio(new.power_limit_w, earlier.power_w or old.power_limit_w) ** _POWER_EXPONENT
@@ -101,12 +136,12 @@ def asked_for(earlier: Figures, old: Settings, new: Settings) -> float:
 
 
 def _ratio(limit: float, earlier: float) -> float:
-    """A limit of 0 is none."""
+    """Return `limit` as a fraction of `earlier`, at most 1. A limit of 0 means no limit."""
     return limit / earlier if 0 < limit < earlier else 1.0
 
 
-def _slowdown(rate: float, earlier_rate: float, asked: float) -> str:
-    least = asked * (1 - RATE_NOISE)
+def _slowdown(rate: float, earlier_rate: float, expected: float) -> str:
+    least = expected * (1 - RATE_NOISE)
     if rate >= earlier_rate * least:
         return ""
     return f"slowed by {1 - rate / earlier_rate:.1%}, where the change allows {1 - least:.1%}"

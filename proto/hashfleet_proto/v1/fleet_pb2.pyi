@@ -136,6 +136,7 @@ class DeviceTrend(_message.Message):
     KEEPS_OVERHEATING_FIELD_NUMBER: _builtins.int
     RECENT_RATE_FIELD_NUMBER: _builtins.int
     USUAL_RATE_FIELD_NUMBER: _builtins.int
+    POSITION_RATE_FIELD_NUMBER: _builtins.int
     state_age_s: _builtins.float
     """How long the device has been in its present state."""
     retrying_after: _device_pb2.DeviceState.ValueType
@@ -149,6 +150,10 @@ class DeviceTrend(_message.Message):
     has mined with them for 30 minutes.
     """
     usual_rate: _builtins.float
+    position_rate: _builtins.float
+    """Positions searched a second just now; for Equihash, nonces. Unlike solutions, these do not vary by
+    chance. 0 until it has mined with its present settings.
+    """
     def __init__(
         self,
         *,
@@ -158,10 +163,11 @@ class DeviceTrend(_message.Message):
         keeps_overheating: _builtins.bool = ...,
         recent_rate: _builtins.float = ...,
         usual_rate: _builtins.float = ...,
+        position_rate: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["keeps_overheating", b"keeps_overheating", "recent_rate", b"recent_rate", "recent_wrong_results", b"recent_wrong_results", "retrying_after", b"retrying_after", "state_age_s", b"state_age_s", "usual_rate", b"usual_rate"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["keeps_overheating", b"keeps_overheating", "position_rate", b"position_rate", "recent_rate", b"recent_rate", "recent_wrong_results", b"recent_wrong_results", "retrying_after", b"retrying_after", "state_age_s", b"state_age_s", "usual_rate", b"usual_rate"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

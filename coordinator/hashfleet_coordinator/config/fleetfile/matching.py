@@ -1,7 +1,8 @@
 """Which devices an entry is for. Every key given must fit; any one pattern of a key's list may."""
 
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from fnmatch import translate
 from functools import lru_cache
 from typing import Annotated
@@ -24,7 +25,7 @@ def _expression(patterns: tuple[str, ...]) -> re.Pattern[str]:
 
 
 def fits(patterns: tuple[str, ...], value: str) -> bool:
-    """Whether one of the globs matches, in any letter case. No patterns at all is no condition."""
+    """Return whether any glob matches, in any letter case. An empty list matches everything."""
     return not patterns or _expression(patterns).match(value) is not None
 
 
@@ -33,7 +34,7 @@ def is_glob(pattern: str) -> bool:
 
 
 def _full_addresses(patterns: tuple[str, ...]) -> tuple[str, ...]:
-    """lspci leaves out the PCI domain, and nvidia-smi gives it eight digits."""
+    """Spell out PCI addresses. lspci leaves out the domain, and nvidia-smi gives it eight digits."""
     return tuple(
         f"{found[1] or ''}{found[2] or '0000'}:{found[3].lower()}"
         if (found := _PCI_ADDRESS.fullmatch(pattern))
@@ -64,7 +65,7 @@ class HostMatch(Entry):
 
     @property
     def conditions(self) -> int:
-        """Of two entries with one priority, the one with more conditions wins, and then the later one."""
+        """The number of conditions. At equal priority, the entry with more conditions wins."""
         return sum(bool(value) for key, value in self if key != "labels") + len(self.labels)
 
     def fits_host(self, agent: str, labels: Mapping[str, str]) -> bool:
@@ -88,7 +89,7 @@ class DeviceMatch(TimedHostMatch):
     algorithm: Annotated[Words, AfterValidator(_algorithms)] = ()
 
     def fits_device(self, device: DeviceFacts, algorithm: str) -> bool:
-        """Every key but `when`."""
+        """Check every key except `when`."""
         return (
             self.fits_host(device.agent, device.labels)
             and self._fits_model(device)
@@ -103,5 +104,35 @@ class DeviceMatch(TimedHostMatch):
 
 
 def names_of(device: DeviceFacts) -> tuple[str, str, str]:
-    """What `match.device` is compared with."""
+    """Return the names that `match.device` is compared with."""
     return device.name, device.info.address, device.info.uuid
+
+
+class MatchIndex:
+    """Finds the few matches that a device could fit.
+
+    A large fleet can have a profile for each device and a budget for each host, too many to try in turn.
+    """
+
+    def __init__(self, matches: Iterable[HostMatch]) -> None:
+        self._by_value: dict[str, list[int]] = defaultdict(list)
+        self._general: list[int] = []
+        for position, match in enumerate(matches):
+            conditions = (
+                match.device if isinstance(match, DeviceMatch) else (),
+                match.agent,
+                *match.labels.values(),
+            )
+            literals = next((each for each in conditions if each and not any(map(is_glob, each))), ())
+            for literal in literals:
+                self._by_value[literal.lower()].append(position)
+            if not literals:
+                self._general.append(position)
+
+    def candidates(self, device: DeviceFacts) -> list[int]:
+        """Return the positions of the matches that may fit, in order. No match that fits is left out."""
+        if not self._by_value:
+            return self._general
+        values = (*names_of(device), device.agent, *device.labels.values())
+        named = (position for value in values for position in self._by_value.get(value.lower(), ()))
+        return sorted({*self._general, *named})
