@@ -56,7 +56,12 @@ class AgentOptions:
     cpu_fallback: bool = False
     tuning: TuningOptions = field(default_factory=TuningOptions)
     launch_log: Path | None = None
-    timeouts: Timeouts = field(default_factory=Timeouts)
+    # The argument keeps its name from release 0.1.0. The agent's own code reads it as `timeouts`.
+    patience: Timeouts = field(default_factory=Timeouts)
+
+    @property
+    def timeouts(self) -> Timeouts:
+        return self.patience
 
     def __post_init__(self) -> None:
         if not NAME_PATTERN.fullmatch(self.name):

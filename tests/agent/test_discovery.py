@@ -10,6 +10,7 @@ from hashfleet_agent.discovery.known_cards import KnownCards
 from hashfleet_agent.discovery.selection import select_devices
 from hashfleet_agent.errors import BadUsage
 from hashfleet_agent.options import AgentOptions, parse_labels
+from hashfleet_agent.supervision.backoff import Patience
 from hashfleet_kernels.backends.base import DeviceInfo, Language
 from hashfleet_proto.v1 import device_pb2
 
@@ -94,3 +95,8 @@ def test_cards_are_remembered_for_the_same_selection_only(tmp_path, caplog):
 def test_bad_names_and_labels_are_refused(name, labels, message):
     with pytest.raises(BadUsage, match=message):
         AgentOptions(Path(), name, parse_labels(labels))
+
+
+def test_options_take_the_arguments_of_release_0_1_0():
+    options = AgentOptions(Path(), patience=Patience(2, 20, 4, 500, 400, 9, 200, 25))
+    assert (options.timeouts.hang_s, options.patience.search_again_s) == (9, 25)

@@ -16,7 +16,7 @@ def kinds(coordinator, address):
 
 
 async def test_a_crashed_worker_and_a_stopped_one_are_replaced(coordinator, start_agent, workers):
-    start_agent(timeouts=Timeouts(first_retry_s=0.05, hang_s=3))
+    start_agent(patience=Timeouts(first_retry_s=0.05, hang_s=3))
     await coordinator.state("WAITING")
     await coordinator.post_job()
     await coordinator.assign(settings=GENTLY)
@@ -33,7 +33,7 @@ async def test_a_crashed_worker_and_a_stopped_one_are_replaced(coordinator, star
 
 async def test_a_card_fails_alone(coordinator, start_agent, set_cards):
     set_cards({GOOD: "", BAD: "memory"})
-    start_agent(devices="1:00.0,2:00.0", timeouts=Timeouts(0.2, failures_to_quarantine=2, search_again_s=0.5))
+    start_agent(devices="1:00.0,2:00.0", patience=Timeouts(0.2, failures_to_quarantine=2, search_again_s=0.5))
     await coordinator.state("WAITING", BAD)
     await coordinator.post_job()
     await coordinator.assign(GOOD, settings=GENTLY)
