@@ -21,7 +21,7 @@ from hashfleet_coordinator.api.metrics.exporter import Exporter
 from hashfleet_coordinator.api.metrics.server import serve_metrics
 from hashfleet_coordinator.mining.effects import Effects
 from hashfleet_coordinator.mining.fleet import Fleet
-from hashfleet_coordinator.mining.members import Stream, Totals
+from hashfleet_coordinator.mining.members import StreamState, Totals
 from hashfleet_coordinator.mining.policy import Directive
 from hashfleet_proto.v1.agent_pb2 import Hello
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING, DeviceInfo, DeviceStatus, Telemetry, Throttling
@@ -39,7 +39,7 @@ def made_up_fleet(agents: int) -> Fleet:
     sensors = [field.name for field in Telemetry.DESCRIPTOR.fields if not field.message_type]
     for number in range(agents):
         agent = fleet.remember(f"rig-{number:04}", Hello(devices=cards), 0)
-        agent.stream = Stream("")
+        agent.stream = StreamState("")
         for device in agent.devices.values():
             telemetry = Telemetry(throttling=Throttling(power_cap=True))
             for sensor in sensors:

@@ -1,7 +1,10 @@
 """POOL FLAGS: --config, or pools given on the command line, which act as a small fleet file."""
 
 import inspect
+import os
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,120 +20,185 @@ from hashfleet_coordinator.config.fleetfile.loading import (
     read_named_file,
     validate,
 )
-from hashfleet_coordinator.config.fleetfile.pool import CONFIG_FIELDS, FILE_KEYS, Pool
+from hashfleet_coordinator.config.fleetfile.pool import FILE_KEYS, Pool
 from hashfleet_coordinator.config.startup import DEFAULT_ALGORITHM, StartupConfiguration
 from hashfleet_coordinator.errors import BadInput
-from hashfleet_coordinator.pools.config import usable_keys
+from hashfleet_coordinator.pools.config import FIELD_OF_KEY, POOL_KEYS, usable_fields
 from hashfleet_coordinator.pools.urls import PRACTICE_URL, PoolUrl, authority, parse_url
 from hashfleet_kernels.registry import choose
-
-# Each pool key's placeholder and help.
-_KEYS = {
-    "user": ("NAME", "The pool's login: usually ADDRESS.WORKER."),
-    "password": ("TEXT", "The pool's password. Other users can read a flag, so prefer --password-file."),
-    "password_file": ("FILE", "A file with the password, or a Quantus node's miner token."),
-    "cert_sha256": ("HEX", "Trust only the TLS certificate with this SHA-256."),
-    "cert_sha256_file": ("FILE", "A file with that SHA-256."),
-    "ca_file": ("FILE", "Trust this PEM certificate, such as dcrd's rpc.cert."),
-    "network": ("NAME", "Decred's mainnet, testnet3, simnet or regnet."),
-    "personalization": ("TEXT", "Equihash's 8 characters, where no coin name gives them."),
-    "proxy": ("URL", "Connect through socks5://HOST:PORT."),
-    "max_job_age": ("TIME", "A pool whose newest job is older than this counts as down."),
-    "failback_after": ("TIME", "How long a preferred pool must stay healthy before devices return."),
-    "max_submit_rate": ("N", "The shares a second that one connection may send."),
-    "max_connections": ("N", "The most connections to one pool."),
-    "user_agent": ("TEXT", "What the coordinator calls itself to a stratum pool."),
-    "reconnect_hosts": ("LIST", "Other hosts that the pool may redirect to, with commas."),
-}
 
 
 def _flag(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
-def _parameter(key: str, kind: Any, metavar: str | None, help_text: str) -> inspect.Parameter:
-    option = typer.Option(_flag(key), metavar=metavar, help=help_text)
-    default = False if kind is bool else None
+def _whole_variable(context: typer.Context, option: typer.CallbackParam, values: Any) -> Any:
+    """Undo Click's splitting of a repeatable flag's variable, since a password or a path may hold spaces."""
+    source = context.get_parameter_source(option.name or "")
+    return [os.environ[str(option.envvar)]] if source and source.name == "ENVIRONMENT" else values
+
+
+def _parameter(key: str, metavar: str, help_text: str, *, splits_variable: bool = False) -> inspect.Parameter:
+    """Return a repeatable flag, or a switch if there is no `metavar`."""
+    callback = _whole_variable if metavar and not splits_variable else None
+    option = typer.Option(_flag(key), metavar=metavar or None, help=help_text, callback=callback)
+    kind: Any = list[str] | None if metavar else bool
     return inspect.Parameter(
-        key, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
+        key,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None if metavar else False,
+        annotation=Annotated[kind, option],
     )
 
 
+def _key_parameters() -> Iterator[inspect.Parameter]:
+    for name, key in POOL_KEYS.items():
+        if key.help:
+            yield _parameter(name, key.metavar, key.help)
+        if key.file_key:
+            yield _parameter(key.file_key, "FILE", key.file_help)
+
+
+_POOL_HELP = (
+    "A pool or a node. Repeat it for backups, in failover order. Give each flag below once for all pools,"
+    " or once for each pool in the same order."
+)
 _PARAMETERS = [
-    _parameter(
-        "config", Path | None, "FILE", "A fleet file. It is applied whenever its content has changed."
-    ),
-    _parameter("algorithm", str | None, "NAME", f"An algorithm or a coin.  [default: {DEFAULT_ALGORITHM}]"),
-    _parameter(
-        "pool", list[str] | None, "URL", "A pool or a node. Repeat it for backups, in failover order."
-    ),
-    *(_parameter(key, str | None, metavar, help_text) for key, (metavar, help_text) in _KEYS.items()),
-    _parameter("extranonce_subscribe", bool, None, "Ask a stratum pool to announce extranonce changes."),
+    _parameter("config", "FILE", "A fleet file. It is applied whenever its content has changed."),
+    _parameter("algorithm", "NAME", f"An algorithm or a coin.  [default: {DEFAULT_ALGORITHM}]"),
+    # A URL holds no space, so HASHFLEET_POOL can list several.
+    _parameter("pool", "URL", _POOL_HELP, splits_variable=True),
+    *_key_parameters(),
 ]
 
 
+@dataclass(slots=True)
+class _FlagPool:
+    """One --pool, and the other flags' values that belong to it."""
+
+    algorithm: str
+    typed_url: str
+    url: PoolUrl
+    values: dict[str, Any] = field(default_factory=dict)
+
+    def reads(self, flag_key: str) -> bool:
+        usable = usable_fields(choose(self.algorithm).algorithm, self.url)
+        return FIELD_OF_KEY[FILE_KEYS.get(flag_key, flag_key)] in usable
+
+    def entry(self) -> Pool:
+        keys, flag_keys = dict(self.values), {"ca_certificate": "ca_file"}
+        for file_key, key in FILE_KEYS.items():
+            if file_key in keys:
+                if key in keys:
+                    raise BadInput(f"{_flag(key)} and {_flag(file_key)} cannot go together; keep one")
+                keys[key], flag_keys[key] = _read_file(file_key, keys.pop(file_key)), file_key
+
+        def locate(path: KeyPath, _is_valid_key: bool) -> str:
+            return _flag(flag_keys.get(str(path[0]), str(path[0])))
+
+        return validate(Pool, {"algorithm": self.algorithm, "url": self.typed_url, **keys}, locate)
+
+
 def startup_configuration(
-    config: Path | None = None, algorithm: str | None = None, pool: list[str] | None = None, **keys: Any
+    config: Path | list[str] | None = None,
+    algorithm: str | list[str] | None = None,
+    pool: list[str] | None = None,
+    **keys: Any,
 ) -> StartupConfiguration:
-    given = {key: value for key, value in keys.items() if value not in (None, False)}
-    if config and pool:
+    """Turn the flags into what a coordinator starts with. Each may be one value, or a list of repeats."""
+    given = {key: _as_list(value) for key, value in keys.items() if _as_list(value)}
+    files, algorithms = _as_list(config), _as_list(algorithm)
+    if len(files) > 1:
+        raise BadInput("--config is given more than once; put everything in one file")
+    if files and pool:
         raise BadInput("--config and --pool cannot go together; put the pool in the file")
     if stray := [key for key in given if not pool and key != "personalization"]:
         raise BadInput(f"{_flag(stray[0])} has no --pool to go with; add --pool URL, or remove it")
-    chosen = algorithm or DEFAULT_ALGORITHM
-    choose(chosen)
-    practice = _pool(chosen, PRACTICE_URL, {} if pool else given, {}).config("practice")
-    if config:
-        return StartupConfiguration(read_fleet_file(config), practice)
-    if not (algorithm or pool or given):
+    for name in algorithms:
+        choose(name)
+    chosen = algorithms or [DEFAULT_ALGORITHM]
+    practice_flags = (chosen[:1], {}) if pool else (chosen, given)
+    (practice_entry,) = _pools([str(PRACTICE_URL)], *practice_flags).values()
+    practice = practice_entry.config("practice")
+    if files:
+        return StartupConfiguration(read_fleet_file(Path(files[0])), practice)
+    if not (algorithms or pool or given):
         return StartupConfiguration(None, practice)
-    configuration = Configuration(pools=_pools(chosen, pool or [], given))
+    configuration = Configuration(pools=_pools(pool, chosen, given) if pool else {})
     return StartupConfiguration(FleetFile(configuration, Document("pool flags"), b"", {}, None), practice)
 
 
 with_pool_flags = option_group("startup", startup_configuration, _PARAMETERS)
 
 
-def _pools(algorithm: str, typed_urls: list[str], given: dict[str, Any]) -> dict[str, Pool]:
+def _as_list(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [] if value is None or value is False else [value]
+
+
+def _pools(typed_urls: list[str], algorithms: list[str], given: dict[str, list[Any]]) -> dict[str, Pool]:
+    if len(algorithms) not in (1, len(typed_urls)):
+        raise _unpaired("algorithm", len(algorithms), len(typed_urls))
     try:
-        urls = list(dict.fromkeys(map(parse_url, typed_urls)))
-        usable = {url: usable_keys(choose(algorithm).algorithm, url) for url in urls}
+        pools = [
+            _FlagPool(algorithms[number % len(algorithms)], typed, parse_url(typed))
+            for number, typed in enumerate(typed_urls)
+        ]
+        for each in pools:
+            usable_fields(choose(each.algorithm).algorithm, each.url)
     except ValueError as error:
         raise BadInput(f"--pool: {error}") from None
-    keys, flags = _with_files_read(given)
-    # A flag goes to each pool that reads it. One that none reads goes to all, and so is refused.
-    readers = {
-        key: [url for url in urls if CONFIG_FIELDS.get(key, key) in usable[url]] or urls for key in keys
-    }
-    return {
-        name: _pool(algorithm, url, {key: value for key, value in keys.items() if url in readers[key]}, flags)
-        for name, url in zip(_names(urls), urls, strict=True)
-    }
+    for key, values in given.items():
+        _hand_out(key, values, pools)
+    entries: list[Pool] = []
+    for entry in (each.entry() for each in pools):
+        if entry not in entries:
+            entries.append(entry)
+    return dict(zip(_names([parse_url(entry.url) for entry in entries]), entries, strict=True))
 
 
-def _with_files_read(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
-    """The pool keys, and the flag behind each one that came from a file."""
-    keys, flags = dict(given), {"ca_certificate": "--ca-file"}
-    for file_key, key in FILE_KEYS.items():
-        if file_key in keys:
-            if key in keys:
-                raise BadInput(f"{_flag(key)} and {_flag(file_key)} cannot go together; keep one")
-            try:
-                keys[key], flags[key] = read_named_file(Path.cwd(), keys.pop(file_key)), _flag(file_key)
-            except ValueError as error:
-                raise BadInput(f"{_flag(file_key)} {given[file_key]}: {error}") from None
-    return keys, flags
+def _hand_out(key: str, values: list[Any], pools: list[_FlagPool]) -> None:
+    """Give a single value to each pool that reads it, or pair several values with the pools in order."""
+    # A flag that no pool reads goes to all of them, and so is refused.
+    readers = [pool for pool in pools if pool.reads(key)] or pools
+    if len(values) == 1:
+        pairs = [(pool, values[0]) for pool in readers]
+    elif len(values) in (len(pools), len(readers)):
+        pairs = list(zip(pools if len(values) == len(pools) else readers, values, strict=True))
+    else:
+        raise _unpaired(key, len(values), len(pools))
+    for pool, value in pairs:
+        if value != "" or len(values) == 1:
+            pool.values[key] = value
 
 
-def _pool(algorithm: str, url: PoolUrl, keys: dict[str, Any], flags: dict[str, str]) -> Pool:
-    def locate(path: KeyPath, _is_valid_key: bool) -> str:
-        return flags.get(str(path[0]), _flag(str(path[0])))
+def _unpaired(key: str, values: int, pools: int) -> BadInput:
+    return BadInput(
+        f"{_flag(key)} is given {values} times for {pools} pool{'s' * (pools > 1)}; give it once for all"
+        ' pools, or once for each --pool in the same order ("" leaves a pool out)'
+    )
 
-    return validate(Pool, {"algorithm": algorithm, "url": str(url), **keys}, locate)
+
+def _read_file(file_key: str, path: str) -> str:
+    try:
+        return read_named_file(Path.cwd(), path)
+    except ValueError as error:
+        # People type the password itself after --password-file, so that path is never printed.
+        shown_path = "" if POOL_KEYS[FILE_KEYS[file_key]].is_secret else f" {path}"
+        raise BadInput(f"{_flag(file_key)}{shown_path}: {error}") from None
 
 
 def _names(urls: list[PoolUrl]) -> list[str]:
-    """HOST:PORT, so that the history tells pools apart from one start to the next."""
-    short = [authority(url.host, url.port) or str(url.scheme) for url in urls]
-    counts = Counter(short)
-    return [name if counts[name] == 1 else str(url) for name, url in zip(short, urls, strict=True)]
+    """Name each pool HOST:PORT, so that the history tells pools apart from one start to the next.
+
+    Pools on one port are named by their whole URL, and further logins at one URL get a number too.
+    """
+    short = {url: authority(url.host, url.port) or str(url.scheme) for url in urls}
+    urls_by_short_name, seen = Counter(short.values()), Counter[PoolUrl]()
+    names = []
+    for url in urls:
+        seen[url] += 1
+        name = short[url] if urls_by_short_name[short[url]] == 1 else str(url)
+        names.append(name if seen[url] == 1 else f"{name}/{seen[url]}")
+    return names

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 import time
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import asynccontextmanager, suppress
 from random import SystemRandom
 
@@ -36,10 +36,12 @@ from hashfleet_coordinator.listening import bind, is_loopback, seen_from_other_h
 from hashfleet_coordinator.mining.effects import Effects
 from hashfleet_coordinator.mining.fleet import Fleet
 from hashfleet_coordinator.mining.members import Agent
+from hashfleet_coordinator.mining.policy import Policy
 from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_coordinator.options import CoordinatorOptions
 from hashfleet_coordinator.peers import Peers
 from hashfleet_coordinator.pools.clients import PoolClients
+from hashfleet_coordinator.pools.config import PoolConfig
 from hashfleet_coordinator.process import raise_open_files_limit
 from hashfleet_coordinator.queries.fleet import FleetQueries
 from hashfleet_coordinator.queries.history import HistoryQueries
@@ -82,10 +84,12 @@ class Coordinator:
         self._name = f"{socket.gethostname()}:{self._bound.port}"
 
         self._journal = Journal(database)
-        self._streams, self._links = AgentStreams(), PoolClients()
+        self._streams, self._pool_clients = AgentStreams(), PoolClients()
         cursors = CursorStore(database, self._folder.cursor_witnesses)
-        effects = Effects(self._streams, self._links, cursors, self._journal, time.time() - time.monotonic())
-        self._fleet = self._links.fleet = cursors.fleet = Fleet(effects, SystemRandom())
+        effects = Effects(
+            self._streams, self._pool_clients, cursors, self._journal, time.time() - time.monotonic()
+        )
+        self._fleet = Fleet(effects, SystemRandom())
         self._hasher = ShareHasher(self._fleet.shares)
 
         self._leadership = Leadership(database)
@@ -97,7 +101,7 @@ class Coordinator:
         self._router = Router(self._fleet, self._peers)
         trials = Trials(self._router, self.queries.devices)
         self._steering = Steering(
-            database, self._journal.event, self.queries.devices, is_leader, self._links.configure, trials
+            database, self._journal.event, self.queries.devices, is_leader, self._configure, trials
         )
         self.queries.add_problem_source(self._steering.problems)
         self.queries.add_problem_source(database.problems)
@@ -127,6 +131,10 @@ class Coordinator:
             server,
         )
         health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
+
+    def _configure(self, pools: Mapping[str, PoolConfig], policy: Policy) -> None:
+        changed = self._pool_clients.set_configs(pools)
+        self._fleet.configure([pool.spec() for pool in pools.values()], changed, policy, time.monotonic())
 
     def _record_labels(self, agent: Agent) -> None:
         self._journal.labels(agent.name, dict(agent.hello.labels))
@@ -185,7 +193,7 @@ class Coordinator:
         while True:
             await asyncio.sleep(_TICK_S)
             now = time.monotonic()
-            self._fleet.effects.unix_offset = time.time() - now
+            self._fleet.set_unix_offset(time.time() - now)
             self._fleet.tick(now)
             for agent in self._streams.stalled(now):
                 self._fleet.end_stream(agent, silent, now)
@@ -196,7 +204,7 @@ class Coordinator:
         await self._server.stop(_GRACE_S)
         with suppress(TimeoutError):
             await asyncio.wait_for(self._hasher.finish(), _GRACE_S)
-        await self._links.stop(_GRACE_S)
+        await self._pool_clients.stop(_GRACE_S)
         farewells = (
             asyncio.wait_for(each, 4 * _GRACE_S) for each in (self._roster.save(), self._peers.leave())
         )

@@ -1,20 +1,54 @@
-"""A token bucket."""
+"""The coordinator's token bucket and its exponential back-off. Neither reads a clock."""
 
+import random
 from dataclasses import dataclass
 
 
 @dataclass(slots=True)
 class TokenBucket:
+    """A rate limit: up to `burst` tokens can be spent at once, and `per_s` come back each second."""
+
     burst: float
     per_s: float
     _spent: float = 0.0
     _spent_at: float = 0.0
 
     def spend(self, amount: float, now: float) -> bool:
-        """False, and nothing is spent, when that would go over."""
-        self._spent = max(self._spent - (now - self._spent_at) * self.per_s, 0.0)
-        self._spent_at = now
+        """Take `amount` tokens. If there are too few, take none and return False."""
+        self._refill(now)
         if self._spent + amount > self.burst:
             return False
         self._spent += amount
         return True
+
+    def wait_s(self, now: float) -> float:
+        """Return how long it will be until one token can be spent."""
+        self._refill(now)
+        return max(self._spent + 1 - self.burst, 0.0) / self.per_s
+
+    def refund(self, amount: float) -> None:
+        """Put tokens back, up to a full bucket."""
+        self._spent = max(self._spent - amount, 0.0)
+
+    def drain(self, now: float) -> None:
+        """Take every token that is left."""
+        self._spent, self._spent_at = self.burst, now
+
+    def _refill(self, now: float) -> None:
+        self.refund((now - self._spent_at) * self.per_s)
+        self._spent_at = now
+
+
+class Backoff:
+    """Pauses that double up to a limit. Each is cut at random, so that many clients do not retry at once."""
+
+    def __init__(self, shortest_s: float, longest_s: float) -> None:
+        self._shortest_s = self._next_s = shortest_s
+        self.longest_s = longest_s
+
+    def next_pause_s(self) -> float:
+        pause_s, self._next_s = self._next_s, min(2 * self._next_s, self.longest_s)
+        return pause_s * random.uniform(0.5, 1)
+
+    def reset(self) -> None:
+        self._next_s = self._shortest_s

@@ -124,10 +124,10 @@ def restore_another_fleets_witness(connection):
 async def test_devices_get_their_leases_and_the_operator_a_warning(
     store, database, monkeypatch, upset, cause
 ):
-    monkeypatch.setattr("hashfleet_coordinator.database.lease_cursors._PATIENCE_S", 60)
+    monkeypatch.setattr("hashfleet_coordinator.database.lease_cursors._TIMEOUT_S", 60)
     await database.run(upset)
     bench = Bench("main")
-    store.fleet, bench.fleet.effects.cursors = bench.fleet, store
+    bench.fleet.effects.cursors = store
     bench.job("main", 1, width=4)
     rig = Rig(bench)
     await eventually(lambda: rig.receive().leases, "a lease")

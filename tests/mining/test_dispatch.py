@@ -119,7 +119,7 @@ def test_a_job_is_withdrawn_when_the_cursor_shows_that_an_earlier_run_used_its_h
 
 def test_a_fleet_spreads_over_connections_to_stay_under_a_pools_submit_limit():
     bench = Bench("main", max_connections=4)
-    terms = {"share_work": 4, "max_submit_rate": 2}
+    terms = {"share_work": 4, "submits_per_s": 2}
     bench.job("main", 1, **terms)
     rigs = [Rig(bench, f"rig-{number}") for number in range(12)]
     bench.fleet.tick(5)

@@ -1,8 +1,10 @@
 import pytest
 
 from hashfleet_coordinator.mining.failover import FIRST_ANSWER_S
+from hashfleet_coordinator.mining.pool_terms import DisconnectCause
 from hashfleet_coordinator.mining.records import EventKind
 from tests.support.simulation.bench import Bench, Rig
+from tests.support.simulation.toy import FixedPolicy
 
 
 @pytest.fixture
@@ -49,6 +51,52 @@ def test_a_flapping_pool_moves_nobody(bench, rig):
         bench.job("main", 2, now=now + 1)
         assert pool_at(bench, rig, now + 29) == "backup"
     assert len(bench.messages(EventKind.FAILOVER)) == 1
+
+
+def test_closing_the_connection_of_a_paused_fleet_is_no_failure(bench, rig):
+    specs, pools = [pool.spec for pool in bench.fleet.pools.values()], ("main", "backup")
+    bench.fleet.configure(specs, (), FixedPolicy(pools, frozenset({"rig"})), 0)
+    for now in (1, 2, 600, 1200, 1800, 2400, 3000):
+        bench.drop("main", now, DisconnectCause.HANG_UP)
+        bench.job("main", 2, now=now + 0.5)
+    bench.fleet.configure(specs, (), FixedPolicy(pools), 3001)
+    assert rig.pool == "main"
+    assert not bench.messages(EventKind.POOL_DOWN) + bench.messages(EventKind.FAILOVER)
+
+
+def test_closing_an_idle_connection_does_not_restart_a_probation(bench, rig):
+    bench.drop("main", 0, DisconnectCause.HANG_UP)
+    assert rig.pool == "backup", "hanging up on a device that mines is a failure"
+    bench.job("main", 2, now=1)
+    bench.drop("main", 40, DisconnectCause.HANG_UP)
+    bench.job("main", 3, now=41)
+    assert [pool_at(bench, rig, now) for now in (60, 61)] == ["backup", "main"]
+
+
+def test_closing_a_connection_that_found_no_share_for_minutes_is_no_failure(bench, rig):
+    bench.drop("main", 600, DisconnectCause.HANG_UP)
+    bench.job("main", 2, now=601)
+    assert rig.pool == "main"
+
+
+def test_a_redirect_that_works_is_no_failure_however_long_it_takes(bench, rig):
+    bench.drop("main", 10, DisconnectCause.RENEWAL)
+    assert pool_at(bench, rig, 11) is None
+    bench.job("main", 2, now=11)
+    assert (pool_at(bench, rig, 12), bench.messages(EventKind.FAILOVER)) == ("main", [])
+
+    bench.drop("main", 20, DisconnectCause.RENEWAL)
+    assert pool_at(bench, rig, 20 + FIRST_ANSWER_S) == "backup"
+    bench.job("main", 3, now=30)
+    assert rig.pool == "main"
+
+
+def test_a_redirect_that_fails_is_a_failure(bench, rig):
+    bench.drop("main", 10, DisconnectCause.RENEWAL)
+    bench.drop("main", 11, DisconnectCause.UNREACHABLE)
+    assert rig.pool == "backup"
+    bench.job("main", 2, now=12)
+    assert [pool_at(bench, rig, now) for now in (71, 72)] == ["backup", "main"]
 
 
 def test_with_no_live_pool_devices_idle_say_why_and_take_the_first_that_returns(bench, rig):

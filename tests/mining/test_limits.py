@@ -29,7 +29,7 @@ def test_an_agent_that_keeps_sending_bad_shares_is_cut_off_alone_and_for_a_while
     assert rig.leases
 
 
-def test_reconnecting_wins_no_new_allowance(bench, rig):
+def test_reconnecting_does_not_reset_the_limit(bench, rig):
     send_bad_shares(rig, limits.BAD_SHARES, now=0)
     rig.disconnect(1)
     rig.connect(2)
@@ -43,10 +43,20 @@ def test_a_rare_bad_share_is_forgiven(bench, rig):
     assert not bench.ended
 
 
+def test_answers_to_a_difficulty_that_keeps_changing_never_count(bench, rig):
+    for _ in range(limits.BURST - 10):
+        bench.fleet.agent_reported(rig.agent, ConnectRequest(), 0)
+    for number in range(800):
+        bench.job("main", 1, now=number / 400, share_work=2 + number % 2)
+        assert rig.receive().HasField("desired")
+        rig.report(number / 400)
+    assert not bench.ended
+
+
 @pytest.mark.parametrize(
     ("message", "allowed"),
     [
-        (ConnectRequest(), limits.BURST - 1),
+        (ConnectRequest(), limits.BURST),
         (ConnectRequest(shares=[Share()] * 1000), limits.BURST // 1000),
         (ConnectRequest(events=[DeviceEvent()] * 100), limits.EVENT_BURST // 100),
         (ConnectRequest(shares=[Share()] * (protocol.MAX_SHARES_PER_MESSAGE + 1)), 0),

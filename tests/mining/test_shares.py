@@ -3,6 +3,7 @@ import pytest
 from hashfleet_coordinator.mining.jobs import KEPT_AFTER_SUPERSEDED_S
 from hashfleet_coordinator.mining.pool_terms import Answer, Verdict
 from hashfleet_coordinator.mining.records import EventKind
+from hashfleet_coordinator.mining.shares import RecentHashes
 from tests.support.simulation.bench import Bench, Rig
 from tests.support.simulation.toy import TOY
 
@@ -167,3 +168,10 @@ def test_a_share_that_met_a_full_history_queue_is_stored_later_with_its_verdict(
     assert bench.commit() + bench.commit() == [Verdict.ACCEPTED, Verdict.PENDING]
     assert rig.receive().acknowledged_shares == [resent.id, waiting.id]
     assert len(bench.submissions) == 2
+
+
+def test_the_last_hashes_are_remembered_even_when_only_their_highest_bits_differ():
+    recent = RecentHashes(capacity=50)
+    assert all(recent.add(number << 500) for number in range(60))
+    assert not any(recent.add(number << 500) for number in range(10, 60))
+    assert recent.add(0)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from hashfleet_coordinator.mining.pool_terms import PoolState, Submission, Verdict
-from hashfleet_coordinator.pools.clients import Backoff
+from hashfleet_coordinator.pacing import Backoff
 from hashfleet_coordinator.pools.dialects.practice import SECONDS_A_SHARE
 from hashfleet_coordinator.pools.redaction import LONGEST_REASON
 from hashfleet_coordinator.pools.session import REJECTS_TO_STOP, UNANSWERED_TO_STOP
@@ -41,7 +41,7 @@ async def test_only_an_unbroken_run_of_rejects_stops_the_pool():
         ]:
             pool.share_refusal = words
             assert await verdicts(miner, job, shares) == {verdict}
-        assert len(miner.states) == 1
+        assert not miner.states
         pool.share_refusal = "Too low"
         answer = await miner.submit(job)
         assert (answer.reason, answer.latency_s > 0) == ("Too low", True)
@@ -82,10 +82,12 @@ async def test_an_echoed_password_is_hidden(padding):
     assert len(reason) <= LONGEST_REASON
 
 
-def test_pauses_double_until_a_connection_lasts():
+def test_pauses_double_until_they_are_reset():
     backoff = Backoff(1, 8)
-    for live_s, most_s in [(0, 1), (0, 2), (1, 4), (0, 8), (0, 8), (9, 1)]:
-        assert most_s / 2 <= backoff.pause_s(live_s) <= most_s
+    for most_s in (1, 2, 4, 8, 8):
+        assert most_s / 2 <= backoff.next_pause_s() <= most_s
+    backoff.reset()
+    assert backoff.next_pause_s() <= 1
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

@@ -21,7 +21,7 @@ async def test_a_burst_is_paced_with_its_block_first():
             shares = [miner.find(job) for _ in range(8)]
             shares[-1] = replace(shares[-1], hash=0)
             answers = await asyncio.gather(*map(miner.client.submit, shares))
-    assert job.max_submit_rate == 5
+    assert job.submits_per_s == 5
     assert {answer.verdict for answer in answers} == {Verdict.ACCEPTED}
     assert pool.shares[0].header == shares[-1].proof.header
 
@@ -130,7 +130,7 @@ async def test_the_default_deadlines_bear_the_slow_first_getwork_after_a_new_tip
             return answer, miner.states
 
     for answer, states in await asyncio.gather(subscribing(), polling()):
-        assert (answer.verdict, states) == (Verdict.ACCEPTED, [(PoolState.CONNECTING, "")])
+        assert (answer.verdict, states) == (Verdict.ACCEPTED, [])
 
 
 async def test_work_pushed_ahead_of_the_subscriptions_reply_ends_the_handshake():

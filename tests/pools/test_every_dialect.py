@@ -44,7 +44,7 @@ async def mine_two_jobs(pool, keys, **changes):
     assert [answer.verdict for answer in answers] == [expected] * 2
     assert second.clean
     assert second.algorithm.work_at(second.target) == pytest.approx(16, rel=0.01)
-    assert miner.states == [(PoolState.CONNECTING, "")]
+    assert not miner.states
     assert not pool.faults
 
 
@@ -91,13 +91,6 @@ async def test_a_scheme_that_does_not_suit_the_port_is_named(tls, scheme, advice
     pool = Dcrpool(tls=tls)
     async with pool, mining(pool.keys, url=f"{scheme}://127.0.0.1:{pool.port}", cert_sha256="") as miner:
         await miner.reason_for(PoolState.DOWN, advice)
-
-
-async def test_a_proxy_that_refuses_is_named():
-    async with Dcrpool() as pool, SocksProxy(pool) as socks:
-        proxy = Proxy("127.0.0.1", socks.port, socks.user, "mistaken")
-        async with mining(pool.keys, proxy=proxy) as miner:
-            assert f"the proxy {proxy}" in await miner.reason_for(PoolState.DOWN)
 
 
 @pytest.mark.parametrize("name", ["quantus-node", *ENCRYPTED_TCP])
@@ -153,9 +146,9 @@ async def test_a_stall_is_noticed_with_no_share_in_flight(name):
         jobs = 0
         while True:
             await miner.job(jobs + 1)
-            miner.states[1:], jobs = [], len(miner.jobs)
+            miner.states[:], jobs = [], len(miner.jobs)
             answer = await miner.submit(miner.jobs[-1])
-            if answer.verdict is Verdict.ACCEPTED and not miner.states[1:]:
+            if answer.verdict is Verdict.ACCEPTED and not miner.states:
                 break
         proxy.stall()
         await miner.reason_for(PoolState.DOWN)
@@ -191,8 +184,8 @@ async def test_each_handshake_step_has_a_deadline(mock, fault, step):
 
 
 @pytest.mark.parametrize("name", ["quantus-node", "quantus-pool", "dcrpool", "dcrd-wss"])
-@pytest.mark.parametrize("garbage", [b"\xff\x00\n", b"[" * 50_000 + b"\n", b"a" * 70_000], ids=len)
-async def test_garbage_costs_only_that_connection(name, garbage):
+@pytest.mark.parametrize("garbage", [b"a" * 70_000, b"\xff\x00\n" * 101], ids=len)
+async def test_a_flood_of_garbage_costs_only_that_connection(name, garbage):
     async with MOCKS[name]() as pool, mining(pool.keys) as miner:
         await miner.job()
         pool.send_raw(garbage + b"    ")

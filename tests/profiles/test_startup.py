@@ -72,7 +72,7 @@ def test_a_flag_goes_to_each_pool_that_reads_it(tmp_path):
             {"algorithm": "decred", "pool": ["a:1"], "user": "u", "cert_sha256": "a" * 64},
             "--cert-sha256: .*no effect",
         ),
-        ({"pool": ["quic://a:1"], "password_file": "absent"}, "--password-file absent: cannot read"),
+        ({"pool": ["quic://a:1"], "password_file": "absent"}, "--password-file: cannot read"),
     ],
 )
 def test_a_bad_flag_is_named(flags, words):

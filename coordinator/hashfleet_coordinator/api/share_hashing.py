@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from hashfleet_coordinator.mining.shares import ShareValidator, UnhashedShare
 from hashfleet_kernels.algorithm import Algorithm
 
-# A batch of Quantus proofs costs as much to begin as 500 more proofs would.
+# Starting a batch of Quantus proofs costs as much as hashing 500 more, so proofs are gathered first.
 _BATCH_INTERVAL_S = 2
 _BATCH_SIZE = 1000
 _MOST_WAITING_PROOFS = 100_000
@@ -27,8 +27,10 @@ def _hash_all(checks: Sequence[UnhashedShare]) -> list[tuple[UnhashedShare, int 
 
 
 class ShareHasher:
-    def __init__(self, desk: ShareValidator) -> None:
-        self._desk = desk
+    """Hashes shares on worker threads, and hands each result to the validator."""
+
+    def __init__(self, validator: ShareValidator) -> None:
+        self._validator = validator
         self._pool_shares: list[UnhashedShare] = []
         self._proofs: list[UnhashedShare] = []
         self._pool_share_waiting = asyncio.Event()
@@ -67,10 +69,10 @@ class ShareHasher:
             await self._drain(self._proofs)
 
     async def _drain(self, waiting: list[UnhashedShare]) -> None:
-        """Only those that wait now. Chasing later ones would keep a thread busy with ever smaller batches."""
+        """Hash the shares that wait now. Taking later ones too would keep a thread busy with tiny batches."""
         checks = waiting.copy()
         waiting.clear()
         for start in range(0, len(checks), _BATCH_SIZE):
             batch = checks[start : start + _BATCH_SIZE]
             for check, pow_hash in await asyncio.wrap_future(self._threads.submit(_hash_all, batch)):
-                self._desk.judge(check, pow_hash, time.monotonic())
+                self._validator.judge(check, pow_hash, time.monotonic())

@@ -218,7 +218,7 @@ class AgentRegistry:
         if agent:
             if agent.stream and holder != self._coordinator:
                 self._reclaim_or_release(agent, holder)
-            agent.is_listed = is_ours or agent.stream is not None
+            self._fleet.set_listed(agent, is_ours)
         return is_ours and not agent
 
     def _reclaim_or_release(self, agent: Agent, holder: str) -> None:

@@ -105,8 +105,7 @@ class Router:
 
     def _send(self, agent: Agent, task: Task) -> None:
         if agent.stream:
-            agent.stream.tasks.append(task)
-            self._fleet.effects.streams.wake(agent)
+            self._fleet.send_task(agent, task)
 
     async def _through(self, peer: Peer, agent: str, task: Task) -> Updates:
         gone = TaskFailed(f"its coordinator, {peer.name}, went away before it had finished")

@@ -4,8 +4,8 @@ A restored database holds cursors that have gone back in time. So a witness is s
 that lives outside the database's rows and that no backup brings back. When the two differ, the cursors are
 dropped and start at random again.
 
-For SQLite it is a file's change time, which no copy keeps. Each reservation makes a new file and removes the
-one before only after its commit, so that a crash or a full disk in between is not taken for a restore.
+For SQLite the witness is a file's change time, which no copy keeps. Each reservation makes a new file, and
+removes the previous file only after its commit, so a crash or a full disk is not taken for a restore.
 """
 
 import asyncio
@@ -19,12 +19,12 @@ from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.tables.fleet import fleet_values, lease_cursors
 from hashfleet_coordinator.errors import DatabaseUnavailable
 from hashfleet_coordinator.mining.cursors import Cursor, Reservation, ReservationRequest, reserve
-from hashfleet_coordinator.mining.fleet import Fleet
+from hashfleet_coordinator.mining.effects import ReservationListener
 from hashfleet_coordinator.mining.spaces import NarrowSpace
 
 # Devices may be idle while they wait for a reservation.
-_PATIENCE_S = 3
-# A cursor goes only when it is both old and outnumbered, so that a clock that leaps drops none in use.
+_TIMEOUT_S = 3
+# A cursor is deleted only when it is old and not among the newest, so a clock jump deletes none in use.
 _KEPT_S = 90 * 86400
 _ALWAYS_KEPT = 1000
 _WITNESS = "cursor-witness"
@@ -45,31 +45,33 @@ def _file_witness(file: Path) -> str:
 
 
 class CursorStore:
-    fleet: Fleet
+    """Reserves extranonces from the stored cursors, without blocking the core."""
 
     def __init__(self, database: Database, witness_folder: Path) -> None:
         self._database = database
         self._witness_folder = witness_folder
         self._reserving: set[asyncio.Task[None]] = set()
 
-    def reserve(self, space: NarrowSpace, request: ReservationRequest) -> None:
-        task = asyncio.create_task(self._reserve(space, request))
+    def reserve(self, space: NarrowSpace, request: ReservationRequest, listener: ReservationListener) -> None:
+        task = asyncio.create_task(self._reserve(space, request, listener))
         self._reserving.add(task)
         task.add_done_callback(self._reserving.discard)
 
-    async def _reserve(self, space: NarrowSpace, request: ReservationRequest) -> None:
+    async def _reserve(
+        self, space: NarrowSpace, request: ReservationRequest, listener: ReservationListener
+    ) -> None:
         try:
-            async with asyncio.timeout(_PATIENCE_S):
+            async with asyncio.timeout(_TIMEOUT_S):
                 reservation, was_restored = await self.advance(request)
         except (DatabaseUnavailable, OSError):
-            self.fleet.reservation_failed(space, time.monotonic())
+            listener.reservation_failed(space, time.monotonic())
             return
         if was_restored:
-            self.fleet.overlap_possible("the database has been restored or moved", time.monotonic())
-        self.fleet.reserved(space, reservation, time.monotonic())
+            listener.overlap_possible("the database has been restored or moved", time.monotonic())
+        listener.reserved(space, reservation, time.monotonic())
 
     async def advance(self, request: ReservationRequest) -> tuple[Reservation, bool]:
-        """Also tells whether the database had been restored, and its cursors dropped."""
+        """Return a reservation, and whether the cursors were dropped because of a restore."""
 
         def transact(connection: Connection) -> tuple[Path | None, bool, Reservation]:
             return *self._renew_witness(connection), self._move_cursor(connection, request)
@@ -97,7 +99,7 @@ class CursorStore:
         return reservation
 
     def _renew_witness(self, connection: Connection) -> tuple[Path | None, bool]:
-        """The file that the commit makes outdated, and whether the database has been restored.
+        """Return the file that the commit makes outdated, and whether the database has been restored.
 
         The lock on the witness's row also makes coordinators take turns.
         """

@@ -23,11 +23,13 @@ class Cursor:
 
 @dataclass(frozen=True, slots=True)
 class ReservationRequest:
+    """A request for the next extranonces of the space `key`, which holds `size` in all."""
+
     key: str
     size: int
     # 0 when the request only records headers.
     count: int
-    # 0, here and in `headers`, from a coordinator that has not seen the cursor yet.
+    # A coordinator that has not seen the cursor yet gives 0, both here and in `headers`.
     generation: int
     headers: HeaderGenerations
     # Where to start if there is no cursor.
@@ -36,15 +38,17 @@ class ReservationRequest:
 
 @dataclass(frozen=True, slots=True)
 class Reservation:
+    """The answer to a `ReservationRequest`."""
+
     extranonces: range
-    # As it stands after this reservation.
+    # The cursor after this reservation.
     cursor: Cursor
-    # The asker has searched a header in one generation that another coordinator gave to a later one.
+    # True if another coordinator gave a later generation to a header that the asker has already searched.
     is_contested: bool = False
 
 
 def merge_headers(known: HeaderGenerations, added: HeaderGenerations, generation: int) -> dict[str, int]:
-    """The earlier generation wins, so that no later one takes up a header that has been searched."""
+    """Join two records of headers. The earlier generation wins, so no header is searched in a second one."""
     merged = dict(known)
     for digest, first_generation in added.items():
         merged[digest] = min(first_generation or generation, merged.get(digest, generation))
@@ -52,10 +56,10 @@ def merge_headers(known: HeaderGenerations, added: HeaderGenerations, generation
 
 
 def reserve(cursor: Cursor | None, request: ReservationRequest) -> Reservation:
-    """Take the next extranonces: fewer than asked where the space wraps or runs out."""
+    """Take the next extranonces. There are fewer than asked for where the space wraps or runs out."""
     cursor = cursor or Cursor(request.random_start)
     if request.generation > cursor.generation:
-        # At the old start, it would meet the very leases that a slower coordinator still holds.
+        # Start at a new point. The old start would overlap leases that a slower coordinator still holds.
         cursor = Cursor(request.random_start, 0, request.generation, cursor.headers)
     first = (cursor.start + cursor.used) % request.size
     count = min(request.count, request.size - cursor.used, request.size - first)

@@ -3,33 +3,40 @@
 from collections import Counter
 from collections.abc import Mapping
 from itertools import count
+from typing import NamedTuple
 
-from hashfleet_coordinator.mining.effects import Effects
+from hashfleet_coordinator.mining.effects import Effects, ReservationListener
 from hashfleet_coordinator.mining.failover import choose_pool
 from hashfleet_coordinator.mining.leases import OPEN_LEASES, Lease, lease_size
 from hashfleet_coordinator.mining.members import Agent, FleetDevice
 from hashfleet_coordinator.mining.outgoing import lease_message
-from hashfleet_coordinator.mining.policy import Policy
-from hashfleet_coordinator.mining.pools import Job, Pool, PoolConnection
+from hashfleet_coordinator.mining.policy import IdlePolicy, Policy
+from hashfleet_coordinator.mining.pools import OWN_LOGIN_WAIT_S, Job, Pool, PoolConnection, PoolLogin
 from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_coordinator.mining.spaces import NarrowSpace, Space
+from hashfleet_coordinator.mining.spreading import pick_connection
 from hashfleet_proto.protocol import algorithm_capability
 
 USED_UP = "this pool's extranonce space is used up; waiting for a job with a new header"
 
 
-def _algorithm_of(pool: Pool) -> str:
-    return pool.algorithm.name
+class _Route(NamedTuple):
+    """Where a device should mine. With a pool and no connection, the device waits for that pool."""
+
+    pool: Pool | None
+    connection: PoolConnection | None
+    # The logins to keep open for it: at this pool, and at earlier pools that may take it later.
+    logins: tuple[PoolLogin, ...]
 
 
 class Dispatcher:
-    """Each method brings a device up to date, and is harmless when it already is."""
+    """Keeps each device's assignment up to date. Every method is harmless for a device that already is."""
 
-    policy: Policy
-
-    def __init__(self, pools: Mapping[str, Pool], effects: Effects) -> None:
+    def __init__(self, pools: Mapping[str, Pool], effects: Effects, listener: ReservationListener) -> None:
+        self.policy: Policy = IdlePolicy()
         self._pools = pools
         self._effects = effects
+        self._listener = listener
         self._lease_ids = count(1)
         self._moves: Counter[tuple[str, str]] = Counter()
 
@@ -41,13 +48,18 @@ class Dispatcher:
         """Choose the device's pool and connection, and supply it."""
         configured = [self._pools[name] for name in device.pool_names if name in self._pools]
         capabilities = device.agent.hello.capabilities
-        minable = [pool for pool in configured if algorithm_capability(_algorithm_of(pool)) in capabilities]
-        pool = choose_pool(minable, device.pool, now)
+        minable = [pool for pool in configured if algorithm_capability(pool.algorithm.name) in capabilities]
+        pool, connection, logins = _find_route(device, minable, now)
         if pool and device.pool and pool is not device.pool:
             self._moves[device.pool.name, pool.name] += 1
         device.pool = pool
 
-        algorithm = _algorithm_of(pool) if pool else device.algorithm or next(map(_algorithm_of, minable), "")
+        if connection and connection.job:
+            algorithm = connection.job.terms.algorithm.name
+        elif pool and pool.job:
+            algorithm = pool.algorithm.name
+        else:
+            algorithm = device.algorithm or next((each.algorithm.name for each in minable), "")
         if pool:
             device.last_pools[algorithm] = pool.name
         if reconsult or algorithm != device.algorithm:
@@ -55,13 +67,21 @@ class Dispatcher:
             self._direct(device)
 
         pause_reason = device.directive.pause_reason if device.directive else ""
-        if pause_reason or not pool:
+        _use_logins(device, () if pause_reason else logins, now)
+        if pause_reason or not connection:
             self.move(device, None, now)
-            self._explain(device, pause_reason or _why_no_pool(configured, minable))
-        elif device.connection in pool.live_connections:
+            self._explain(device, pause_reason or _why_no_job(device.agent, configured, minable))
+        elif connection is device.connection:
             self.supply(device, now)
         else:
-            self.move(device, min(pool.live_connections, key=lambda connection: len(connection.devices)), now)
+            self.move(device, connection, now)
+
+    def release(self, device: FleetDevice, now: float) -> None:
+        """Take everything back from a device that has left."""
+        self.move(device, None, now)
+        _use_logins(device, (), now)
+        device.pool = None
+        device.leases.finish()
 
     def move(self, device: FleetDevice, connection: PoolConnection | None, now: float) -> None:
         if connection is device.connection:
@@ -77,11 +97,11 @@ class Dispatcher:
             self.supply(device, now)
 
     def supply(self, device: FleetDevice, now: float) -> None:
-        """Keep the device's report target fitting its job and rate, and its leases topped up."""
+        """Fit the device's report target to its job and rate, and top up its leases."""
         job, status = device.connection and device.connection.job, device.status
         if not job:
             return
-        # Only a worker that has loaded, self-tested and timed the job's algorithm reports it.
+        # A worker reports an algorithm only after it has loaded, self-tested and timed it.
         if not status.worker_id or not status.rate or status.algorithm != job.terms.algorithm.name:
             self._explain(device, "")
             return
@@ -95,10 +115,10 @@ class Dispatcher:
 
     def keep_reserved(self, space: Space) -> None:
         if isinstance(space, NarrowSpace) and (request := space.next_request()):
-            self._effects.cursors.reserve(space, request)
+            self._effects.cursors.reserve(space, request, self._listener)
 
     def report_moves(self, now: float) -> None:
-        """One event for all the devices that changed pool since the last call."""
+        """Record one event for all the devices that changed pool since the last call."""
         for (left, joined), devices in self._moves.items():
             message = f"{devices} device{'s' * (devices > 1)} moved from pool {left} to pool {joined}"
             self._effects.event(now, EventKind.FAILOVER, message, pool=joined)
@@ -136,10 +156,57 @@ class Dispatcher:
             self._effects.streams.wake(agent)
 
 
-def _why_no_pool(configured: list[Pool], minable: list[Pool]) -> str:
+def _find_route(device: FleetDevice, minable: list[Pool], now: float) -> _Route:
+    """Go through the pools in failover order, passing over each that does not take this agent's login."""
+    agent = device.agent
+    candidates = [pool for pool in minable if not pool.login_of(agent).error]
+    logins: tuple[PoolLogin, ...] = ()
+    while pool := choose_pool(candidates, device.pool, now):
+        login = pool.login_state(pool.login_of(agent))
+        logins += (login,)
+        if connection := pick_connection(pool, login, device, now):
+            return _Route(pool, connection, logins)
+        candidates.remove(pool)
+        if login.is_awaited(now) or pool.health.is_awaited(now):
+            # Mining goes on at the present pool until the better one has taken the login.
+            if (present := device.pool) and present in candidates and device.connection:
+                present_login = present.login_state(present.login_of(agent))
+                if connection := pick_connection(present, present_login, device, now):
+                    return _Route(present, connection, (*logins, present_login))
+            return _Route(pool, None, logins)
+    return _Route(None, None, logins)
+
+
+def _use_logins(device: FleetDevice, logins: tuple[PoolLogin, ...], now: float) -> None:
+    if logins == device.logins:
+        return
+    for login in device.logins:
+        if login not in logins:
+            del login.devices[device]
+            login.unused_since = now
+    for login in logins:
+        if not login.devices and not login.is_live:
+            login.awaited_until = now + OWN_LOGIN_WAIT_S
+        login.devices[device] = None
+    device.logins = logins
+
+
+def _why_no_job(agent: Agent, configured: list[Pool], minable: list[Pool]) -> str:
     if not configured:
         return "its profile names no pool"
     if not minable:
-        return f"this agent cannot mine {_algorithm_of(configured[0])}; upgrade it"
-    states = (f"{pool.name} is {pool.state}{f' ({pool.reason})' if pool.reason else ''}" for pool in minable)
-    return f"no pool has a job: {'; '.join(states)}"
+        return f"this agent cannot mine {configured[0].algorithm.name}; upgrade it"
+    return f"no pool has a job: {'; '.join(_describe_for(agent, pool) for pool in minable)}"
+
+
+def _describe_for(agent: Agent, pool: Pool) -> str:
+    """Return the pool's state as this agent meets it."""
+    login = pool.login_of(agent)
+    if login.error:
+        return f"{pool.name} cannot be logged in to ({login.error})"
+    state, reason = pool.state, pool.reason
+    if pool.job and (own := pool.logins.get(login.user)):
+        if own.awaited_until is not None and own.cause is None:
+            return f"{pool.name} is being logged in to"
+        return f"{pool.name} gives this rig no job{own.reason and f' ({own.reason})'}"
+    return f"{pool.name} is {state}{reason and f' ({reason})'}"

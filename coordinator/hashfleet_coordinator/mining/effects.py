@@ -1,13 +1,17 @@
-"""What the core asks of the edges. No call blocks, and none calls back into the core before it returns."""
+"""The core's interfaces to the edges: the code that does its I/O.
+
+No call blocks, and no call reaches back into the core before it returns. An edge reports later, to the
+listener that came with the request.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from hashfleet_coordinator.errors import CoordinatorError
-from hashfleet_coordinator.mining.cursors import ReservationRequest
+from hashfleet_coordinator.mining.cursors import Reservation, ReservationRequest
 from hashfleet_coordinator.mining.members import Agent
-from hashfleet_coordinator.mining.pool_terms import Answer, Submission
+from hashfleet_coordinator.mining.pool_terms import Answer, DisconnectCause, PoolJob, PoolState, Submission
 from hashfleet_coordinator.mining.pools import PoolConnection
 from hashfleet_coordinator.mining.records import (
     EventKind,
@@ -21,14 +25,26 @@ from hashfleet_proto.protocol import MAX_TEXT_LENGTH
 
 
 class Streams(Protocol):
+    """The agents' gRPC streams."""
+
     def wake(self, agent: Agent) -> None:
-        """`outgoing` has something for this agent."""
+        """Tell the agent's stream that `take_outgoing` has a message for it."""
 
     def end(self, agent: Agent, error: CoordinatorError) -> None: ...
 
 
+class ConnectionListener(Protocol):
+    def job_arrived(self, connection: PoolConnection, terms: PoolJob, now: float) -> None: ...
+
+    def connection_changed(
+        self, connection: PoolConnection, state: PoolState, reason: str, now: float, cause: DisconnectCause
+    ) -> None: ...
+
+
 class PoolConnections(Protocol):
-    def open(self, connection: PoolConnection) -> None: ...
+    """The network connections to pools."""
+
+    def open(self, connection: PoolConnection, listener: ConnectionListener) -> None: ...
 
     def close(self, connection: PoolConnection) -> None: ...
 
@@ -37,9 +53,20 @@ class PoolConnections(Protocol):
     ) -> None: ...
 
 
+class ReservationListener(Protocol):
+    def reserved(self, space: NarrowSpace, reservation: Reservation, now: float) -> None: ...
+
+    def reservation_failed(self, space: NarrowSpace, now: float) -> None: ...
+
+    def overlap_possible(self, cause: str, now: float) -> None: ...
+
+
 class Cursors(Protocol):
-    def reserve(self, space: NarrowSpace, request: ReservationRequest) -> None:
-        """Answered by `Fleet.reserved` or `Fleet.reservation_failed`."""
+    """The stored cursors of narrow extranonce spaces."""
+
+    def reserve(
+        self, space: NarrowSpace, request: ReservationRequest, listener: ReservationListener
+    ) -> None: ...
 
 
 class History(Protocol):
@@ -53,11 +80,13 @@ class History(Protocol):
 
 @dataclass(slots=True)
 class Effects:
+    """All the edges of one core."""
+
     streams: Streams
     connections: PoolConnections
     cursors: Cursors
     history: History
-    # The core's `now` never jumps. Adding this gives the Unix time that records carry.
+    # The core's `now` is a monotonic clock. Adding this offset gives the Unix time that records carry.
     unix_offset: float = 0.0
     timings: LatencyHistograms = field(default_factory=LatencyHistograms)
 

@@ -1,4 +1,4 @@
-"""The jobs that a share may still name."""
+"""The registry of jobs: each connection's current job, and the recent ones that a share may still name."""
 
 from collections import deque
 from itertools import count
@@ -16,6 +16,8 @@ _MOST_SUPERSEDED = 20_000
 
 
 class JobRegistry:
+    """Numbers the jobs of one coordinator run, and finds a job by the key that a share carries."""
+
     def __init__(self, rng: Random) -> None:
         self.run = rng.getrandbits(64)
         self._spaces = Spaces(rng)
@@ -27,7 +29,7 @@ class JobRegistry:
         return self._jobs.get((key.connection, key.sequence)) if key.run == self.run else None
 
     def add(self, connection: PoolConnection, terms: PoolJob, now: float, *, is_reissue: bool = False) -> Job:
-        """Make this the connection's job. A connection that had none begins a new pool connection."""
+        """Make this the connection's job. A connection that had no job gets a new id."""
         earlier = connection.job
         connection_id, sequence = (
             (earlier.connection_id, earlier.sequence + 1) if earlier else (next(self._connection_ids), 1)
@@ -42,7 +44,7 @@ class JobRegistry:
         return job
 
     def retire(self, connection: PoolConnection, now: float, *, void: bool) -> None:
-        """Take the connection's job away; with `void`, shares of it and of all before it are stale."""
+        """Take the connection's job away. With `void`, shares of it and of all earlier jobs are stale."""
         job, connection.job = connection.job, None
         if not job:
             return

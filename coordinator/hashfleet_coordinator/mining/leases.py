@@ -15,6 +15,8 @@ _LONGEST_REPORT_GAP_S = 15
 
 @dataclass(slots=True)
 class Lease:
+    """A range of extranonces for one worker, with both bounds included."""
+
     id: int
     space_id: int
     # A range would take two more objects, and a large fleet has tens of thousands of leases.
@@ -22,7 +24,7 @@ class Lease:
     last: int
     width: int
     granted_at: float
-    # By its book's clock.
+    # Measured on the contact clock of its `DeviceLeases`.
     finished_at: float | None = None
 
     @property
@@ -36,19 +38,21 @@ def lease_size(algorithm: Algorithm, rate: float) -> int:
 
 
 class DeviceLeases:
+    """A device's open leases, and the finished ones whose shares may still arrive."""
+
     __slots__ = ("_contact_s", "_leases")
 
     def __init__(self) -> None:
         self._leases: list[Lease] = []
-        # A clock that runs only while the device reports: however long its agent was away or held up,
-        # the shares that it then sends are of its last leases.
+        # The contact clock runs only while the device reports. An agent that was away for a long time
+        # therefore still finds its last leases here, when it sends their shares.
         self._contact_s = 0.0
 
     def add(self, lease: Lease) -> None:
         self._leases.append(lease)
 
     def note_report(self, since_last_s: float) -> None:
-        # Each counts for something, so that an agent that keeps reconnecting cannot pile leases up.
+        # A report counts for at least 1 s, so an agent that keeps reconnecting cannot pile up leases.
         self._contact_s += min(max(since_last_s, 1), _LONGEST_REPORT_GAP_S)
         while self._leases and (at := self._leases[0].finished_at) is not None:
             if self._contact_s - at <= _KEPT_AFTER_FINISH_S:
@@ -63,7 +67,7 @@ class DeviceLeases:
         return [lease for lease in self._leases if lease.finished_at is None]
 
     def usable(self, space_id: int) -> int:
-        """How many the worker holds in that space. A later lease of another space made it drop the rest."""
+        """Return how many the worker holds in a space. A lease in another space ends all before it."""
         held = 0
         for lease in reversed(self._leases):
             if lease.finished_at is not None or lease.space_id != space_id:

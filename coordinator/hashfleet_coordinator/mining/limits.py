@@ -50,13 +50,20 @@ class AgentLimits:
             raise OverLimit("it sent too many statuses in one message")
         # A new hello costs a database write, so it is rationed as events are.
         events = len(message.events) + 100 * message.HasField("hello")
-        for what, allowance, amount in (
+        for what, bucket, amount in (
             ("messages", self._messages, 1),
             ("shares", self._shares, len(message.shares)),
             ("events", self._events, events),
         ):
-            if amount and not allowance.spend(amount / max(devices, 1), now):
-                raise OverLimit(f"it sent more than {allowance.per_s:g} {what} a second for each device")
+            if amount and not bucket.spend(amount / max(devices, 1), now):
+                raise OverLimit(f"it sent more than {bucket.per_s:g} {what} a second for each device")
+
+    def expect_answers(self) -> None:
+        """Allow for the answers to a message that the agent is being sent, so that they never count.
+
+        Each device may answer twice: when it takes the order, and when its worker has carried it out.
+        """
+        self._messages.refund(2)
 
     def tolerates_bad_share(self, now: float) -> bool:
         return self._bad_shares.spend(1, now)

@@ -1,4 +1,4 @@
-"""What the core knows of each agent and device."""
+"""The core's state for each agent and device."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from hashfleet_coordinator.mining.leases import DeviceLeases
 from hashfleet_coordinator.mining.limits import AgentLimits
+from hashfleet_coordinator.mining.logins import Login
 from hashfleet_coordinator.mining.policy import DeviceFacts, Directive
 from hashfleet_coordinator.mining.proofs import ReportTargets, VerifiedRate
 from hashfleet_coordinator.mining.trends import Evictions, Trend
@@ -16,7 +17,7 @@ from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING, DeviceDetail, Dev
 from hashfleet_proto.v1.tasks_pb2 import Task
 
 if TYPE_CHECKING:
-    from hashfleet_coordinator.mining.pools import Pool, PoolConnection
+    from hashfleet_coordinator.mining.pools import Pool, PoolConnection, PoolLogin
 
 
 @dataclass(slots=True)
@@ -38,8 +39,10 @@ class Totals:
 
 @dataclass(slots=True, eq=False)
 class FleetDevice:
+    """One device of the fleet: what its agent reported, what was decided for it, and its counts."""
+
     agent: Agent
-    # Reading it from `facts` would make a new string for each record that the history holds.
+    # Kept apart from `facts`, where each read would make a new string for a history record to hold.
     address: str
     facts: DeviceFacts
 
@@ -53,8 +56,10 @@ class FleetDevice:
     pool_names: tuple[str, ...] = ()
     pool: Pool | None = None
     connection: PoolConnection | None = None
+    # Its agent's logins at the pool that it mines, and at earlier pools that it would rather mine.
+    logins: tuple[PoolLogin, ...] = ()
     algorithm: str = ""
-    # The pool that it last mined each algorithm for, since work is reported after a move as well.
+    # The last pool for each algorithm. Work that is reported after a move is booked to that pool.
     last_pools: dict[str, str] = field(default_factory=dict)
     directive: Directive | None = None
     # The revision of the desired state that first carried the present settings.
@@ -88,7 +93,7 @@ class FleetDevice:
 
 
 @dataclass(slots=True)
-class Stream:
+class StreamState:
     """What an agent's present stream has been sent, and what it is still owed."""
 
     peer_address: str
@@ -96,7 +101,7 @@ class Stream:
     connections: tuple[PoolConnection, ...] = ()
     # The sequence number of the last job sent, by pool connection.
     sent_jobs: dict[int, int] = field(default_factory=dict)
-    # When the job in the message last taken arrived from its pool, if it follows one sent before.
+    # When the pool sent the job that is being written. None for a connection's first job on this stream.
     job_arrived_at: float | None = None
     leases: list[agent_pb2.Lease] = field(default_factory=list)
     acknowledgements: list[int] = field(default_factory=list)
@@ -105,15 +110,19 @@ class Stream:
 
 @dataclass(slots=True, eq=False)
 class Agent:
+    """An enrolled agent, whether or not it is connected."""
+
     name: str
     # When it connected or, with no stream, when it was last heard from.
     since: float
     hello: agent_pb2.Hello = field(default_factory=agent_pb2.Hello)
     devices: dict[str, FleetDevice] = field(default_factory=dict)
-    stream: Stream | None = None
+    stream: StreamState | None = None
     # False for a departed agent that another coordinator now answers for.
     is_listed: bool = True
     desired_revision: int = 0
+    # A cache of each login template, filled in with this agent's name and labels.
+    logins: dict[str, Login] = field(default_factory=dict)
     limits: AgentLimits = field(default_factory=AgentLimits)
     evictions: Evictions = field(default_factory=Evictions)
     # Whether each recent pool share has been committed, by its id, oldest first.

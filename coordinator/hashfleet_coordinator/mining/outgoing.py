@@ -1,4 +1,4 @@
-"""The messages that agents are sent."""
+"""Building the messages that agents are sent."""
 
 from hashfleet_coordinator.mining.leases import Lease
 from hashfleet_coordinator.mining.members import Agent, FleetDevice
@@ -58,10 +58,10 @@ def _assignment(device: FleetDevice) -> agent_pb2.Assignment:
 
 
 def take_outgoing(agent: Agent) -> bytes:
-    """All that the agent is owed, as one serialised ConnectResponse; empty when it is up to date.
+    """Return all that the agent is owed as one serialised ConnectResponse, or b"" if it is up to date.
 
-    It is made only when the stream can take it, so a slow agent skips to the newest job. Serialised
-    messages merge when they are joined, which lets every stream share one copy of a job.
+    Call this only when the stream can take a message, so that a slow agent skips to the newest job. Joined
+    protobuf messages read as one merged message, which lets every stream share one copy of a job.
     """
     stream = agent.stream
     if stream is None:
@@ -90,4 +90,6 @@ def take_outgoing(agent: Agent) -> bytes:
                 stream.job_arrived_at = job.arrived_at
             stream.sent_jobs[job.connection_id] = job.sequence
             wire += job.wire
+    if wire:
+        agent.limits.expect_answers()
     return wire

@@ -1,4 +1,4 @@
-"""What the core asks of profiles, pauses and budgets."""
+"""The policy: the core's one source for what profiles, pauses and budgets say about a device."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -35,10 +35,23 @@ class Directive:
 
 
 class Policy(Protocol):
-    """Asked when a device appears, when its algorithm changes, and for all devices when a policy is set."""
+    """Decides each device's pools and settings.
+
+    The core asks when a device appears or changes its algorithm, and for every device when a policy is set.
+    """
 
     def pools_for(self, device: DeviceFacts) -> tuple[str, ...]:
-        """Pool names in failover order."""
+        """Return pool names in failover order."""
 
     def directive_for(self, device: DeviceFacts, algorithm: str) -> Directive:
-        """`algorithm` is what the device mines or last mined; at first, that of its first pool."""
+        """`algorithm` is what the device mines or last mined. At first it is that of its first pool."""
+
+
+class IdlePolicy:
+    """The policy of a core that has not been configured yet. No device has a pool."""
+
+    def pools_for(self, device: DeviceFacts) -> tuple[str, ...]:
+        return ()
+
+    def directive_for(self, device: DeviceFacts, algorithm: str) -> Directive:
+        return Directive(Settings(), revision=0)

@@ -1,24 +1,45 @@
-"""What passes between the core and a pool's client, whatever the dialect."""
+"""The values that pass between the core and a pool's client, whatever the dialect."""
 
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 
 from hashfleet_kernels.algorithm import Algorithm
 from hashfleet_kernels.work import Proof, Work
 
 
 class PoolState(StrEnum):
+    """The state of a pool, or of one connection to it."""
+
     CONNECTING = "connecting"
     # Logged in, with a job that is young enough.
     LIVE = "live"
     NOT_SYNCED = "not-synced"
     NO_PEERS = "no-peers"
     DOWN = "down"
-    # A refused login, a wrong pin or a run of rejects. Retried slowly.
+    # The login was refused, the certificate is wrong, or many shares were rejected. It is retried slowly.
     REFUSED = "refused"
 
 
+class DisconnectCause(Enum):
+    """Why a connection has no job. The core decides from this whether the pool has failed."""
+
+    # The pool closed a connection that had a job. Pools do that to idle connections.
+    HANG_UP = auto()
+    # The pool redirected the connection or forgot its login, and a new connection is on its way.
+    RENEWAL = auto()
+    # No connection could be made.
+    UNREACHABLE = auto()
+    # The pool closed the connection before it said anything, or said that it has too many.
+    TURNED_AWAY = auto()
+    # The pool refused this login, or hung up on it. Another login may work.
+    LOGIN_FAILED = auto()
+    # Anything else, such as a missed deadline, an old job or a broken protocol.
+    FAULT = auto()
+
+
 class Verdict(StrEnum):
+    """What became of a pool share."""
+
     PENDING = "pending"
     ACCEPTED = "accepted"
     # Sent to a node that never answers.
@@ -35,23 +56,25 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class PoolJob:
+    """A job as a pool gave it."""
+
     pool_job_id: str
     algorithm: Algorithm
     work: Work
-    # Inclusive, as every target is.
+    # A hash equal to the target meets it. That holds for every target in Hashfleet.
     target: int
     # None when the pool does not tell the network's target.
     block_target: int | None
-    # Shares of this connection's earlier jobs are now stale, and are not submitted.
+    # When true, shares of this connection's earlier jobs are now stale, and are not submitted.
     clean: bool
     max_age_s: float
-    # Every share is a block.
+    # When true, every share is a block.
     solo: bool = False
     # The submits a second that one connection takes. None for no limit.
-    max_submit_rate: float | None = None
+    submits_per_s: float | None = None
     # Whatever else the dialect needs in order to submit a share of this job.
     context: object = None
-    # Already in `work`'s header. A narrow space keeps one cursor for each of these.
+    # The pool's own bytes, which `work`'s header already holds. Each value has its own narrow space.
     pool_extranonce: bytes = b""
 
 
@@ -71,6 +94,8 @@ class Submission:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """The result of submitting a share."""
+
     verdict: Verdict
     # The pool's own words, where it gave any.
     reason: str = ""

@@ -12,12 +12,14 @@ _RATE_SLACK = 1.25
 _REMEMBERED_TARGETS = 32
 # A verified rate reflects about the last hour of mining.
 _MEMORY_S = 3600
-# Pool shares arrive at once and their mining time only with the next report, which swells an early estimate.
+# Pool shares arrive before the report of the time that they took, so an earlier estimate would be too high.
 _LEAST_MINING_S = 10
 
 
 @dataclass(frozen=True, slots=True)
 class ReportTarget:
+    """The target at which a device reports hits. A share names it by `number`."""
+
     number: int
     algorithm: Algorithm
     target: int
@@ -36,7 +38,7 @@ class ReportTargets:
         self._proof = self._easiest = 0
 
     def update(self, algorithm: Algorithm, rate: float, pool_target: int) -> bool:
-        """True when the report target has changed."""
+        """Fit the report target to a rate and a pool's target. Return True if it has changed."""
         if (
             algorithm is not self._algorithm
             or not self._rate / _RATE_SLACK <= rate <= self._rate * _RATE_SLACK
@@ -76,7 +78,7 @@ class VerifiedRate:
         self._mining_s = (self._mining_s + seconds) * fading
 
     def estimate(self) -> tuple[float, float] | None:
-        """The rate and its standard error."""
+        """Return the rate and its standard error, or None while there is too little work."""
         if not self._work or self._mining_s < _LEAST_MINING_S:
             return None
         return self._work / self._mining_s, sqrt(self._variance) / self._mining_s

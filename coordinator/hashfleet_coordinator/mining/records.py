@@ -95,14 +95,16 @@ class EventRecord:
     actor: str = ""
 
 
-# Finest around 25 ms, where a job switch and a fan-out usually fall.
+# The buckets are finest around 25 ms, where a job switch and a fan-out usually fall.
 _BOUNDS_MS = (1, 2.5, 5, 10, 15, 20, 25, 30, 40, 50, 75, 100, 150, 250, 500, 1000, 2500, 5000, 10_000, inf)
 BOUNDS_S = tuple(bound_ms / 1000 for bound_ms in _BOUNDS_MS)
 
 
 @dataclass(slots=True)
 class DurationHistogram:
-    # Each counts those above the previous bound and up to its own.
+    """Durations, counted into the buckets of BOUNDS_S."""
+
+    # A bucket counts the durations above the previous bound and up to its own.
     counts: list[int] = field(default_factory=lambda: [0] * len(BOUNDS_S))
     total_s: float = 0.0
 
@@ -115,6 +117,8 @@ class DurationHistogram:
 
 @dataclass(slots=True)
 class LatencyHistograms:
+    """How quickly jobs reach agents and devices."""
+
     # From a job's arrival until it is written to an agent's stream, once for each agent.
     job_fan_out: DurationHistogram = field(default_factory=DurationHistogram)
     # From a job's arrival at an agent until a device hashes it, by algorithm.

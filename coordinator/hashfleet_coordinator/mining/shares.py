@@ -1,9 +1,14 @@
-"""Judging shares. Hashing happens between `receive` and `judge`, so that an edge can do it off the loop."""
+"""Validating shares and submitting them.
+
+A share is hashed between `receive` and `judge`, so that an edge can do the hashing off the event loop.
+"""
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+
+from cachetools import FIFOCache
 
 from hashfleet_coordinator.mining.effects import Effects
 from hashfleet_coordinator.mining.jobs import JobRegistry
@@ -12,7 +17,6 @@ from hashfleet_coordinator.mining.members import Agent, FleetDevice
 from hashfleet_coordinator.mining.pool_terms import Answer, Submission, Verdict
 from hashfleet_coordinator.mining.pools import Job, Pool
 from hashfleet_coordinator.mining.proofs import ReportTarget
-from hashfleet_coordinator.mining.recent_hashes import MAX_HASH_BYTES, RecentHashes
 from hashfleet_coordinator.mining.records import EventKind, ShareRecord
 from hashfleet_kernels.work import Proof
 from hashfleet_proto.protocol import MAX_TEXT_LENGTH
@@ -21,6 +25,27 @@ from hashfleet_proto.v1.agent_pb2 import Share
 # An agent's clock may run a little fast, and it rounds the seconds that it rolls.
 _ROLLED_TIME_SLACK_S = 30
 _MAX_SOLUTION_BYTES = 4096
+MAX_HASH_BYTES = 64
+# At 400 shares a second, the load of 8,000 devices, this many outlast a superseded job.
+REMEMBERED_HASHES = 80_000
+# The ids of an agent's committed shares matter only while their acknowledgement may be on its way.
+_REMEMBERED_SHARE_IDS = 256
+
+
+class RecentHashes:
+    """The hashes of the latest shares, kept as 64-bit fingerprints."""
+
+    def __init__(self, capacity: int = REMEMBERED_HASHES) -> None:
+        self._fingerprints: FIFOCache[int, None] = FIFOCache(capacity)
+
+    def add(self, pow_hash: int) -> bool:
+        """Remember a hash. Return False if it was there already."""
+        # Python salts the hash of bytes, so an agent cannot make two fingerprints collide on purpose.
+        fingerprint = hash(pow_hash.to_bytes(MAX_HASH_BYTES))
+        if fingerprint in self._fingerprints:
+            return False
+        self._fingerprints[fingerprint] = None
+        return True
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +61,7 @@ class UnhashedShare:
 
 
 def _fault(device: FleetDevice, job: Job, share: Share, now: float) -> str:
-    """What is wrong with a share, short of its hash. Empty when nothing is."""
+    """Return what is wrong with a share, apart from its hash, or "" if nothing is."""
     work = job.terms.work
     sizes = (len(share.extranonce), len(share.nonce), len(share.time))
     if (
@@ -53,6 +78,8 @@ def _fault(device: FleetDevice, job: Job, share: Share, now: float) -> str:
 
 
 class ShareValidator:
+    """Checks each share, credits its work, and sends pool shares on to their pool and to the history."""
+
     def __init__(
         self,
         jobs: JobRegistry,
@@ -66,7 +93,9 @@ class ShareValidator:
         self._on_bad_share = on_bad_share
         # Rows that the history's queue had no room for, by agent and share id. They are offered again.
         self._unstored: OrderedDict[tuple[Agent, int | None], ShareRecord] = OrderedDict()
-        self._seen, self._seen_with_id = RecentHashes(), RecentHashes()
+        self._seen = RecentHashes()
+        # Only pool shares have ids. An agent resends at most BURST of them.
+        self._seen_with_id = RecentHashes(BURST)
 
     def receive(self, agent: Agent, share: Share, now: float) -> UnhashedShare | None:
         """Settle the share, or return what must be hashed to do so."""
@@ -103,7 +132,7 @@ class ShareValidator:
         ):
             self._refuse(check, pow_hash, Answer(Verdict.INVALID, "it does not meet its target"), now)
             return
-        # After a long backlog, a resend can come when its id alone has been forgotten.
+        # After a long backlog, a share can be resent when its id is no longer in `agent.pool_shares`.
         if check.share_id is not None and not self._seen_with_id.add(pow_hash ^ check.share_id):
             self._acknowledge(check.device.agent, check.share_id)
             return
@@ -127,8 +156,7 @@ class ShareValidator:
                 self._store(agent, share_id, row)
             return True
         agent.pool_shares[share_id] = False
-        # Committed ones matter only while their acknowledgement may be on its way.
-        while len(agent.pool_shares) > 256:
+        while len(agent.pool_shares) > _REMEMBERED_SHARE_IDS:
             oldest = next(iter(agent.pool_shares))
             if not agent.pool_shares[oldest] and len(agent.pool_shares) <= BURST:
                 break
@@ -159,13 +187,13 @@ class ShareValidator:
             verdict=answer.verdict,
             reason=answer.reason,
         )
-        # The run that had it first may have counted it, whether or not that run could write its row.
+        # An earlier run may have counted a resent share, even if that run could not write its row.
         if not (share.is_resend and answer.verdict is Verdict.UNKNOWN):
             _count(self._pools.get(claim.pool), agent.devices.get(share.address), answer.verdict)
         self._store(agent, share.id, record)
 
     def _refuse(self, check: UnhashedShare, pow_hash: int | None, answer: Answer, now: float) -> None:
-        """With no hash there is no row: the proof is invalid at any target, or has its row already."""
+        """Count a bad share. With no `pow_hash` it gets no row, since it has no hash or has a row."""
         if check.share_id is not None:
             _count(check.job.connection.pool, check.device, answer.verdict)
         if check.share_id is None or pow_hash is None:
@@ -183,6 +211,7 @@ class ShareValidator:
         row = replace(
             self._row(check, submission.hash, Answer(Verdict.PENDING), now), is_block=submission.is_block
         )
+        check.job.connection.active_at = now
         self._effects.connections.submit(
             check.job.connection, submission, partial(self._answered, check, row)
         )

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from itertools import count
 from random import Random
+from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
 
 from hashfleet_coordinator.mining.cursors import (
     Cursor,
@@ -27,7 +30,7 @@ _REMEMBERED_NARROW_SPACES = 1024
 
 
 def header_digest(work: Work) -> str:
-    """The same for two jobs that a miner could turn into the same header."""
+    """Return a digest that is equal for two jobs if a miner could turn both into the same header."""
     header = work.header
     for span in (work.extranonce, work.nonce, work.time):
         header = span.write(header, bytes(span.size))
@@ -35,19 +38,21 @@ def header_digest(work: Work) -> str:
 
 
 class Space(ABC):
+    """The extranonces that a job leaves to its miners."""
+
     id: int
 
     @abstractmethod
     def admit(self, digest: str) -> int:
-        """Note a new job's header, and give the space id that the job is to carry."""
+        """Note a new job's header, and return the space id that the job is to carry."""
 
     @abstractmethod
     def serves(self, space_id: int, digest: str) -> bool:
-        """Whether what `take` gives may be searched with that job."""
+        """Whether extranonces from `take` may be used with the job that has this space id and digest."""
 
     @abstractmethod
     def take(self, wanted: int) -> range:
-        """Up to `wanted` extranonces. Empty when there are none just now."""
+        """Hand out up to `wanted` extranonces. The range is empty when there are none just now."""
 
     @property
     @abstractmethod
@@ -56,7 +61,7 @@ class Space(ABC):
 
 
 class WideSpace(Space):
-    """Random leading bytes keep runs apart, so nothing is stored; the rest counts."""
+    """A space of 12 bytes or more. Random leading bytes keep runs apart, and the rest is a counter."""
 
     def __init__(self, space_id: int, width: int, rng: Random) -> None:
         self.id = space_id
@@ -83,7 +88,7 @@ class WideSpace(Space):
 
 
 class NarrowSpace(Space):
-    """Hands out only what has been reserved from a stored cursor."""
+    """A space of under 12 bytes. It hands out only ranges that were reserved from a stored cursor."""
 
     def __init__(self, key: str, width: int, ids: Iterator[int], rng: Random) -> None:
         self.key = key
@@ -139,7 +144,7 @@ class NarrowSpace(Space):
         return (self._unreserved + self._held) / self._size
 
     def next_request(self) -> ReservationRequest | None:
-        """What to ask of the stored cursor now, if anything. Each is answered before the next is made."""
+        """Return what to ask of the stored cursor now, if anything. Only one request is open at a time."""
         wanted = self._batch if self._unreserved and self._held < self._batch // 2 else 0
         if self._awaited or not (wanted or self._headers_unsaved):
             return None
@@ -150,7 +155,7 @@ class NarrowSpace(Space):
         return self._awaited
 
     def reservation_failed(self) -> bool:
-        """Go on from a random point without the stored cursor. True once in each outage."""
+        """Go on from a random point without the stored cursor. Return True the first time in an outage."""
         request, self._awaited = self._awaited, None
         if not request or not request.count:
             return False
@@ -190,13 +195,15 @@ class NarrowSpace(Space):
 
 
 class Spaces:
-    """The space of each job."""
+    """Finds or makes the space for each job."""
 
     def __init__(self, rng: Random) -> None:
         self._rng = rng
         self._ids = count(NO_SPACE + 1)
         self._wide: dict[tuple[str, int], WideSpace] = {}
-        self._narrow: dict[str, NarrowSpace] = {}
+        # A space stays known while a job uses it, and afterwards while it is among the most recent.
+        self._narrow: WeakValueDictionary[str, NarrowSpace] = WeakValueDictionary()
+        self._recent: LRUCache[str, NarrowSpace] = LRUCache(_REMEMBERED_NARROW_SPACES)
 
     def for_job(self, job: PoolJob) -> Space:
         algorithm, width = job.algorithm.name, job.work.extranonce.size
@@ -205,9 +212,6 @@ class Spaces:
                 self._wide[algorithm, width] = WideSpace(next(self._ids), width, self._rng)
             return self._wide[algorithm, width]
         key = f"{algorithm}/{job.pool_extranonce.hex()}/{width}"
-        # Put back last, so that the least recently used is the one to go.
-        space = self._narrow.pop(key, None) or NarrowSpace(key, width, self._ids, self._rng)
-        self._narrow[key] = space
-        if len(self._narrow) > _REMEMBERED_NARROW_SPACES:
-            del self._narrow[next(iter(self._narrow))]
+        space = self._narrow.get(key) or NarrowSpace(key, width, self._ids, self._rng)
+        self._narrow[key] = self._recent[key] = space
         return space

@@ -1,71 +1,99 @@
-"""Keeping one connection to a pool up, for as long as it is wanted."""
+"""Pool clients: each keeps one connection to a pool up, for as long as the core wants it."""
 
 import asyncio
 import logging
-import random
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
-from hashfleet_coordinator.mining.fleet import Fleet
-from hashfleet_coordinator.mining.policy import Policy
-from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, PoolState, Submission, Verdict
-from hashfleet_coordinator.mining.pools import PoolConnection, PoolSpec
+from hashfleet_coordinator.mining.effects import ConnectionListener
+from hashfleet_coordinator.mining.pool_terms import (
+    Answer,
+    DisconnectCause,
+    PoolJob,
+    PoolState,
+    Submission,
+    Verdict,
+)
+from hashfleet_coordinator.mining.pools import PoolConnection
+from hashfleet_coordinator.pacing import Backoff, TokenBucket
 from hashfleet_coordinator.pools.config import PoolConfig
-from hashfleet_coordinator.pools.connection import PoolFailure, Redirect, Timeouts
+from hashfleet_coordinator.pools.connection import PoolFailure, PoolMemory, Redirect, Timeouts
 from hashfleet_coordinator.pools.redaction import redact
-from hashfleet_coordinator.pools.session import CONNECTION_GONE, JobExpired, PoolListener, PoolSession
+from hashfleet_coordinator.pools.session import (
+    CONNECTION_GONE,
+    ClientMemory,
+    JobExpired,
+    PoolListener,
+    PoolSession,
+)
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_TIMING = Timeouts()
+# The limit on new connections to one pool, so that a large fleet's restart does not look like an attack.
+LOGIN_BURST = 10
+LOGINS_PER_S = 20
+# A client comes straight back after a hang-up or a redirect, unless the pool does that more often than this.
+_QUICK_RETURNS = 10
+_QUICK_RETURNS_PER_S = 0.5
+_DEFAULT_TIMEOUTS = Timeouts()
 
 
-class Backoff:
-    """Pauses that double, jittered so that a fleet's connections do not all return at once."""
+@dataclass(slots=True)
+class ClientGroup:
+    """What all the clients of one pool share."""
 
-    def __init__(self, shortest_s: float, longest_s: float) -> None:
-        self._shortest_s = self._next_s = shortest_s
-        self._longest_s = longest_s
+    config: PoolConfig
+    timeouts: Timeouts = _DEFAULT_TIMEOUTS
+    memory: PoolMemory = field(default_factory=PoolMemory)
+    _logins: TokenBucket = field(default_factory=lambda: TokenBucket(LOGIN_BURST, LOGINS_PER_S))
+    _queue: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    def pause_s(self, live_s: float) -> float:
-        """A connection that was live for longer than the longest pause starts the doubling afresh."""
-        pause_s = self._shortest_s if live_s > self._longest_s else self._next_s
-        self._next_s = min(2 * pause_s, self._longest_s)
-        return pause_s * random.uniform(0.5, 1)
+    async def wait_for_login_turn(self) -> None:
+        clock = asyncio.get_running_loop().time
+        async with self._queue:
+            while not self._logins.spend(1, clock()):
+                await asyncio.sleep(self._logins.wait_s(clock()))
 
 
 class PoolClient:
-    def __init__(
-        self, config: PoolConfig, listener: PoolListener, timing: Timeouts = _DEFAULT_TIMING
-    ) -> None:
-        self.config = config
+    """Connects as one user, and connects again after each failure. `user` defaults to the configured one."""
+
+    def __init__(self, group: ClientGroup, listener: PoolListener, user: str = "") -> None:
+        self._group = group
         self._listener = listener
-        self._timing = timing
+        self._user = user or group.config.user
         self._session: PoolSession | None = None
-        self._reported: tuple[PoolState, str] | None = None
+        self._carried = ClientMemory()
+        self._reported: tuple[PoolState, str, DisconnectCause] | None = None
+        self._after_drop = Backoff(*group.timeouts.retry_s)
+        self._after_refusal = Backoff(*group.timeouts.refused_retry_s)
+        self._quick_returns = TokenBucket(_QUICK_RETURNS, _QUICK_RETURNS_PER_S)
 
     async def run(self) -> NoReturn:
-        """Only cancelling ends this. While it tries again, the last failure stays the reported state."""
-        after_drop, after_refusal = Backoff(*self._timing.retry_s), Backoff(*self._timing.refused_retry_s)
-        url, expired = self.config.url, None
-        self._report(PoolState.CONNECTING, "")
-        while True:
-            self._session = session = PoolSession(self.config, url, self._timing, self._listener, expired)
-            failure = await self._serve(session)
-            if isinstance(failure, JobExpired):
-                expired = failure
-            elif session.newest_job:
-                expired = None
-            backoff = after_refusal if failure.state is PoolState.REFUSED else after_drop
-            url, pause_s = self.config.url, backoff.pause_s(session.live_s)
-            if isinstance(failure, Redirect):
-                url, pause_s = failure.url, max(pause_s, failure.wait_s)
-            await asyncio.sleep(pause_s)
+        """Run until cancelled. While the client tries again, its last failure stays the reported state."""
+        group = self._group
+        url = group.config.url
+        group.memory.open_clients += 1
+        try:
+            while True:
+                await group.wait_for_login_turn()
+                self._session = session = PoolSession(
+                    group.config, self._user, url, group.timeouts, self._listener, group.memory, self._carried
+                )
+                try:
+                    failure = await session.run()
+                    pause_s = self._handle_failure(session, failure)
+                finally:
+                    await session.wait_closed()
+                url = failure.url if isinstance(failure, Redirect) else group.config.url
+                await asyncio.sleep(pause_s)
+        finally:
+            group.memory.open_clients -= 1
 
     def submit(self, submission: Submission) -> asyncio.Future[Answer]:
-        """Never blocks, and the future always gets a result."""
+        """Queue a share without blocking. The future always gets a result."""
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         if self._session:
             self._session.submit(submission, answer)
@@ -73,91 +101,93 @@ class PoolClient:
             answer.set_result(Answer(Verdict.STALE, CONNECTION_GONE))
         return answer
 
-    async def _serve(self, session: PoolSession) -> PoolFailure:
-        try:
-            failure = await session.run()
-            if session.newest_job:
-                self._reported = None
-            self._report(failure.state, redact(str(failure), self.config))
-            return failure
-        finally:
-            await session.wait_closed()
+    def _handle_failure(self, session: PoolSession, failure: PoolFailure) -> float:
+        """Report how a session ended, and return the pause before the next."""
+        cause, had_job = failure.cause, session.newest_job is not None
+        is_routine = cause is DisconnectCause.RENEWAL or (cause is DisconnectCause.HANG_UP and had_job)
+        is_quick = is_routine and self._quick_returns.spend(1, asyncio.get_running_loop().time())
+        if cause in (DisconnectCause.RENEWAL, DisconnectCause.HANG_UP) and not is_quick:
+            # A pool that does nothing but redirect, or forget logins, must lose its devices.
+            cause = DisconnectCause.HANG_UP if had_job else DisconnectCause.FAULT
+        if failure.cause is not DisconnectCause.RENEWAL:
+            # Rejects add up across renewals, so that a pool which forgets the login at each share is left.
+            self._carried.rejects_in_a_row = 0
+        if isinstance(failure, JobExpired):
+            self._carried.expiry = failure
+        if had_job:
+            self._reported = None
+        self._report(failure.state, redact(str(failure), self._group.config), cause)
 
-    def _report(self, state: PoolState, reason: str) -> None:
-        if self._reported == (state, reason):
+        backoff = self._after_refusal if failure.state is PoolState.REFUSED else self._after_drop
+        if is_quick or session.live_s > backoff.longest_s:
+            backoff.reset()
+        pause_s = 0 if cause is DisconnectCause.RENEWAL else backoff.next_pause_s()
+        return max(pause_s, failure.wait_s if isinstance(failure, Redirect) else 0)
+
+    def _report(self, state: PoolState, reason: str, cause: DisconnectCause) -> None:
+        if self._reported == (state, reason, cause):
             return
-        self._reported = state, reason
+        self._reported = state, reason, cause
         try:
-            self._listener.state_changed(state, reason)
+            self._listener.state_changed(state, reason, cause)
         except Exception:
-            log.exception("pool %s: internal error", self.config.name)
+            log.exception("pool %s: internal error", self._group.config.name)
 
 
 @dataclass(slots=True)
-class _Listener:
-    fleet: Fleet
+class _Relay:
+    """Passes one client's news to the core."""
+
+    core: ConnectionListener
     connection: PoolConnection
-    # A cancelled client still reports its own end.
+    # A cancelled client can still report, after the core has forgotten its connection.
     is_open: bool = True
 
     def job_arrived(self, job: PoolJob) -> None:
         if self.is_open:
-            self.fleet.job_arrived(self.connection, job, time.monotonic())
+            self.core.job_arrived(self.connection, job, time.monotonic())
 
-    def state_changed(self, state: PoolState, reason: str) -> None:
+    def state_changed(self, state: PoolState, reason: str, cause: DisconnectCause) -> None:
         if self.is_open:
-            self.fleet.connection_changed(self.connection, state, reason, time.monotonic())
+            self.core.connection_changed(self.connection, state, reason, time.monotonic(), cause)
 
     def fleet_rate(self) -> float:
-        # A device that has been timed counts before it mines, so the first job already suits it.
-        return sum(
-            device.status.rate
-            for device in self.connection.devices
-            if device.status.algorithm == device.algorithm
-        )
+        return self.connection.expected_rate
 
 
-class _Client(NamedTuple):
+class _Running(NamedTuple):
     client: PoolClient
-    listener: _Listener
+    relay: _Relay
     task: asyncio.Task[None]
 
 
-def _spec(config: PoolConfig) -> PoolSpec:
-    return PoolSpec(
-        name=config.name,
-        url=config.display_url,
-        algorithm=config.algorithm,
-        failback_after_s=config.failback_after_s,
-        max_connections=config.max_connections,
-        is_practice=config.is_practice,
-    )
-
-
 class PoolClients:
-    """The only holder of pool credentials."""
-
-    fleet: Fleet
+    """The core's `PoolConnections` edge: a client for each connection. Only this holds the pools' secrets."""
 
     def __init__(self) -> None:
-        self._configs: Mapping[str, PoolConfig] = {}
-        self._running: dict[PoolConnection, _Client] = {}
+        self._groups: dict[str, ClientGroup] = {}
+        self._running: dict[PoolConnection, _Running] = {}
         self._unanswered: set[asyncio.Future[Answer]] = set()
 
-    def configure(self, configs: Mapping[str, PoolConfig], policy: Policy) -> None:
-        changed = [name for name, earlier in self._configs.items() if configs.get(name, earlier) != earlier]
-        self._configs = configs
-        self.fleet.configure(map(_spec, configs.values()), changed, policy, time.monotonic())
+    def set_configs(self, configs: Mapping[str, PoolConfig]) -> list[str]:
+        """Use these settings for connections that open from now on. Return the pools that have changed."""
+        earlier = self._groups
+        changed = [name for name in configs if name in earlier and earlier[name].config != configs[name]]
+        self._groups = {
+            name: earlier[name] if name in earlier and name not in changed else ClientGroup(config)
+            for name, config in configs.items()
+        }
+        return changed
 
-    def open(self, connection: PoolConnection) -> None:
-        listener = _Listener(self.fleet, connection)
-        client = PoolClient(self._configs[connection.pool.name], listener)
-        self._running[connection] = _Client(client, listener, asyncio.create_task(client.run()))
+    def open(self, connection: PoolConnection, listener: ConnectionListener) -> None:
+        relay = _Relay(listener, connection)
+        client = PoolClient(self._groups[connection.pool.name], relay, connection.login.user)
+        self._running[connection] = _Running(client, relay, asyncio.create_task(client.run()))
 
     def close(self, connection: PoolConnection) -> None:
-        if client := self._running.pop(connection, None):
-            client.listener.is_open = False
-            client.task.cancel()
+        if running := self._running.pop(connection, None):
+            running.relay.is_open = False
+            running.task.cancel()
 
     def submit(
         self, connection: PoolConnection, submission: Submission, on_answer: Callable[[Answer], None]
@@ -176,7 +206,7 @@ class PoolClients:
         """Give the shares in flight a moment, then hang up."""
         if self._unanswered:
             await asyncio.wait(self._unanswered, timeout=grace_s)
-        tasks = [client.task for client in self._running.values()]
+        tasks = [running.task for running in self._running.values()]
         for connection in list(self._running):
             self.close(connection)
         if tasks:

@@ -1,12 +1,14 @@
-"""What a dialect implements, and what it may ask of the session that runs it."""
+"""The interface between a dialect and the session that runs it."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NoReturn, Protocol
 
-from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, PoolState, Submission
+from hashfleet_coordinator.mining.pool_terms import Answer, DisconnectCause, PoolJob, PoolState, Submission
 from hashfleet_coordinator.pools.config import PoolConfig
+from hashfleet_coordinator.pools.job_age import JobAge
 from hashfleet_coordinator.pools.urls import PoolUrl
+from hashfleet_kernels.algorithm import Algorithm
 from hashfleet_proto.protocol import VERSION
 
 USER_AGENT = f"hashfleet/{VERSION}"
@@ -14,14 +16,14 @@ USER_AGENT = f"hashfleet/{VERSION}"
 
 @dataclass(frozen=True, slots=True)
 class Timeouts:
-    """Every wait that a client makes, in seconds."""
+    """Every wait that a pool client makes, in seconds."""
 
-    # For each step before the first job. dcrd can take 5.5 s to give work.
+    # The limit for each step before the first job. dcrd can take 5.5 s to give work.
     handshake_s: float = 15
-    # A connection is pinged after this much quiet, and is dead if it then stays quiet for `pong_s`.
+    # A connection is pinged after this much silence, and is dead if it then stays silent for `pong_s`.
     ping_after_s: float = 2
     pong_s: float = 3
-    # For the verdict on a share.
+    # The limit for the verdict on a share.
     answer_s: float = 15
     poll_s: float = 1
     # The shortest and the longest pause before connecting again.
@@ -35,53 +37,81 @@ class Timeouts:
 
 
 class PoolFailure(Exception):
-    """Ends a connection. The reason may quote the pool, since the client redacts it."""
+    """An error that ends a connection. Its reason may quote the pool, since the client redacts it."""
 
-    def __init__(self, reason: str, state: PoolState = PoolState.DOWN) -> None:
+    def __init__(
+        self, reason: str, state: PoolState = PoolState.DOWN, cause: DisconnectCause = DisconnectCause.FAULT
+    ) -> None:
         super().__init__(reason)
         self.state = state
+        self.cause = cause
 
 
 class Refusal(PoolFailure):
-    """Trying again soon will not help, and may get the address banned."""
+    """A failure that a quick retry would not mend, and that could get the address banned."""
 
     def __init__(self, reason: str) -> None:
-        super().__init__(reason, PoolState.REFUSED)
+        super().__init__(reason, PoolState.REFUSED, DisconnectCause.LOGIN_FAILED)
 
 
 class Redirect(PoolFailure):
+    """The pool's request to connect again, to `url`, after `wait_s`."""
+
     def __init__(self, url: PoolUrl, wait_s: float) -> None:
-        super().__init__(f"the pool asked for a new connection to {url}", PoolState.CONNECTING)
+        reason = f"the pool asked for a new connection to {url}"
+        super().__init__(reason, PoolState.CONNECTING, DisconnectCause.RENEWAL)
         self.url = url
         self.wait_s = wait_s
 
 
 class Throttled(Exception):
-    """The pool's rate limit turned a share away unexamined, so it may be sent again."""
+    """The pool's rate limit turned a share away unexamined, so the share may be sent again."""
+
+
+@dataclass(slots=True)
+class PoolMemory:
+    """What has been learnt about one pool. All its connections share this, and it outlasts them."""
+
+    # Set by the first job. The URL and the algorithm are then known to be right, which narrows the advice.
+    has_worked: bool = False
+    newest_job: JobAge | None = None
+    # The Equihash set and personalization that the pool last named.
+    named_algorithm: Algorithm | None = None
+    named_personalization: bytes = b""
+    open_clients: int = 0
 
 
 class Session(Protocol):
-    config: PoolConfig
-    # Differs from the configured one after a redirect.
-    url: PoolUrl
-    timing: Timeouts
+    """What a dialect may ask of the session that runs it."""
 
-    def awaiting(self, step: str) -> None:
-        """Start the deadline of a handshake step, named so as to follow "waiting for"."""
+    config: PoolConfig
+    # The configured `user`, with its placeholders filled in for this connection.
+    user: str
+    # After a redirect, this differs from the configured URL.
+    url: PoolUrl
+    timeouts: Timeouts
+    memory: PoolMemory
+
+    @property
+    def live_s(self) -> float:
+        """The time since the first job, or 0 before it."""
+
+    def awaiting(self, step: str, advice: str = "") -> None:
+        """Start the deadline of a handshake step. `step` completes the words "waiting for"."""
 
     def announce(self, job: PoolJob) -> None: ...
 
     def fail(self, failure: PoolFailure) -> None:
-        """End the connection, from where raising would not do so."""
+        """End the connection from a callback, where raising would not end it."""
 
     def note(self, topic: str, text: str) -> None:
-        """Log something that the pool said or did. The limit is by topic, so chatter hides nothing else."""
+        """Log something that the pool said or did. Each topic has its own limit on lines."""
 
     def fleet_rate(self) -> float: ...
 
 
 class Connection(ABC):
-    """One connection in one dialect. It is never reused."""
+    """One network connection in one dialect. It is never reused."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -92,4 +122,4 @@ class Connection(ABC):
 
     @abstractmethod
     async def send_share(self, submission: Submission) -> Answer:
-        """Send a share of a job that this connection announced. The caller bounds the wait."""
+        """Send a share of a job that this connection announced. The caller limits the wait."""

@@ -1,4 +1,4 @@
-"""The life of one connection, whatever its dialect: deadlines, job ages and verdicts."""
+"""One attempt at a pool, in any dialect: its deadlines, its jobs and the verdicts on its shares."""
 
 import asyncio
 import logging
@@ -7,14 +7,28 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Protocol
 
-from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, PoolState, Submission, Verdict
+from hashfleet_coordinator.mining.pool_terms import (
+    Answer,
+    DisconnectCause,
+    PoolJob,
+    PoolState,
+    Submission,
+    Verdict,
+)
 from hashfleet_coordinator.pools.config import PoolConfig
-from hashfleet_coordinator.pools.connection import Connection, PoolFailure, Refusal, Throttled, Timeouts
+from hashfleet_coordinator.pools.connection import (
+    Connection,
+    PoolFailure,
+    PoolMemory,
+    Refusal,
+    Throttled,
+    Timeouts,
+)
+from hashfleet_coordinator.pools.job_age import JobAge
 from hashfleet_coordinator.pools.redaction import redact
 from hashfleet_coordinator.pools.submit_queue import QueuedShare, SubmitQueue
 from hashfleet_coordinator.pools.urls import PoolUrl
 from hashfleet_coordinator.pools.wire.sockets import explain
-from hashfleet_kernels.work import Span
 
 log = logging.getLogger(__name__)
 
@@ -22,56 +36,69 @@ log = logging.getLogger(__name__)
 REJECTS_TO_STOP = 10
 UNANSWERED_TO_STOP = 5
 CONNECTION_GONE = "the connection that gave its job is gone"
-# In every algorithm these bytes come from the chain, and hold no extranonce or time.
-CHAIN_BYTES = Span(0, 32)
 
 _MOST_IN_FLIGHT = 64
 _MOST_ATTEMPTS = 3
 _MOST_NOTES = 20
 
-JobIdentity = tuple[str, bytes]
-
 
 class PoolListener(Protocol):
+    """The receiver of one client's news."""
+
     def job_arrived(self, job: PoolJob) -> None:
         """The connection is live, and this is its newest job."""
 
-    def state_changed(self, state: PoolState, reason: str) -> None:
+    def state_changed(self, state: PoolState, reason: str, cause: DisconnectCause) -> None:
         """The connection is not live, and all its jobs are void."""
 
     def fleet_rate(self) -> float:
-        """The work a second now done on this connection's jobs."""
+        """Return the rate of the devices that mine this connection's jobs."""
 
 
 class JobExpired(PoolFailure):
-    def __init__(self, identity: JobIdentity, max_age_s: float) -> None:
+    def __init__(self, max_age_s: float) -> None:
         super().__init__(f"the pool has had no new job for {max_age_s:g} s; check it, or raise max_job_age")
-        self.identity = identity
+
+
+@dataclass(slots=True)
+class ClientMemory:
+    """What one session leaves for the next session of the same client."""
+
+    newest_job: JobAge | None = None
+    # Set from the report that the pool's job is too old, until the pool sends a new job.
+    expiry: JobExpired | None = None
+    rejects_in_a_row: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class _Origin:
-    """The context of a job as the listener has it."""
+    """The `context` that the listener's copy of a job carries, to show which session announced the job."""
 
-    # Not the session itself, which an old job would keep alive.
+    # A reference to the session itself would keep it in memory for as long as its old jobs.
     connection_key: object
     job: PoolJob
 
 
 class PoolSession:
+    """Runs one connection from its start to its failure."""
+
     def __init__(
         self,
         config: PoolConfig,
+        user: str,
         url: PoolUrl,
-        timing: Timeouts,
+        timeouts: Timeouts,
         listener: PoolListener,
-        expired: JobExpired | None,
+        memory: PoolMemory,
+        carried: ClientMemory,
     ) -> None:
         self.config = config
+        self.user = user
         self.url = url
-        self.timing = timing
+        self.timeouts = timeouts
+        self.memory = memory
         self._listener = listener
-        self._expired = expired
+        self._carried = carried
         self._loop = asyncio.get_running_loop()
         self._key = object()
         self._ended: asyncio.Future[PoolFailure] = self._loop.create_future()
@@ -80,9 +107,10 @@ class PoolSession:
         self._queue = SubmitQueue()
         self._free_slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
         self._in_flight: dict[int, QueuedShare] = {}
-        self._rejects = self._unanswered = 0
+        self._unanswered = 0
         self._notes: dict[str, set[str]] = {}
         self._live_since: float | None = None
+        self._got_expired_job = False
         self.newest_job: PoolJob | None = None
 
     @property
@@ -91,18 +119,22 @@ class PoolSession:
 
     async def run(self) -> PoolFailure:
         """Serve until the connection fails. Every share has its answer when this returns."""
-        self.awaiting("the connection")
+        limit_s = self.timeouts.handshake_s
+        no_connection = f"gave up after {limit_s:g} s of waiting for the connection; check the URL"
+        self._fail_in(limit_s, PoolFailure(no_connection, cause=DisconnectCause.UNREACHABLE))
         self._start(self._serve())
         try:
-            return await self._ended
+            failure = await self._ended
+            # However this connection ended, the old job is what the operator needs to hear of.
+            return (self._got_expired_job and self._carried.expiry) or failure
         finally:
             if self._watchdog:
                 self._watchdog.cancel()
             for task in self._tasks:
                 task.cancel()
             self._queue.drop_all(CONNECTION_GONE)
-            for ticket in self._in_flight.values():
-                ticket.resolve(Answer(Verdict.UNANSWERED, "the connection ended before the pool answered"))
+            for share in self._in_flight.values():
+                share.resolve(Answer(Verdict.UNANSWERED, "the connection ended before the pool answered"))
 
     async def wait_closed(self) -> None:
         if self._tasks:
@@ -115,34 +147,47 @@ class PoolSession:
         else:
             answer.set_result(Answer(Verdict.STALE, CONNECTION_GONE))
 
-    def awaiting(self, step: str) -> None:
-        if self.newest_job:
-            # The job overtook a reply, and its age is the deadline now.
+    def awaiting(self, step: str, advice: str = "") -> None:
+        if self.newest_job or self._got_expired_job:
+            # A job came before some reply, and the job's age is the deadline now.
             return
-        limit_s = self.timing.handshake_s
-        self._fail_in(limit_s, PoolFailure(f"gave up after {limit_s:g} s of waiting for {step}"))
+        limit_s = self.timeouts.handshake_s
+        reason = f"gave up after {limit_s:g} s of waiting for {step}{advice and '; '}{advice}"
+        self._fail_in(limit_s, PoolFailure(reason))
 
     def announce(self, job: PoolJob) -> None:
-        if self._ended.done():
+        if self._ended.done() or not self._check_age(job):
             return
-        identity, previous = _identity(job), self.newest_job
-        if previous is None and self._expired and self._expired.identity == identity:
-            # Connecting again does not make a stuck pool's job young.
-            self._fail_in(job.max_age_s, self._expired)
-            return
-        if previous is None or _identity(previous) != identity:
-            self._fail_in(job.max_age_s, JobExpired(identity, job.max_age_s))
-        elif previous.work == job.work:
+        previous = self.newest_job
+        if previous and job.clean and (previous.pool_job_id, previous.work) == (job.pool_job_id, job.work):
             job = replace(job, clean=False)
         if job.clean:
             self._queue.drop_all("a newer job came while it waited to be sent")
-        self.newest_job = job
+        self.newest_job, self.memory.has_worked = job, True
         self._live_since = self._live_since or self._loop.time()
-        self._queue.pace.rate = rate = self.config.max_submit_rate or job.max_submit_rate
+        submits_per_s = self.config.max_submit_rate or job.submits_per_s
+        self._queue.limit_rate(submits_per_s)
         shown_id = redact(job.pool_job_id, self.config)
         self._listener.job_arrived(
-            replace(job, pool_job_id=shown_id, max_submit_rate=rate, context=_Origin(self._key, job))
+            replace(job, pool_job_id=shown_id, submits_per_s=submits_per_s, context=_Origin(self._key, job))
         )
+
+    def _check_age(self, job: PoolJob) -> bool:
+        """Set the deadline for the next new job. Return False if this job is already too old."""
+        now, carried = self._loop.time(), self._carried
+        age = JobAge.of(job, (carried.newest_job, self.memory.newest_job), now)
+        carried.newest_job = self.memory.newest_job = age
+        if (left_s := age.first_seen + job.max_age_s - now) > 0:
+            carried.expiry, self._got_expired_job = None, False
+            self._fail_in(left_s, JobExpired(job.max_age_s))
+            return True
+        if not carried.expiry:
+            self.fail(JobExpired(job.max_age_s))
+        elif not self._got_expired_job:
+            # The pool is known to be down, so stay connected to hear of its next job at once.
+            self._got_expired_job = True
+            self._fail_in(job.max_age_s, carried.expiry)
+        return False
 
     def fail(self, failure: PoolFailure) -> None:
         if not self._ended.done():
@@ -174,7 +219,7 @@ class PoolSession:
         if isinstance(error, PoolFailure):
             self.fail(error)
         elif isinstance(error, OSError):
-            self.fail(explain(error))
+            self.fail(explain(error, self))
         elif isinstance(error, ValueError):
             self.fail(PoolFailure(f"the pool broke the protocol: {error}; check the URL and the algorithm"))
         else:
@@ -190,48 +235,44 @@ class PoolSession:
 
     async def _send_shares(self, connection: Connection) -> None:
         while await self._free_slots.acquire():
-            ticket = await self._queue.take()
-            self._in_flight[id(ticket)] = ticket
-            self._start(self._send(connection, ticket))
+            share = await self._queue.take()
+            self._in_flight[id(share)] = share
+            self._start(self._send(connection, share))
 
-    async def _send(self, connection: Connection, ticket: QueuedShare) -> None:
-        ticket.attempts += 1
+    async def _send(self, connection: Connection, share: QueuedShare) -> None:
+        share.attempts += 1
         sent_at = self._loop.time()
         try:
-            async with asyncio.timeout(self.timing.answer_s) as deadline:
-                answer = await connection.send_share(ticket.submission)
+            async with asyncio.timeout(self.timeouts.answer_s) as deadline:
+                answer = await connection.send_share(share.submission)
         except Throttled as throttled:
             answer = Answer(Verdict.REJECTED, str(throttled))
-            if ticket.attempts < _MOST_ATTEMPTS:
-                self._land(ticket)
-                self._queue.put_back(ticket)
+            if share.attempts < _MOST_ATTEMPTS:
+                self._finish_sending(share)
+                self._queue.put_back(share)
                 return
         except TimeoutError:
             if not deadline.expired():
                 raise
-            answer = Answer(Verdict.UNANSWERED, f"no answer within {self.timing.answer_s:g} s")
+            answer = Answer(Verdict.UNANSWERED, f"no answer within {self.timeouts.answer_s:g} s")
         replied = answer.verdict in (Verdict.ACCEPTED, Verdict.REJECTED, Verdict.STALE)
         latency_s = self._loop.time() - sent_at if replied else None
-        self._land(ticket)
-        ticket.resolve(Answer(answer.verdict, redact(answer.reason, self.config), latency_s))
+        self._finish_sending(share)
+        share.resolve(Answer(answer.verdict, redact(answer.reason, self.config), latency_s))
         self._count(answer)
 
-    def _land(self, ticket: QueuedShare) -> None:
-        del self._in_flight[id(ticket)]
+    def _finish_sending(self, share: QueuedShare) -> None:
+        del self._in_flight[id(share)]
         self._free_slots.release()
 
     def _count(self, answer: Answer) -> None:
         self._unanswered = self._unanswered + 1 if answer.verdict is Verdict.UNANSWERED else 0
         if answer.verdict is Verdict.ACCEPTED:
-            self._rejects = 0
+            self._carried.rejects_in_a_row = 0
         elif answer.verdict is Verdict.REJECTED:
-            self._rejects += 1
-        if self._rejects >= REJECTS_TO_STOP:
+            self._carried.rejects_in_a_row += 1
+        if self._carried.rejects_in_a_row >= REJECTS_TO_STOP:
             advice = "check the algorithm, the personalization and the network"
             self.fail(Refusal(f"{REJECTS_TO_STOP} shares in a row were rejected ({advice}): {answer.reason}"))
         elif self._unanswered >= UNANSWERED_TO_STOP:
             self.fail(PoolFailure(f"{UNANSWERED_TO_STOP} shares in a row were not answered"))
-
-
-def _identity(job: PoolJob) -> JobIdentity:
-    return job.pool_job_id, CHAIN_BYTES.read(job.work.header)

@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from hashfleet_coordinator.mining.pool_terms import Answer, Submission, Verdict
+from hashfleet_coordinator.pacing import TokenBucket
 
 MOST_WAITING = 1024
 # dcrpool allows a burst of 5. The rest is left for pings, and for the network bunching requests up.
@@ -13,6 +14,8 @@ _BURST = 3
 
 @dataclass(slots=True)
 class QueuedShare:
+    """A share to send, and the future that gets its answer."""
+
     submission: Submission
     answer: asyncio.Future[Answer]
     attempts: int = 0
@@ -22,35 +25,23 @@ class QueuedShare:
             self.answer.set_result(answer)
 
 
-class Pace:
-    """A token bucket, kept as the time at which it will be full again."""
-
-    def __init__(self) -> None:
-        self.rate: float | None = None
-        self._full_at = 0.0
-
-    def wait_s(self, now: float) -> float:
-        if self.rate is None:
-            return 0
-        burst = max(min(_BURST, self.rate), 1)
-        return max(self._full_at - (burst - 1) / self.rate - now, 0)
-
-    def spend(self, now: float, tokens: int = 1) -> None:
-        if self.rate is not None:
-            self._full_at = max(self._full_at, now) + tokens / self.rate
-
-
 class SubmitQueue:
-    """Blocks leave first, and nothing leaves faster than `pace` allows."""
+    """A bounded queue that sends blocks first, and keeps to the connection's submit limit."""
 
     def __init__(self) -> None:
-        self.pace = Pace()
+        self._bucket: TokenBucket | None = None
         self._blocks: deque[QueuedShare] = deque()
         self._shares: deque[QueuedShare] = deque()
         self._arrived = asyncio.Event()
 
-    def put(self, ticket: QueuedShare) -> None:
-        (self._blocks if ticket.submission.is_block else self._shares).append(ticket)
+    def limit_rate(self, submits_per_s: float | None) -> None:
+        if submits_per_s is None:
+            self._bucket = None
+        elif not self._bucket or self._bucket.per_s != submits_per_s:
+            self._bucket = TokenBucket(max(min(_BURST, submits_per_s), 1), submits_per_s)
+
+    def put(self, share: QueuedShare) -> None:
+        (self._blocks if share.submission.is_block else self._shares).append(share)
         if len(self._blocks) + len(self._shares) > MOST_WAITING:
             reason = (
                 f"over {MOST_WAITING} shares were waiting; raise max_connections or the pool's difficulty"
@@ -58,10 +49,11 @@ class SubmitQueue:
             (self._shares or self._blocks).popleft().resolve(Answer(Verdict.STALE, reason))
         self._arrived.set()
 
-    def put_back(self, ticket: QueuedShare) -> None:
-        """The pool's own bucket is empty, so ours is emptied too."""
-        self.pace.spend(asyncio.get_running_loop().time(), _BURST)
-        self.put(ticket)
+    def put_back(self, share: QueuedShare) -> None:
+        """Queue a throttled share again. The pool's token bucket is empty, so ours is emptied too."""
+        if self._bucket:
+            self._bucket.drain(asyncio.get_running_loop().time())
+        self.put(share)
 
     async def take(self) -> QueuedShare:
         clock = asyncio.get_running_loop().time
@@ -69,10 +61,9 @@ class SubmitQueue:
             if not (self._blocks or self._shares):
                 self._arrived.clear()
                 await self._arrived.wait()
-            elif wait_s := self.pace.wait_s(clock()):
-                await asyncio.sleep(wait_s)
+            elif self._bucket and not self._bucket.spend(1, clock()):
+                await asyncio.sleep(self._bucket.wait_s(clock()))
             else:
-                self.pace.spend(clock())
                 return (self._blocks or self._shares).popleft()
 
     def drop_all(self, reason: str) -> None:

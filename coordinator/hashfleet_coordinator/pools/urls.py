@@ -44,6 +44,8 @@ class PoolUrl:
     # None leaves it to the dialect. A stratum URL always has one.
     port: int | None = None
     path: str = ""
+    # True if the URL was typed with NiceHash's ending, #xnsub. Its text leaves the ending out.
+    has_xnsub: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         return f"{self.scheme}://{authority(self.host, self.port)}{self.path}"
@@ -62,6 +64,12 @@ class Proxy:
         user = f"{quote(self.user, safe='')}@" if self.user else ""
         return f"socks5://{user}{authority(self.host, self.port)}"
 
+    def with_password(self, stand_in: str | None = None) -> str:
+        """Return the URL with its password, or with `stand_in` in the password's place."""
+        if not self.password:
+            return str(self)
+        return str(self).replace("@", f":{stand_in or quote(self.password, safe='')}@", 1)
+
 
 PRACTICE_URL = PoolUrl(Scheme.PRACTICE)
 
@@ -72,7 +80,7 @@ def authority(host: str, port: int | None) -> str:
 
 
 def parse_url(text: str) -> PoolUrl:
-    """Raises ValueError with the cause and the next step."""
+    """Read a pool's URL, or raise ValueError with the cause and the next step."""
     parts = _split(text, Scheme.TCP, "stratum+tcp://HOST:PORT")
     scheme = _SPELLINGS.get(parts.scheme)
     if scheme is None:
@@ -84,7 +92,10 @@ def parse_url(text: str) -> PoolUrl:
         return PRACTICE_URL
     if "@" in text:
         raise ValueError("the URL holds a login; remove it, and give it as user and password")
-    url = PoolUrl(scheme, parse_host(parts.hostname or ""), _port(parts), parts.path.rstrip("/"))
+    host, has_xnsub = parse_host(parts.hostname or ""), parts.fragment.lower() == "xnsub"
+    url = PoolUrl(scheme, host, _port(parts), parts.path.rstrip("/"), has_xnsub)
+    if parts.fragment and not has_xnsub:
+        raise ValueError("the URL has text after #, where only #xnsub means something; remove that")
     if scheme.is_stratum and url.port is None:
         raise ValueError(f"the URL has no port; write it as {scheme}://{authority(url.host, None)}:PORT")
     if parts.query or (url.path and (scheme.is_stratum or scheme is Scheme.QUIC)):
@@ -97,7 +108,7 @@ def parse_url(text: str) -> PoolUrl:
 
 
 def parse_proxy(text: str) -> Proxy:
-    """Raises ValueError with the cause and the next step."""
+    """Read a proxy's URL, or raise ValueError with the cause and the next step."""
     example = "socks5://[USER:PASSWORD@]HOST:PORT"
     parts = _split(text, "socks5", example)
     if parts.scheme not in ("socks5", "socks5h") or parts.path.strip("/") or parts.query or parts.fragment:
@@ -107,7 +118,7 @@ def parse_proxy(text: str) -> Proxy:
 
 
 def parse_host(text: str) -> str:
-    """A name or an address in the one spelling that is compared and resolved."""
+    """Return a host name or an address in its canonical spelling, so that two can be compared."""
     host = text.strip().strip("[]").lower()
     try:
         if ":" in host:

@@ -100,6 +100,8 @@ class Share:
     outcome: str
     header: bytes = b""
     solution: bytes = b""
+    # The login of the connection that it came on, which is whom a pool credits.
+    user: str = ""
 
 
 class Mock(Server):
@@ -118,6 +120,8 @@ class Mock(Server):
         self.jobs, self._numbers, self._seen = {}, count(1), set()
         # Faults to switch on: words to refuse logins or shares with, and things to leave unsent.
         self.login_refusal = self.share_refusal = None
+        # If any user is named here, only their logins are refused.
+        self.refused_users = set()
         self.answers_logins = self.answers_shares = self.sends_jobs = True
         self._make_job(clean=True)
 
@@ -143,6 +147,14 @@ class Mock(Server):
     def credentials(self):
         return {"user": self.user}
 
+    def refuses(self, user):
+        return self.login_refusal and (not self.refused_users or user in self.refused_users)
+
+    @property
+    def workers(self):
+        """The logins of the open connections."""
+        return sorted(client.user for client in list(self.clients))
+
     def job_data(self):
         return self.rng.randbytes(self.data_bytes)
 
@@ -166,7 +178,7 @@ class Mock(Server):
         if self.sends_jobs:
             self.send_job(client, self.job)
 
-    def judge(self, job_id, proof, target=None):
+    def judge(self, job_id, proof, target=None, user=""):
         """Record a share, and return its outcome."""
         job = self.jobs.get(job_id)
         if job is None:
@@ -178,7 +190,9 @@ class Mock(Server):
         else:
             outcome = "duplicate" if self.duplicate_key(proof) in self._seen else "accepted"
             self._seen.add(self.duplicate_key(proof))
-        self.shares.append(Share(job_id, outcome, *((proof.header, proof.solution) if proof else ())))
+        self.shares.append(
+            Share(job_id, outcome, *((proof.header, proof.solution) if proof else ()), user=user)
+        )
         return outcome
 
     def duplicate_key(self, proof):
@@ -199,7 +213,8 @@ class HangUp(Exception):
 class LineClient:
     def __init__(self, writer, extranonce):
         self.writer, self.extranonce = writer, extranonce
-        self.subscribed = False
+        self.subscribed = self.is_forgotten = False
+        self.user, self.idle_timer = "", None
         # The extranonce that each job was sent under.
         self.extranonces = {}
 
@@ -217,12 +232,23 @@ class LineMock(Mock):
     fixed_extranonce = None
     # A client that is silent for this long is dropped.
     idle_limit_s = None
+    # A client that has submitted nothing for this long is dropped, whatever else it sends. s-nomp has 600 s.
+    share_limit_s = None
+    # A connection past this many is closed at once, without a word.
+    max_connections = None
+    hangs_up_at_login = False
+    open_connections = attempts = 0
 
     def new_extranonce(self):
         return self.rng.randbytes(self.extranonce_bytes)
 
     async def serve(self, reader, writer):
+        self.attempts += 1
+        if self.max_connections is not None and self.open_connections >= self.max_connections:
+            return
+        self.open_connections += 1
         client = LineClient(writer, self.fixed_extranonce or self.new_extranonce())
+        self.restart_idle_timer(client)
         try:
             while not writer.is_closing() and (line := await self._read_line(reader)).endswith(b"\n"):
                 self.received.append(request := json.loads(line))
@@ -230,14 +256,34 @@ class LineMock(Mock):
         except (HangUp, ValueError, LookupError, TypeError) as error:
             self.violations.append(repr(error))
         finally:
+            self.open_connections -= 1
             if client in self.clients:
                 self.clients.remove(client)
+
+    def restart_idle_timer(self, client):
+        if client.idle_timer:
+            client.idle_timer.cancel()
+        if self.share_limit_s:
+            client.idle_timer = self.loop.call_later(self.share_limit_s, client.writer.close)
+
+    @on_loop
+    def forget_logins(self):
+        """Keep the sockets open and lose their logins, as a pool does when it restarts behind a proxy."""
+        for client in self.clients:
+            client.is_forgotten = True
+
+    @on_loop
+    def notify_all(self, method, *params):
+        for client in self.clients:
+            client.notify(method, *params)
 
     async def _read_line(self, reader):
         async with asyncio.timeout(self.idle_limit_s):
             return await reader.readline()
 
     def dispatch(self, client, request):
+        if request["method"].endswith("submit"):
+            self.restart_idle_timer(client)
         handler = getattr(self, "on_" + request["method"].replace(".", "_"), None)
         if handler is None or type(request["id"]) is not int or request["id"] < 0:
             raise HangUp(request)

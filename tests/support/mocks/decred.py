@@ -37,6 +37,7 @@ class Dcrpool(StratumMock):
     block_work = 2**64
     jobs_kept = 6
     idle_limit_s = 30
+    max_connections = 100
     # It does not look for duplicates, so they are recorded but accepted.
     errors = {  # noqa: RUF012
         "stale": [20, "Other/Unknown: fetchJob: no job found for id 00", None],

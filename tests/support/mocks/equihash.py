@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hashfleet_kernels.equihash import length_prefix
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_kernels.work import Proof
-from tests.support.mocks.base import HangUp
+from tests.support.mocks.base import HangUp, on_loop
 from tests.support.mocks.stratum import StratumMock
 
 
@@ -48,6 +48,7 @@ class EquihashPool(StratumMock):
         self.flavour, self.habits = flavour, FLAVOURS[flavour]
         self.errors, self.extranonce_bytes = self.habits.errors, self.habits.nonce1_bytes
         self.personalization = self.algorithm.default_personalization
+        self.share_limit_s = 600 if flavour == "s-nomp" else None
 
     def job_data(self):
         return self.version + self.rng.randbytes(100) + bytes.fromhex("34cf101c")
@@ -79,7 +80,13 @@ class EquihashPool(StratumMock):
     def send_extranonce(self, client):
         client.notify("mining.set_extranonce", client.extranonce.hex(), 4)
 
-    def send_job(self, client, job):
+    @on_loop
+    def repeat_job_without_its_set(self):
+        """What s-nomp does after a difficulty change: it overwrites the wrong parameter with `false`."""
+        for client in self.clients:
+            self.send_job(client, self.job, names_set=False)
+
+    def send_job(self, client, job, names_set=True):
         if self.flavour == "miningcore":
             client.notify("mining.set_difficulty", 1000.0)
         elif self.flavour == "yiimp":
@@ -88,7 +95,7 @@ class EquihashPool(StratumMock):
         edges = (0, 4, 36, 68, 100, 104, 108)
         fields = [job.data[edges[index] : edges[index + 1]].hex() for index in range(6)]
         named = [
-            f"{self.algorithm.parameters.n}_{self.algorithm.parameters.k}",
+            names_set and f"{self.algorithm.parameters.n}_{self.algorithm.parameters.k}",
             self.personalization.decode(),
         ]
         client.notify("mining.notify", job.id, *fields, job.clean, *named * self.habits.names_parameters)

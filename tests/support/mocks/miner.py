@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count
 
 from hashfleet_coordinator.mining.pool_terms import Submission
-from hashfleet_coordinator.pools.clients import PoolClient
+from hashfleet_coordinator.pools.clients import ClientGroup, PoolClient
 from hashfleet_coordinator.pools.config import PoolConfig
 from hashfleet_coordinator.pools.connection import Timeouts
 from hashfleet_coordinator.pools.urls import parse_url
@@ -24,15 +24,16 @@ def pool_config(keys, **changes):
 
 class Miner:
     def __init__(self, config, timing):
-        self.client = PoolClient(config, self, timing)
-        self.jobs, self.states, self.rate = [], [], 0
+        self.client = PoolClient(ClientGroup(config, timing), self)
+        self.jobs, self.states, self.causes, self.rate = [], [], [], 0
         self._extranonces = count(1)
 
     def job_arrived(self, job):
         self.jobs.append(job)
 
-    def state_changed(self, state, reason):
+    def state_changed(self, state, reason, cause):
         self.states.append((state, reason))
+        self.causes.append(cause)
 
     def fleet_rate(self):
         return self.rate
@@ -43,7 +44,7 @@ class Miner:
 
     async def reason_for(self, state, words=""):
         def found():
-            return [reason for each, reason in self.states[1:] if each is state and words in reason]
+            return [reason for each, reason in self.states if each is state and words in reason]
 
         return (await eventually(found, f"the state {state} with {words!r}; states: {self.states}"))[0]
 

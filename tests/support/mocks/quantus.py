@@ -46,7 +46,10 @@ class QuantusPool(LineMock):
 
     def on_login(self, client, request):
         self.logins.append((request["params"]["login"], request["params"]["pass"]))
-        if self.login_refusal:
+        client.user = request["params"]["login"]
+        if self.hangs_up_at_login:
+            client.writer.close()
+        elif self.refuses(client.user):
             client.send({"id": request["id"], "error": {"code": -1, "message": self.login_refusal}})
             client.writer.close()
         elif self.answers_logins:
@@ -54,6 +57,12 @@ class QuantusPool(LineMock):
             job = self.describe(client, self.job) if self.sends_jobs else None
             result = {"id": str(id(client)), "status": "OK", "extensions": self.extensions, "job": job}
             client.send({"id": request["id"], "error": None, "result": result})
+
+    def dispatch(self, client, request):
+        if client.is_forgotten:
+            client.send({"id": request["id"], "error": {"code": -1, "message": "Unauthenticated"}})
+        else:
+            super().dispatch(client, request)
 
     def on_keepalived(self, client, request):
         if self.answers_keepalives:
@@ -68,7 +77,7 @@ class QuantusPool(LineMock):
             proof = Proof(job.data + nonce)
             if params["result"] != f"{QUANTUS.pow_hash(proof):0128x}":
                 proof = None
-        outcome = self.judge(params["job_id"], proof, job and boundary_of(job) - 1)
+        outcome = self.judge(params["job_id"], proof, job and boundary_of(job) - 1, client.user)
         if not self.answers_shares:
             return
         if outcome == "accepted" and not self.share_refusal:
@@ -105,13 +114,15 @@ class QuantusNode(Mock):
 
     scheme = "quic"
     token = "5ec2e7" * 10
+    # A pool that speaks this protocol takes any user as the token.
+    is_pool = False
 
     def __init__(self, share_work=1, *, advances=False, seed=0):
         super().__init__(QUANTUS, share_work, tls=True, seed=seed)
         self.advances = advances
 
     def credentials(self):
-        return {"password": self.token}
+        return {"user": self.user} if self.is_pool else {"password": self.token}
 
     async def listen(self):
         configuration = QuicConfiguration(
@@ -150,7 +161,8 @@ class QuantusNode(Mock):
             self._take_result(message["JobResult"])
             return
         self.logins.append(token := message.get("Ready", {}).get("token"))
-        if token != self.token or self.login_refusal:
+        client.user = token
+        if (token != self.token and not self.is_pool) or self.refuses(token):
             client.close(0, "auth failed")
         else:
             self.clients.append(client)

@@ -2,6 +2,7 @@
 
 import json
 
+from hashfleet_coordinator.pools.connection import PoolMemory
 from tests.support.mocks.miner import pool_config
 
 
@@ -13,6 +14,7 @@ class Script:
             {"algorithm": algorithm, "url": "pool.example:3333", "user": "rig1"}, **keys
         )
         self.url, self.sent, self.jobs = self.config.url, [], []
+        self.user, self.memory = self.config.user, PoolMemory()
         self.announce = self.jobs.append
         self.awaiting = self.note = lambda *_: None
         self.conversation = dialect(self, lambda line: self.sent.append(json.loads(line)))

@@ -1,6 +1,6 @@
 """What the stratum mocks share."""
 
-from tests.support.mocks.base import HangUp, LineMock, on_loop
+from tests.support.mocks.base import HangUp, LineMock
 
 
 class StratumMock(LineMock):
@@ -10,7 +10,10 @@ class StratumMock(LineMock):
     def on_mining_authorize(self, client, request):
         user, password = request["params"]
         self.logins.append((user, password))
-        if self.login_refusal:
+        client.user = user
+        if self.hangs_up_at_login:
+            client.writer.close()
+        elif self.refuses(user):
             self.reply(client, request, False, [24, self.login_refusal, None])
         elif self.answers_logins:
             self.reply(client, request, True)
@@ -24,10 +27,13 @@ class StratumMock(LineMock):
     def on_mining_submit(self, client, request):
         if client not in self.clients:
             raise HangUp("a share before the login")
+        if client.is_forgotten:
+            self.reply(client, request, None, [24, "unauthorized worker", None])
+            return
         _, job_id, *fields = request["params"]
         job = self.jobs.get(job_id)
         proof = job and self.proof(job, client.extranonces[job_id], *map(bytes.fromhex, fields))
-        outcome = self.judge(job_id, proof, job and self.checked_target(job))
+        outcome = self.judge(job_id, proof, job and self.checked_target(job), client.user)
         if not self.answers_shares:
             return
         if self.share_refusal:
@@ -43,8 +49,3 @@ class StratumMock(LineMock):
 
     def checked_target(self, job):
         return job.target
-
-    @on_loop
-    def notify_all(self, method, *params):
-        for client in self.clients:
-            client.notify(method, *params)

@@ -4,7 +4,7 @@ from itertools import count
 
 from hashfleet_coordinator.mining.cursors import reserve
 from hashfleet_coordinator.mining.outgoing import take_outgoing
-from hashfleet_coordinator.mining.pool_terms import PoolState
+from hashfleet_coordinator.mining.pool_terms import DisconnectCause, PoolState
 from hashfleet_coordinator.mining.pools import PoolSpec
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, ConnectResponse, PoolClaim, Share
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING, DeviceStatus
@@ -20,10 +20,9 @@ class Bench(Edges):
     def job(self, pool, block, now=0, connection=0, **terms):
         self.fleet.job_arrived(self.fleet.pools[pool].connections[connection], toy_job(block, **terms), now)
 
-    def drop(self, pool, now):
-        self.fleet.connection_changed(
-            self.fleet.pools[pool].connections[0], PoolState.DOWN, "it hung up", now
-        )
+    def drop(self, pool, now, cause=DisconnectCause.FAULT, connection=0):
+        dropped = self.fleet.pools[pool].connections[connection]
+        self.fleet.connection_changed(dropped, PoolState.DOWN, "it hung up", now, cause)
 
     def answer_reservations(self, now=0):
         while self.reservations:
@@ -44,8 +43,9 @@ class Bench(Edges):
 class Rig:
     """An agent whose devices all have the same rate. It keeps what it has been sent."""
 
-    def __init__(self, bench, name="rig", rate=1.0, devices=1, now=0):
+    def __init__(self, bench, name="rig", rate=1.0, devices=1, now=0, labels=()):
         self._fleet, self._name, self._hello, self.rate = bench.fleet, name, toy_hello(devices), rate
+        self._hello.labels.update(labels)
         self._share_ids, self._nonces = count(1), count()
         self.connect(now)
 

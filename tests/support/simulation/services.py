@@ -78,7 +78,7 @@ class ModelPool:
 
     def _send(self, session, clean):
         terms = (self._blocks[-1], self._width, session.extranonce, self._time, self._share_work)
-        session.jobs.append(toy_job(*terms, clean=clean, max_submit_rate=0.5))
+        session.jobs.append(toy_job(*terms, clean=clean, submits_per_s=0.5))
 
 
 class ModelDatabase:

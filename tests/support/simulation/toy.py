@@ -89,7 +89,7 @@ class Edges:
     def end(self, agent, error):
         self.ended.append((agent, error))
 
-    def open(self, connection):
+    def open(self, connection, _listener):
         self.connections.append(connection)
 
     def close(self, connection):
@@ -98,7 +98,7 @@ class Edges:
     def submit(self, connection, submission, on_answer):
         self.submissions.append((connection, submission, on_answer))
 
-    def reserve(self, space, request):
+    def reserve(self, space, request, _listener):
         self.reservations.append((space, request))
 
     def share(self, record, on_commit=None):

@@ -1,4 +1,4 @@
-"""Agents' streams."""
+"""The gRPC service that agents connect to, with one two-way stream for each agent."""
 
 import asyncio
 import time
@@ -22,9 +22,9 @@ from hashfleet_proto import protocol
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, ConnectResponse, Hello, Welcome
 
 HELLO_TIMEOUT_S = 20
-# An agent that for this long sends nothing, or takes nothing, is dropped.
+# An agent is dropped when it sends nothing, or reads nothing, for this long.
 STALL_TIMEOUT_S = 45
-# A small fleet can afford a livelier view.
+# Agents of a small fleet report more often, so that its figures are fresher.
 _SMALL_FLEET = 20
 _SMALL_FLEET_REPORT_INTERVAL_S = 2
 REPORT_INTERVAL_S = 10
@@ -32,6 +32,8 @@ REPORT_INTERVAL_S = 10
 
 @dataclass(slots=True)
 class _Channel:
+    """The I/O state of one open stream."""
+
     context: ServicerContext
     wakeup: asyncio.Event = field(default_factory=asyncio.Event)
     # The coordinator's reason to end the stream.
@@ -41,7 +43,7 @@ class _Channel:
 
 
 class AgentStreams:
-    """The core's way to reach the streams."""
+    """The open streams, as the core's `Streams` edge."""
 
     def __init__(self) -> None:
         self.channels: dict[Agent, _Channel] = {}
@@ -76,14 +78,14 @@ class AgentService:
         self,
         fleet: Fleet,
         streams: AgentStreams,
-        roster: AgentRegistry,
+        registry: AgentRegistry,
         hasher: ShareHasher,
         router: Router,
         on_hello: Callable[[Agent], None],
     ) -> None:
         self._fleet = fleet
         self._streams = streams
-        self._roster = roster
+        self._registry = registry
         self._hasher = hasher
         self._router = router
         self._on_hello = on_hello
@@ -102,7 +104,7 @@ class AgentService:
             first = await self._read_hello(context)
             welcome = Welcome(protocol=_common_protocol(first.hello), version=protocol.VERSION)
             welcome.matches_model_alias = True
-            welcome.newly_enrolled = await self._roster.admit(name, key, authorization)
+            welcome.newly_enrolled = await self._registry.admit(name, key, authorization)
             if earlier := self._fleet.agents.get(name):
                 replaced = Conflict(f"agent {name} connected again; two hosts must not share a state folder")
                 self._fleet.evict(earlier, replaced, time.monotonic())
@@ -142,10 +144,10 @@ class AgentService:
                 del self._streams.channels[agent]
                 self._fleet.agent_disconnected(agent, "its connection ended", time.monotonic())
             self._router.stream_ended(agent)
-            self._roster.note(agent)
+            self._registry.note(agent)
 
     def _greeted(self, agent: Agent) -> None:
-        self._roster.note(agent)
+        self._registry.note(agent)
         self._on_hello(agent)
 
     async def _read(self, agent: Agent, channel: _Channel, message: object) -> None:
@@ -169,6 +171,5 @@ class AgentService:
                 except (grpc.aio.BaseError, asyncio.InvalidStateError):
                     return
                 channel.writing_since, wire = None, b""
-                if agent.stream and (arrived_at := agent.stream.job_arrived_at) is not None:
-                    self._fleet.effects.timings.job_fan_out.add(time.monotonic() - arrived_at)
+                self._fleet.message_written(agent, time.monotonic())
             await channel.wakeup.wait()

@@ -1,99 +1,91 @@
-"""A pool's entry in the fleet file."""
+"""A pool's entry in the fleet file. Its keys come from the declaration in `pools.config`."""
 
-import re
-from typing import Annotated, Self
-from urllib.parse import quote
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, create_model, model_validator
 
-from hashfleet_coordinator.config.fleetfile.errors import FieldError, nearest, shown
-from hashfleet_coordinator.config.fleetfile.values import (
-    Entry,
-    Personalization,
-    Seconds,
-    Switch,
-    Text,
-    Word,
-    algorithm_choice,
-    comma_separated,
-    number,
-)
-from hashfleet_coordinator.pools.config import MOST_CONNECTIONS, NETWORKS, BadPoolKey, PoolConfig, parse_pin
-from hashfleet_coordinator.pools.urls import parse_host, parse_proxy, parse_url
+from hashfleet_coordinator.config.fleetfile.errors import FieldError
+from hashfleet_coordinator.config.fleetfile.values import Entry, Text, Word, algorithm_choice
+from hashfleet_coordinator.mining.logins import LoginTemplate
+from hashfleet_coordinator.pools.config import FIELD_OF_KEY, POOL_KEYS, BadPoolKey, PoolConfig, usable_fields
+from hashfleet_coordinator.pools.urls import Scheme, parse_proxy, parse_url
 
 REDACTED = "<redacted>"
-# Keys that name a file, and the key that gets its content. Only content is ever stored or sent.
-FILE_KEYS = {"password_file": "password", "cert_sha256_file": "cert_sha256", "ca_file": "ca_certificate"}
-# The keys whose field in PoolConfig has another name.
-CONFIG_FIELDS = {"max_job_age": "max_job_age_s", "failback_after": "failback_after_s"}
-
-_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----")
+# Each key that names a file, and the key that gets the file's content.
+FILE_KEYS = {key.file_key: name for name, key in POOL_KEYS.items() if key.file_key}
 
 
-def _network(name: str) -> str:
-    if name.lower() not in NETWORKS:
-        raise ValueError(f"{shown(name)} is not a network; {nearest(name, NETWORKS)}")
-    return name.lower()
-
-
-def _certificates(pem: str) -> str:
-    """Without any private key that shares their file, since certificates are not redacted."""
-    if not (found := _CERTIFICATE.findall(pem)):
-        raise ValueError("this holds no PEM certificate; give one such as dcrd's rpc.cert")
-    return "\n".join(found).replace("\r", "") + "\n"
-
-
-def _proxy_text(typed: str, password: str | None = None) -> str:
-    proxy = parse_proxy(typed)
-    if not proxy.password:
-        return str(proxy)
-    return str(proxy).replace("@", f":{password or quote(proxy.password, safe='')}@", 1)
-
-
-class Pool(Entry):
+class _PoolAddress(Entry):
     algorithm: Annotated[Word, AfterValidator(lambda name: algorithm_choice(name) and name)]
     url: Annotated[Text, AfterValidator(lambda typed: str(parse_url(typed)))]
-    user: Text | None = None
-    password: Text | None = Field(default=None, repr=False)
-    personalization: Personalization = None
-    cert_sha256: Annotated[Text, AfterValidator(parse_pin)] | None = None
-    ca_certificate: Annotated[Text, AfterValidator(_certificates)] | None = None
-    network: Annotated[Word, AfterValidator(_network)] | None = None
-    max_job_age: Seconds | None = None
-    failback_after: Seconds | None = None
-    max_submit_rate: Annotated[float, number(0.001, 1e6, {"/s": 1})] | None = None
-    max_connections: Annotated[int, number(1, MOST_CONNECTIONS, whole=True)] | None = None
-    user_agent: Word | None = None
-    proxy: Annotated[Text, AfterValidator(lambda typed: _proxy_text(typed))] | None = Field(None, repr=False)
-    reconnect_hosts: (
-        Annotated[tuple[str, ...], BeforeValidator(lambda hosts: [*map(parse_host, comma_separated(hosts))])]
-        | None
-    ) = None
-    extranonce_subscribe: Switch | None = None
+
+
+if TYPE_CHECKING:
+
+    class _PoolKeys(_PoolAddress):
+        """A type checker cannot see generated fields. `Pool.config` gives the same values with types."""
+
+        def __getattr__(self, key: str) -> Any: ...
+
+else:
+    _PoolKeys = create_model(
+        "_PoolKeys",
+        __base__=_PoolAddress,
+        **{name: (key.syntax | None, Field(None, repr=not key.is_secret)) for name, key in POOL_KEYS.items()},
+    )
+
+
+class Pool(_PoolKeys):
+    """A pool's keys in their stored form. A key that was not given is None."""
 
     @classmethod
     def known_keys(cls) -> list[str]:
         return [*cls.model_fields, *FILE_KEYS]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_xnsub(cls, given: Any) -> Any:
+        """Turn the URL's ending #xnsub into the key that it stands for, since a stored URL has none."""
+        if not isinstance(given, dict) or "#" not in str(given.get("url")):
+            return given
+        # A wrong URL, algorithm or switch is reported by its own field.
+        with suppress(ValueError):
+            url, choice = parse_url(str(given["url"])), algorithm_choice(str(given.get("algorithm")).strip())
+            # In the other dialects every job carries its extranonce, which is what the ending asks for.
+            if url.has_xnsub and "extranonce_subscribe" in usable_fields(choice.algorithm, url):
+                given = {"extranonce_subscribe": True} | given
+        return given
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         try:
             self.config("")
         except BadPoolKey as error:
-            keys = {name: key for key, name in CONFIG_FIELDS.items()}
+            keys = {name: key for key, name in FIELD_OF_KEY.items()}
             raise FieldError(str(error), keys.get(error.key, error.key)) from None
         return self
 
+    def objections(self) -> Iterator[FieldError]:
+        if self.user and self.password and parse_url(self.url).scheme is Scheme.QUIC:
+            yield FieldError(
+                "quic:// sends one token, so password would replace user; for a pool, keep user and remove"
+                " password, and for your own node, keep password (its miner-auth-token) and remove user",
+                "password",
+            )
+
+    def login_warning(self) -> str:
+        """Return a warning if `user` has text that looks like a placeholder but is none, or else ""."""
+        return LoginTemplate(self.config("").paid_login).lookalike_warning()
+
     def config(self, name: str) -> PoolConfig:
         algorithm, personalization = algorithm_choice(self.algorithm)
-        given = {CONFIG_FIELDS.get(key, key): value for key, value in self if value is not None}
-        given |= {
-            "algorithm": algorithm,
-            "url": parse_url(self.url),
-            "personalization": self.personalization.encode() if self.personalization else personalization,
-            "proxy": parse_proxy(self.proxy) if self.proxy else None,
-        }
-        return PoolConfig(name, **given)
+        given: dict[str, Any] = {"personalization": personalization}
+        for key, declared in POOL_KEYS.items():
+            if (value := getattr(self, key)) not in (None, ""):
+                given[FIELD_OF_KEY[key]] = declared.load(value) if declared.load else value
+        return PoolConfig(name, algorithm, parse_url(self.url), **given)
 
     def redacted(self) -> Self:
         hidden = {"password": self.password and REDACTED, "proxy": self._redacted_proxy}
@@ -101,7 +93,7 @@ class Pool(Entry):
 
     @property
     def _redacted_proxy(self) -> str | None:
-        return self.proxy and _proxy_text(self.proxy, REDACTED)
+        return parse_proxy(self.proxy).with_password(REDACTED) if self.proxy else None
 
     def with_secrets_of(self, stored: "Pool | None") -> Self:
         """Undo `redacted`, unless a secret would then travel to somewhere new."""

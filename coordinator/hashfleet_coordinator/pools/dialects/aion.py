@@ -4,11 +4,13 @@ import asyncio
 import time
 from typing import Any
 
+from cachetools import LRUCache
+
 from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, Submission, Verdict
 from hashfleet_coordinator.pools.connection import Session
 from hashfleet_coordinator.pools.dialects.zip301 import HASH_BITS, Zip301
 from hashfleet_coordinator.pools.wire.lines import LineConnection
-from hashfleet_coordinator.pools.wire.messages import as_bytes, as_list, as_name, as_target
+from hashfleet_coordinator.pools.wire.messages import as_bytes, as_id, as_list, as_target, is_true
 from hashfleet_kernels import equihash
 
 # A nonce's solutions are found together, so they reach the client within this time of each other.
@@ -18,7 +20,7 @@ _NONCES_REMEMBERED = 4096
 
 class AionStratum(Zip301):
     def can_mine(self) -> bool:
-        return self.authorized
+        return self.is_logged_in
 
     def retargets_current_job(self) -> bool:
         return True
@@ -28,18 +30,18 @@ class AionStratum(Zip301):
 
     def read_job(self, params: list[Any]) -> PoolJob:
         job_id, clean, target, mining_hash = as_list(params, "mining.notify", 4)[:4]
-        if not isinstance(clean, bool):
+        if clean not in (True, False, "true", "false"):
             # A ZIP 301 job has its version here, and would otherwise pass for one of Aion's.
             raise ValueError("a job's clean flag is neither true nor false")
         prefix = as_bytes(mining_hash, "the mining hash", 32)
         block_target = as_target(target, HASH_BITS) - 1
         return PoolJob(
-            pool_job_id=as_name(job_id, "the job id"),
+            pool_job_id=as_id(job_id, "the job id"),
             algorithm=self.config.algorithm,
             work=equihash.pool_work(prefix, self.extranonce, self.config.job_personalization),
             target=self.target or block_target,
             block_target=block_target,
-            clean=clean,
+            clean=is_true(clean),
             max_age_s=self.config.job_age_limit_s,
             solo=self.target is None,
         )
@@ -49,16 +51,16 @@ class AionStratum(Zip301):
 
 
 class AionConnection(LineConnection):
+    """Holds each share briefly, and sends only the lowest hash of its nonce."""
+
     def __init__(self, session: Session) -> None:
         super().__init__(AionStratum, session)
         # The lowest hash of each recent nonce, or -1 once that has been sent.
-        self._lowest: dict[bytes, int] = {}
+        self._lowest: LRUCache[bytes, int] = LRUCache(_NONCES_REMEMBERED)
 
     async def send_share(self, submission: Submission) -> Answer:
         header = submission.proof.header
         self._lowest[header] = min(self._lowest.get(header, submission.hash), submission.hash)
-        if len(self._lowest) > _NONCES_REMEMBERED:
-            del self._lowest[next(iter(self._lowest))]
         await asyncio.sleep(_GATHER_S)
         if self._lowest.get(header, submission.hash) != submission.hash:
             return Answer(Verdict.DUPLICATE, "the pool takes one share a nonce, and another was sent")

@@ -1,13 +1,14 @@
 """A Decred node: `notifywork` over WebSocket, or `getwork` polled over HTTPS."""
 
 import asyncio
+import re
 from typing import NoReturn, cast
 
 from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, PoolState, Submission, Verdict
 from hashfleet_coordinator.pools.connection import Connection, PoolFailure, Refusal, Session
 from hashfleet_coordinator.pools.urls import Scheme
 from hashfleet_coordinator.pools.wire.messages import Notice, Reply, as_bytes, as_list, as_object
-from hashfleet_coordinator.pools.wire.web import WebSocketRpc, post
+from hashfleet_coordinator.pools.wire.web import HttpRpc, WebSocketRpc
 from hashfleet_kernels.decred.algorithms import BLAKE3, BLAKE256
 from hashfleet_kernels.decred.header import HEADER_BYTES, HEIGHT, PREVIOUS_BLOCK, TIME, read_number, solo_work
 from hashfleet_kernels.work import Span
@@ -15,8 +16,9 @@ from hashfleet_kernels.work import Span
 _PORTS = {"mainnet": 9109, "testnet3": 19109, "simnet": 19556, "regnet": 18656}
 _PADDINGS = {bytes(12): BLAKE3, bytes.fromhex("8000000100000000000005a0"): BLAKE256}
 _WAITING_STATES = {-9: PoolState.NO_PEERS, -10: PoolState.NOT_SYNCED}
-# A limited user, and a node with no mining address.
-_REFUSAL_CODES = (-8, -32603)
+_LIMITED_USER_CODE = -8
+# This refusal has the code of any internal error, such as an invalid template, so only its words tell it.
+_NO_MINING_ADDRESS = re.compile("miningaddr|payment address", re.IGNORECASE)
 _MERKLE_ROOT_START = Span(36, 4)
 # dcrd serves 10 HTTP clients at once by default, and a test network can yield blocks faster than that.
 _MOST_CALLS = 6
@@ -43,7 +45,7 @@ def read_job(data_hex: object, target_hex: object, previous: PoolJob | None, max
 
 
 def _failure(reply: Reply) -> PoolFailure:
-    if reply.code in _REFUSAL_CODES:
+    if reply.code == _LIMITED_USER_CODE or _NO_MINING_ADDRESS.search(reply.error):
         return Refusal(f"the node refuses to give work: {reply.error}")
     return PoolFailure(f"the node says: {reply.error}", _WAITING_STATES.get(reply.code or 0, PoolState.DOWN))
 
@@ -51,15 +53,14 @@ def _failure(reply: Reply) -> PoolFailure:
 class Dcrd(Connection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._port = _PORTS[session.config.network]
         self._job: PoolJob | None = None
         self._submit_slots = asyncio.Semaphore(_MOST_CALLS)
-        self._socket: WebSocketRpc | None = None
+        port, is_socket = _PORTS[session.config.network], session.url.scheme in (Scheme.WSS, Scheme.WS)
+        self._rpc = WebSocketRpc(session, port, self._hear) if is_socket else HttpRpc(session, port)
 
     async def serve(self) -> NoReturn:
-        if self.session.url.scheme in (Scheme.WSS, Scheme.WS):
-            self._socket = WebSocketRpc(self.session, self._port, self._hear)
-            jobs = self._socket.serve(), self._subscribe()
+        if isinstance(self._rpc, WebSocketRpc):
+            jobs = self._rpc.serve(), self._subscribe()
         else:
             jobs = self._poll(), self._ping()
         try:
@@ -81,8 +82,7 @@ class Dcrd(Connection):
         return Answer(Verdict.REJECTED, reply.error or "the node refused the block; its log says why")
 
     async def _call(self, method: str, *params: str) -> Reply:
-        request = {"jsonrpc": "1.0", "id": 1, "method": method, "params": params}
-        return await (self._socket.call(request) if self._socket else post(self.session, self._port, request))
+        return await self._rpc.call({"jsonrpc": "1.0", "id": 1, "method": method, "params": params})
 
     async def _subscribe(self) -> None:
         reply = await self._call("notifywork")
@@ -97,14 +97,14 @@ class Dcrd(Connection):
     async def _poll(self) -> None:
         self.session.awaiting("the reply to getwork")
         while True:
-            self._take_reply(await self._call_within(self.session.timing.handshake_s, "getwork"))
-            await asyncio.sleep(self.session.timing.poll_s)
+            self._take_reply(await self._call_within(self.session.timeouts.handshake_s, "getwork"))
+            await asyncio.sleep(self.session.timeouts.poll_s)
 
     async def _ping(self) -> None:
-        """getwork may rightly block for seconds, so a call that takes no lock shows that the node lives."""
+        """Check that the node lives with a call that takes no lock, since getwork may block for seconds."""
         while True:
-            await asyncio.sleep(self.session.timing.ping_after_s)
-            await self._call_within(self.session.timing.pong_s, "getcurrentnet")
+            await asyncio.sleep(self.session.timeouts.ping_after_s)
+            await self._call_within(self.session.timeouts.pong_s, "getcurrentnet")
 
     async def _call_within(self, limit_s: float, method: str) -> Reply:
         try:

@@ -12,9 +12,10 @@ from hashfleet_coordinator.pools.wire.messages import (
     Reply,
     as_bytes,
     as_difficulty,
+    as_id,
     as_list,
-    as_name,
     as_whole,
+    is_true,
 )
 from hashfleet_kernels.decred.header import (
     BITS,
@@ -35,6 +36,9 @@ _OLDER_POOL_BYTES = 4
 
 @dataclass(frozen=True, slots=True)
 class _Layout:
+    """Where the extranonce lies in a job's header."""
+
+    # The bytes that the miner chooses.
     free: Span
     # The header bytes that are sent as extranonce2.
     submitted: Span
@@ -42,7 +46,7 @@ class _Layout:
 
 
 def _read_header(params: list[Any]) -> tuple[bytes, bool]:
-    """The header, and whether it came in the older dialect."""
+    """Return a job's header, and whether it came in the older dialect."""
     version, previous = as_bytes(params[5], "the version", 4), as_bytes(params[1], "the previous hash", 32)
     bits, time = as_bytes(params[6], "the bits", 4), as_bytes(params[7], "the time", 4)
     rest = as_bytes(params[2], "the partial header")
@@ -82,7 +86,7 @@ class DecredStratum(Stratum):
         super().subscribed(as_list(result, "the reply to mining.subscribe", 3))
         match result[0]:
             case [[_, subscription], *_] if subscription == f"mn{result[1]}":
-                # Only dcrpool names it so. It answers this request, and hangs up on unknown ones.
+                # Only dcrpool has such an id. It answers this request, and hangs up on unknown ones.
                 self._keepalive = EXTRANONCE_SUBSCRIBE
 
     def read_target(self, method: str, value: object) -> int | None:
@@ -99,14 +103,14 @@ class DecredStratum(Stratum):
         header = Span(EXTRA_DATA.offset, len(self.extranonce)).write(header, self.extranonce)
         self.ping = self._keepalive
         return PoolJob(
-            pool_job_id=as_name(params[0], "the job id"),
+            pool_job_id=as_id(params[0], "the job id"),
             algorithm=self.config.algorithm,
             work=pool_work(header, layout.free, roll_time=not older),
             target=self.target or share_target(self.config.network, 1),
             block_target=target_from_bits(read_number(BITS, header)),
-            clean=params[8] is True,
+            clean=is_true(params[8]),
             max_age_s=self.config.job_age_limit_s,
-            max_submit_rate=None if older else DCRPOOL_REQUESTS_A_SECOND,
+            submits_per_s=None if older else DCRPOOL_REQUESTS_A_SECOND,
             context=layout,
         )
 
@@ -115,7 +119,7 @@ class DecredStratum(Stratum):
         layout = cast(_Layout, job.context)
         step = -1 if layout.older else 1
         fields = layout.submitted.read(header), TIME.read(header)[::step], NONCE.read(header)[::step]
-        return "mining.submit", [self.config.user, job.pool_job_id, *(field.hex() for field in fields)]
+        return "mining.submit", [self.session.user, job.pool_job_id, *(field.hex() for field in fields)]
 
     def judge(self, reply: Reply) -> Answer:
         if reply.error.endswith("request limit reached"):

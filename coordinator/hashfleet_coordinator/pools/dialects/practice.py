@@ -8,16 +8,17 @@ from typing import NoReturn, cast
 
 from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, Submission, Verdict
 from hashfleet_coordinator.pools.connection import Connection
-from hashfleet_coordinator.pools.session import CHAIN_BYTES
-from hashfleet_kernels.work import Proof, Work
+from hashfleet_kernels.work import Proof, Span, Work
 
 SECONDS_A_SHARE = 3
 # Until a rate is known, this much work a share keeps the fastest card from flooding.
 _FIRST_SHARE_WORK = 2.0**40
-# A rate that has moved by this factor does not wait for the next job.
+# When the fleet's rate changes by this factor, a job with a new difficulty is sent at once.
 _LARGE_CHANGE = 3
 _RATE_CHECK_S = 0.1
-# What sample work holds just before the miner's own bytes.
+# In every algorithm these header bytes come from the chain, and hold no extranonce or time.
+_CHAIN_BYTES = Span(0, 32)
+# In sample work, the pool's extranonce is this long and comes just before the miner's.
 _POOL_EXTRANONCE_BYTES = 4
 
 
@@ -28,14 +29,14 @@ class PracticeConnection(Connection):
         template = replace(config.algorithm.sample_work(rng), personalization=config.job_personalization)
         numbers, share_work = count(1), _FIRST_SHARE_WORK
         while True:
-            header = CHAIN_BYTES.write(template.header, rng.randbytes(CHAIN_BYTES.size))
+            header = _CHAIN_BYTES.write(template.header, rng.randbytes(_CHAIN_BYTES.size))
             job = PoolJob(
                 pool_job_id=str(next(numbers)),
                 algorithm=config.algorithm,
                 work=replace(template, header=header),
                 target=config.algorithm.target_for(share_work),
                 block_target=None,
-                # A CPU can need longer for one Equihash nonce than a job lasts, and must be let finish.
+                # One Equihash nonce can take a CPU longer than a job lasts, so old jobs stay valid.
                 clean=False,
                 max_age_s=config.job_age_limit_s,
                 pool_extranonce=template.header[: template.extranonce.offset][-_POOL_EXTRANONCE_BYTES:],
@@ -45,9 +46,9 @@ class PracticeConnection(Connection):
             share_work = await self._next_share_work(share_work)
 
     async def _next_share_work(self, share_work: float) -> float:
-        """Return when the next job is due."""
+        """Wait until the next job is due, and return the work that one of its shares should take."""
         clock = asyncio.get_running_loop().time
-        due = clock() + min(self.session.timing.practice_job_s, self.session.config.job_age_limit_s / 2)
+        due = clock() + min(self.session.timeouts.practice_job_s, self.session.config.job_age_limit_s / 2)
         while True:
             await asyncio.sleep(_RATE_CHECK_S)
             wanted = self.session.fleet_rate() * SECONDS_A_SHARE or share_work

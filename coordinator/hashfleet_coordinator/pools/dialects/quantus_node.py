@@ -11,18 +11,18 @@ from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.connection import QuicConnection
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, Submission, Verdict
+from hashfleet_coordinator.mining.pool_terms import Answer, DisconnectCause, PoolJob, Submission, Verdict
 from hashfleet_coordinator.pools.config import PoolConfig
 from hashfleet_coordinator.pools.connection import Connection, PoolFailure, Refusal
 from hashfleet_coordinator.pools.wire.messages import (
     as_bytes,
-    as_name,
+    as_id,
     as_object,
     as_whole,
     decode_object,
     encode,
 )
-from hashfleet_coordinator.pools.wire.sockets import check_pin
+from hashfleet_coordinator.pools.wire.sockets import LIMIT_ADVICE, check_pin
 from hashfleet_kernels.quantus import QUANTUS, WHOLE_NONCE, quantus_work, target_for_difficulty
 
 ALPN = "quantus-miner/2"
@@ -53,7 +53,7 @@ def read_job(value: object, config: PoolConfig) -> PoolJob:
     # A node's token is a password. A pool takes a user in its place, and sends a share difficulty.
     solo = bool(config.password)
     return PoolJob(
-        pool_job_id=as_name(job.get("job_id"), "the job id"),
+        pool_job_id=as_id(job.get("job_id"), "the job id"),
         algorithm=QUANTUS,
         work=quantus_work(as_bytes(job.get("mining_hash"), "the mining hash")),
         target=target,
@@ -65,7 +65,7 @@ def read_job(value: object, config: PoolConfig) -> PoolJob:
 
 
 class _Endpoint(QuicConnectionProtocol):
-    """Turns callbacks into a queue. QUIC's idle timeout notices a node that stops answering pings."""
+    """A QUIC endpoint that queues its events. Its idle timeout notices a node that stops answering."""
 
     def __init__(self, quic: QuicConnection) -> None:
         super().__init__(quic)
@@ -94,7 +94,7 @@ class QuantusNode(Connection):
 
     @property
     def _ping_every_s(self) -> float:
-        return self.session.timing.ping_after_s / 2
+        return self.session.timeouts.ping_after_s / 2
 
     async def serve(self) -> NoReturn:
         loop, url = asyncio.get_running_loop(), self.session.url
@@ -106,7 +106,7 @@ class QuantusNode(Connection):
             server_name="localhost",
             verify_mode=ssl.CERT_NONE,
             # The first unanswered ping restarts this timer.
-            idle_timeout=self.session.timing.silence_s - self._ping_every_s,
+            idle_timeout=self.session.timeouts.silence_s - self._ping_every_s,
         )
         transport, self._endpoint = await loop.create_datagram_endpoint(
             lambda: _Endpoint(QuicConnection(configuration=configuration)),
@@ -134,8 +134,8 @@ class QuantusNode(Connection):
             pass
         leaf = b"".join(each.public_bytes(Encoding.DER) for each in event.peer_certificates[:1])
         check_pin(leaf, config.cert_sha256)
-        self._endpoint.send_frame({"Ready": {"token": config.password or config.user}})
-        self.session.awaiting("a job after the login; the node may be syncing, or have no peers")
+        self._endpoint.send_frame({"Ready": {"token": config.password or self.session.user}})
+        self.session.awaiting("a job after the login", "the node may be syncing, or have no peers")
 
     async def _follow_jobs(self) -> NoReturn:
         buffer = bytearray()
@@ -153,23 +153,30 @@ class QuantusNode(Connection):
                     if "NewJob" in frame:
                         self.session.announce(read_job(frame["NewJob"], self.session.config))
                 if event.end_stream:
-                    raise PoolFailure("the node closed its stream")
+                    raise self._hang_up("the node closed its stream")
 
     async def _next_event(self) -> events.QuicEvent:
         match event := await self._endpoint.events.get():
             case Exception():
                 raise event
             case events.ConnectionTerminated(reason_phrase="auth failed"):
-                raise Refusal("the node refused the token (auth failed); copy its miner-auth-token again")
+                advice = "copy its miner-auth-token again" if self.session.config.password else "check user"
+                raise Refusal(f"the node refused the token (auth failed); {advice}")
             case events.ConnectionTerminated(reason_phrase="Idle timeout"):
                 raise PoolFailure("the node does not answer; check that its UDP port can be reached")
             case events.ConnectionTerminated():
-                raise PoolFailure(
+                raise self._hang_up(
                     f"the node closed the connection: {event.reason_phrase or event.error_code}"
                 )
             case events.StreamReset() | events.StopSendingReceived():
-                raise PoolFailure("the node closed its stream")
+                raise self._hang_up("the node closed its stream")
         return event
+
+    def _hang_up(self, reason: str) -> PoolFailure:
+        if self.session.live_s:
+            return PoolFailure(reason, cause=DisconnectCause.HANG_UP)
+        key = "password" if self.session.config.password else "user"
+        return PoolFailure(f"{reason}; check {key}, and {LIMIT_ADVICE}", cause=DisconnectCause.TURNED_AWAY)
 
 
 CONNECTION = QuantusNode

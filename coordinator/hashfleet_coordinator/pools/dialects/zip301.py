@@ -8,7 +8,15 @@ from hashfleet_coordinator.mining.pool_terms import PoolJob, Submission
 from hashfleet_coordinator.pools.connection import PoolFailure
 from hashfleet_coordinator.pools.dialects.stratum import Stratum
 from hashfleet_coordinator.pools.wire.lines import LineConnection, Request
-from hashfleet_coordinator.pools.wire.messages import as_bytes, as_difficulty, as_list, as_name, as_target
+from hashfleet_coordinator.pools.wire.messages import (
+    as_bytes,
+    as_difficulty,
+    as_id,
+    as_list,
+    as_name,
+    as_target,
+    is_true,
+)
 from hashfleet_kernels import equihash
 from hashfleet_kernels.algorithm import Algorithm
 from hashfleet_kernels.decred.targets import target_from_bits
@@ -43,19 +51,35 @@ class Zip301(Stratum):
         as_list(params, "mining.notify", 8)
         fields = zip(params[1:], _FIELDS.items(), strict=False)
         prefix = b"".join(as_bytes(value, f"the {name}", size) for value, (name, size) in fields)
-        parameters, named = [*params[8:], None, None][:2]
-        personalization = as_name(named, "the personalisation").encode() if named else b""
+        self._remember_named_set(*[*params[8:], None, None][:2])
+        memory = self.session.memory
         return PoolJob(
-            pool_job_id=as_name(params[0], "the job id"),
-            algorithm=_named_set(parameters) if parameters else self.config.algorithm,
+            pool_job_id=as_id(params[0], "the job id"),
+            algorithm=memory.named_algorithm or self.config.algorithm,
             work=equihash.pool_work(
-                prefix, self.extranonce, personalization or self.config.job_personalization
+                prefix, self.extranonce, memory.named_personalization or self.config.job_personalization
             ),
             target=self.target or 0,
             block_target=_network_target(prefix),
-            clean=params[7] is True,
+            clean=is_true(params[7]),
             max_age_s=self.config.job_age_limit_s,
         )
+
+    def _remember_named_set(self, parameters: object, personalization: object) -> None:
+        """Keep the last set and personalization that a job named.
+
+        When s-nomp repeats a job after a difficulty change, it puts `false` in place of the set.
+        """
+        memory = self.session.memory
+        if parameters and isinstance(parameters, str):
+            algorithm = _named_set(parameters)
+            if algorithm is not memory.named_algorithm:
+                memory.named_algorithm, memory.named_personalization = algorithm, b""
+        if personalization and isinstance(personalization, str):
+            named = as_name(personalization, "the personalization").encode()
+            if len(named) != len((memory.named_algorithm or self.config.algorithm).default_personalization):
+                raise ValueError("a job's personalization has the wrong length")
+            memory.named_personalization = named
 
     def share_time(self, submission: Submission) -> str:
         return _TIME.read(submission.proof.header).hex()
@@ -65,7 +89,7 @@ class Zip301(Stratum):
         nonce2 = job.work.extranonce.read(proof.header).hex()
         solution = (equihash.length_prefix(len(proof.solution)) + proof.solution).hex()
         return "mining.submit", [
-            self.config.user,
+            self.session.user,
             job.pool_job_id,
             self.share_time(submission),
             nonce2,
@@ -74,14 +98,14 @@ class Zip301(Stratum):
 
 
 def _named_set(value: object) -> Algorithm:
-    name = as_name(value, "the parameter set")
+    name = as_name(value, "the parameter set").replace(",", "_")
     if name not in _SETS:
         raise PoolFailure(f"the pool's job is for Equihash {name}; the supported sets are {', '.join(_SETS)}")
     return _SETS[name]
 
 
 def _network_target(prefix: bytes) -> int | None:
-    """Hash markets fill the bits with anything, and shares count all the same."""
+    """Return None for bits that make no target. Hash markets send such bits, and still pay for shares."""
     try:
         return target_from_bits(int.from_bytes(_BITS.read(prefix), "little"))
     except ValueError:

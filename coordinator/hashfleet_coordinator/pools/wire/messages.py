@@ -1,39 +1,84 @@
-"""Reading a pool's JSON. Whatever is wrong with it is a ValueError that quotes none of it."""
+"""Parsers for a pool's JSON.
+
+Pools follow JSON-RPC loosely, so any spelling with a clear meaning is read, as other miners read it.
+Anything else raises a ValueError, which quotes none of the input.
+"""
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from hashfleet_coordinator.mining.pool_terms import Answer, Verdict
 
 LONGEST_NAME = 128
-_STALE_WORDS = re.compile(r"stale|expired|job not found|no job found|invalid job|unknown job", re.IGNORECASE)
+_HEX = re.compile(r"(?:0[xX])?([0-9a-fA-F]*)")
+_DIGITS = re.compile(r"[0-9]{1,200}")
+_YES = ("ok", "true", "1", "accepted", "success")
+
+_STALE_WORDS = re.compile(r"stale|expired|job.?not.?found|no job found|(invalid|unknown).job", re.IGNORECASE)
 _STALE_CODES = (21, -21)
-_HEX = re.compile(r"[0-9a-fA-F]*")
+_LOGGED_OUT_WORDS = re.compile(
+    r"unauth(enticated|ori[sz]ed)|not.(authenticated|authori[sz]ed|subscribed|logged.in)"
+    r"|(log.?in|authentication|authori[sz]ation).(first|required|expired)"
+    r"|(invalid|unknown|expired|no such).(session|login|worker|miner|client)"
+    r"|(session|worker|miner).(has |is )?(expired|not.found|invalid)",
+    re.IGNORECASE,
+)
+# Stratum's codes for "unauthorized worker" and "not subscribed". yiimp uses them for bad shares instead.
+_LOGGED_OUT_CODES = (24, 25)
+_BAD_SHARE_WORDS = re.compile(r"nonce|solution|share|size|time|difficulty|job", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
 class Notice:
+    """A notification or a request from the pool."""
+
     method: str
     params: object
-    # None unless the pool wants a reply.
+    # As the pool wrote it. None unless the pool wants a reply.
     id: int | str | None
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """The pool's reply to a request."""
+
     id: int | str | None
     result: object
     # Empty when there is no error.
     error: str = ""
     code: int | None = None
 
-    def refusal(self, default_words: str) -> Answer:
-        """The verdict on a share that this reply did not accept. Pools agree on neither codes nor words."""
-        words = self.error or default_words
-        stale = self.code in _STALE_CODES or _STALE_WORDS.search(words)
-        return Answer(Verdict.STALE if stale else Verdict.REJECTED, words)
+    @property
+    def _status(self) -> object:
+        return self.result.get("status") if isinstance(self.result, dict) else self.result
+
+    @property
+    def is_success(self) -> bool:
+        """Whether the pool said yes. Some say it with a null result and no error."""
+        return not self.error and (self._status is None or is_true(self._status))
+
+    @property
+    def words(self) -> str:
+        """The pool's reason for saying no, wherever it put one."""
+        return self.error or (self._status if isinstance(self._status, str) else "")
+
+    @property
+    def means_logged_out(self) -> bool:
+        """Whether the pool no longer knows this connection's login."""
+        by_code = self.code in _LOGGED_OUT_CODES and not _BAD_SHARE_WORDS.search(self.words)
+        return by_code or bool(_LOGGED_OUT_WORDS.search(self.words))
+
+    def as_answer(self) -> Answer:
+        """Return the verdict on the share that this replies to. Pools agree on neither codes nor words."""
+        if self.is_success:
+            return Answer(Verdict.ACCEPTED)
+        is_stale = self.code in _STALE_CODES or _STALE_WORDS.search(self.words)
+        return Answer(
+            Verdict.STALE if is_stale else Verdict.REJECTED, self.words or "the pool gave no reason"
+        )
 
 
 def encode(message: object) -> bytes:
@@ -41,8 +86,9 @@ def encode(message: object) -> bytes:
 
 
 def decode_object(data: bytes | str) -> dict[str, Any]:
+    text = data if isinstance(data, str) else data.decode("utf-8-sig", errors="replace")
     try:
-        value = json.loads(data)
+        value = json.loads(text.strip("\0\r\n"), strict=False)
     except (ValueError, RecursionError):
         raise ValueError("a message is not JSON that can be read") from None
     return as_object(value, "a message")
@@ -52,26 +98,41 @@ def parse_message(data: bytes | str) -> Notice | Reply:
     message = decode_object(data)
     identifier = message.get("id")
     if identifier is not None and type(identifier) is not int:
-        identifier = as_name(identifier, "an id")
-    if message.get("method") is not None:
-        return Notice(as_name(message["method"], "a method"), message.get("params"), identifier)
-    if "result" not in message and "error" not in message:
-        raise ValueError("a message has no method, result or error")
-    return Reply(identifier, message.get("result"), *_error(message.get("error")))
+        identifier = as_id(identifier, "an id")
+    if method := message.get("method"):
+        # Some pools put a notification's parameters under "result".
+        params = message.get("params", message.get("result"))
+        return Notice(as_name(method, "a method").lower(), params, identifier)
+    if identifier is None and "result" not in message and "error" not in message:
+        raise ValueError("a message has no id, method, result or error")
+    if isinstance(identifier, str) and _DIGITS.fullmatch(identifier):
+        identifier = int(identifier)
+    result = message.get("result")
+    error = message.get("error") or (None if is_true(result) else message.get("reject-reason"))
+    return Reply(identifier, result, *_read_error(error))
 
 
-def _error(error: object) -> tuple[str, int | None]:
-    if not error:
+def _read_error(error: object) -> tuple[str, int | None]:
+    """Return an error's words and code, from an array, an object, a text or a bare number."""
+    if isinstance(error, dict):
+        parts = [error.get("code"), *(error.get(key) for key in ("message", "msg", "reason"))]
+        parts += [] if any(parts) else error.values()
+    else:
+        parts = error[:2] if isinstance(error, list) else [error]
+    if not any(parts):
         return "", None
-    code: object
-    words: object
-    match error:
-        case [code, words, *_] | {"code": code, "message": words}:
-            pass
-        case [words] | {"message": words} | words:
-            code = None
-    number = code if type(code) is int else None
-    return words if isinstance(words, str) and words else f"error {number or 'without a text'}", number
+    code, words = None, ""
+    for part in parts:
+        if type(part) is int or (isinstance(part, str) and re.fullmatch(r"-?[0-9]{1,9}", part)):
+            code = code or int(part)
+        elif isinstance(part, str):
+            words = words or part
+    return words or f"error {code or 'without a text'}", code
+
+
+def is_true(value: object) -> bool:
+    """Read a flag or a status, which may be a boolean, a number or a word."""
+    return value.strip().lower() in _YES if isinstance(value, str) else value == 1
 
 
 def as_object(value: object, what: str) -> dict[str, Any]:
@@ -92,33 +153,52 @@ def as_name(value: object, what: str) -> str:
     return value
 
 
+def as_id(value: object, what: str) -> str:
+    """Read an identifier, which may be text or a whole number."""
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    return as_name(str(value) if type(value) is int else value, what)
+
+
+def _hex_digits(value: object) -> str | None:
+    found = _HEX.fullmatch(value.strip()) if isinstance(value, str) else None
+    return found[1] if found else None
+
+
 def as_bytes(value: object, what: str, size: int | None = None) -> bytes:
-    if not isinstance(value, str) or len(value) % 2 or not _HEX.fullmatch(value):
+    digits = _hex_digits(value)
+    if digits is None or len(digits) % 2:
         raise ValueError(f"{what} is not hex")
-    if size is not None and len(value) != 2 * size:
-        raise ValueError(f"{what} has {len(value) // 2} bytes, not {size}")
-    return bytes.fromhex(value)
+    if size is not None and len(digits) != 2 * size:
+        raise ValueError(f"{what} has {len(digits) // 2} bytes, not {size}")
+    return bytes.fromhex(digits)
 
 
 def as_target(value: object, bits: int) -> int:
-    """Big-endian hex, of which pools may leave out leading zeros."""
-    if not (
-        isinstance(value, str) and 0 < len(value) <= bits // 4 and _HEX.fullmatch(value) and int(value, 16)
-    ):
+    """Read big-endian hex, from which a pool may leave out leading zeros."""
+    digits = _hex_digits(value)
+    if not digits or len(digits) > bits // 4 or not int(digits, 16):
         raise ValueError(f"a target is not a positive hex number of at most {bits} bits")
-    return int(value, 16)
+    return int(digits, 16)
+
+
+def as_number(value: object) -> float | None:
+    """Read a JSON number, or one written as text. A whole number keeps all its digits."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return int(value) if _DIGITS.fullmatch(value.strip()) else float(value)
+    return value if isinstance(value, int | float) and not isinstance(value, bool) else None
 
 
 def as_whole(value: object, what: str, allowed: range) -> int:
-    """A JSON integer or a decimal string."""
-    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,200}", value):
-        value = int(value)
-    if type(value) is not int or value not in allowed:
+    number = as_number(value)
+    if number is None or not allowed.start <= number < allowed.stop or number != int(number):
         raise ValueError(f"{what} is not a whole number in its range")
-    return value
+    return int(number)
 
 
 def as_difficulty(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 2**200:
+    number = as_number(value)
+    if number is None or not 0 < number < 2**200:
         raise ValueError("a difficulty is not a number above 0 and below 2^200")
-    return value
+    return number

@@ -2,76 +2,139 @@
 
 import asyncio
 import logging
+import ssl
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from itertools import count
 
-import h11
+import httpx
+from socksio import SOCKSError
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
+from hashfleet_coordinator.mining.pool_terms import DisconnectCause
 from hashfleet_coordinator.pools.connection import PoolFailure, Refusal, Session
 from hashfleet_coordinator.pools.redaction import basic_credentials
-from hashfleet_coordinator.pools.urls import authority
+from hashfleet_coordinator.pools.urls import Proxy, authority
 from hashfleet_coordinator.pools.wire.messages import Notice, Reply, encode, parse_message
-from hashfleet_coordinator.pools.wire.sockets import LONGEST_MESSAGE_BYTES, open_stream, route
+from hashfleet_coordinator.pools.wire.sockets import (
+    LONGEST_MESSAGE_BYTES,
+    explain,
+    explain_proxy_error,
+    new_tls_context,
+    route,
+)
 
-# At debug level the library would log the Authorization header.
+# Left alone, websockets would log the Authorization header, httpcore the proxy's password, and httpx a line
+# for every poll.
 _QUIET = logging.getLogger(__name__)
-_QUIET.setLevel(logging.CRITICAL)
+for _logger in (_QUIET, logging.getLogger("httpcore"), logging.getLogger("httpx")):
+    _logger.setLevel(logging.CRITICAL)
 
 
 def _authorization(session: Session) -> tuple[str, str]:
     return "Authorization", f"Basic {basic_credentials(session.config)}"
 
 
-def _status_failure(status: int) -> PoolFailure:
+def _url_advice(session: Session) -> str:
+    scheme = session.url.scheme
+    if scheme.is_encrypted or session.memory.has_worked:
+        return "check the URL, and that the node is running"
+    return f"this port may want TLS, so use {scheme}s:// unless dcrd runs with --notls"
+
+
+def _status_failure(status: int, session: Session) -> PoolFailure:
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         return Refusal(f"the node refused the login (HTTP {status}); check user and password")
-    return PoolFailure(f"the node answered HTTP {status}; check the URL, and the node's limit on clients")
+    if status == HTTPStatus.SERVICE_UNAVAILABLE:
+        advice = "check the node's limit on clients"
+    else:
+        # A Go server answers 400 to plain HTTP on its TLS port.
+        advice = _url_advice(session) if status == HTTPStatus.BAD_REQUEST else "check the URL"
+    return PoolFailure(f"the node answered HTTP {status}; {advice}")
 
 
-async def post(session: Session, default_port: int, request: Mapping[str, object]) -> Reply:
-    """One call on a connection of its own, since dcrd closes each after one reply."""
-    body, url, http = encode(request), session.url, h11.Connection(h11.CLIENT)
-    headers = [("Host", authority(url.host, url.port or default_port)), _authorization(session)]
-    headers += [("Content-Type", "application/json"), ("Content-Length", str(len(body)))]
-    try:
-        head = http.send(h11.Request(method="POST", target=url.path or "/", headers=headers))
-        async with open_stream(session, default_port) as (reader, writer):
-            writer.write(head + body)
-            reply = parse_message(await _read_body(http, reader))
-    except h11.ProtocolError:
-        raise ValueError("the reply is not whole HTTP") from None
-    if not isinstance(reply, Reply):
-        raise ValueError("the reply has no result")
-    return reply
+def _os_error_behind(error: BaseException | None) -> OSError | None:
+    """Return the socket's or TLS's own error, which httpx wraps several times."""
+    found = None
+    while error:
+        if isinstance(error, OSError) and not isinstance(error, ssl.SSLWantReadError):
+            found = error
+        if isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        else:
+            error = error.__cause__ or error.__context__
+    return found
 
 
-async def _read_body(http: h11.Connection, reader: asyncio.StreamReader) -> bytes:
-    body, received = b"", 0
-    while not isinstance(event := http.next_event(), h11.EndOfMessage | h11.ConnectionClosed):
-        if event is h11.NEED_DATA:
-            data = await reader.read(LONGEST_MESSAGE_BYTES)
-            if not (received := received + len(data)):
-                raise PoolFailure("the node closed the connection")
-            if received > LONGEST_MESSAGE_BYTES:
-                raise ValueError(f"a reply is over the limit of {LONGEST_MESSAGE_BYTES // 1024} KiB")
-            http.receive_data(data)
-        elif isinstance(event, h11.Response) and event.status_code != HTTPStatus.OK:
-            raise _status_failure(event.status_code)
-        elif isinstance(event, h11.Data):
-            body += event.data
-    return body
+def _httpx_proxy(proxy: Proxy) -> httpx.Proxy:
+    login = (proxy.user, proxy.password) if proxy.user else None
+    return httpx.Proxy(f"socks5h://{authority(proxy.host, proxy.port)}", auth=login)
+
+
+class HttpRpc:
+    """JSON-RPC by HTTP POST. Each call has its own connection, since dcrd closes each after one reply."""
+
+    def __init__(self, session: Session, default_port: int) -> None:
+        config, url = session.config, session.url
+        self._session = session
+        self._url = f"{url.scheme}://{authority(url.host, url.port or default_port)}{url.path}"
+        self._client = httpx.AsyncClient(
+            headers=[_authorization(session), ("Content-Type", "application/json"), ("Accept-Encoding", "")],
+            verify=new_tls_context(config.cert_sha256, config.ca_certificate),
+            proxy=_httpx_proxy(config.proxy) if config.proxy else None,
+            limits=httpx.Limits(max_keepalive_connections=0),
+            timeout=None,
+            trust_env=False,
+        )
+
+    async def call(self, request: Mapping[str, object]) -> Reply:
+        try:
+            reply = parse_message(await self._post(encode(request)))
+        except (httpx.TransportError, SOCKSError) as error:
+            raise self._explain(error) from None
+        if not isinstance(reply, Reply):
+            raise ValueError("the reply has no result")
+        return reply
+
+    async def _post(self, request: bytes) -> bytes:
+        async with self._client.stream("POST", self._url, content=request) as response:
+            if response.status_code != HTTPStatus.OK:
+                raise _status_failure(response.status_code, self._session)
+            body = b""
+            async for chunk in response.aiter_raw():
+                if len(body := body + chunk) > LONGEST_MESSAGE_BYTES:
+                    raise ValueError(f"a reply is over the limit of {LONGEST_MESSAGE_BYTES // 1024} KiB")
+            return body
+
+    def _explain(self, error: Exception) -> PoolFailure:
+        proxy, os_error = self._session.config.proxy, _os_error_behind(error)
+        is_connecting = isinstance(error, httpx.ConnectError)
+        if proxy and isinstance(error, httpx.ProxyError | SOCKSError):
+            return explain_proxy_error(error, proxy)
+        if proxy and is_connecting and os_error and not isinstance(os_error, ssl.SSLError):
+            return explain_proxy_error(os_error, proxy)
+        if is_connecting and os_error:
+            return explain(os_error, self._session)
+        return PoolFailure(f"the node gave no whole HTTP reply; {_url_advice(self._session)}")
 
 
 class _ConnectWithoutRedirects(connect):
     def process_redirect(self, exc: Exception) -> Exception:
-        """Following one would hand the password to another host."""
+        """Refuse every redirect, since following one would hand the password to another host."""
         return exc
 
 
+def _closed_failure(closed: ConnectionClosed) -> PoolFailure:
+    # The library closes the socket itself after a missed ping or an oversized message.
+    closed_here = closed.sent is not None and not closed.rcvd_then_sent
+    cause = DisconnectCause.FAULT if closed_here else DisconnectCause.HANG_UP
+    return PoolFailure(f"the WebSocket closed: {closed}", cause=cause)
+
+
 class WebSocketRpc:
+    """JSON-RPC over one WebSocket, on which the node also sends notifications."""
+
     def __init__(self, session: Session, default_port: int, hear: Callable[[Notice], None]) -> None:
         self._session = session
         self._default_port = default_port
@@ -85,14 +148,10 @@ class WebSocketRpc:
         self._socket.set_result(socket)
         try:
             while True:
-                message = parse_message(await socket.recv())
-                if isinstance(message, Notice):
-                    self._hear(message)
-                elif (reply := self._waiting.get(message.id)) and not reply.done():
-                    reply.set_result(message)
+                self._receive(await socket.recv())
                 await asyncio.sleep(0)
         except ConnectionClosed as closed:
-            raise PoolFailure(f"the WebSocket closed: {closed}") from None
+            raise _closed_failure(closed) from None
         finally:
             socket.transport.abort()
 
@@ -104,12 +163,23 @@ class WebSocketRpc:
             await socket.send(encode({**request, "id": identifier}), text=True)
             return await reply
         except ConnectionClosed as closed:
-            raise PoolFailure(f"the WebSocket closed: {closed}") from None
+            raise _closed_failure(closed) from None
         finally:
             del self._waiting[identifier]
 
+    def _receive(self, data: bytes | str) -> None:
+        try:
+            message = parse_message(data)
+        except ValueError as error:
+            self._session.note("skipped a message", str(error))
+            return
+        if isinstance(message, Notice):
+            self._hear(message)
+        elif (reply := self._waiting.get(message.id)) and not reply.done():
+            reply.set_result(message)
+
     async def _open(self) -> ClientConnection:
-        url, timing = self._session.url, self._session.timing
+        url, timeouts = self._session.url, self._session.timeouts
         try:
             return await _ConnectWithoutRedirects(
                 f"{url.scheme}://{authority(url.host, url.port or self._default_port)}{url.path or '/ws'}",
@@ -119,12 +189,14 @@ class WebSocketRpc:
                 max_size=LONGEST_MESSAGE_BYTES,
                 open_timeout=None,
                 close_timeout=0,
-                ping_interval=timing.ping_after_s,
-                ping_timeout=timing.pong_s,
+                ping_interval=timeouts.ping_after_s,
+                ping_timeout=timeouts.pong_s,
                 logger=_QUIET,
                 **await route(self._session, self._default_port),
             )
         except InvalidStatus as error:
-            raise _status_failure(error.response.status_code) from None
-        except WebSocketException as error:
-            raise PoolFailure(f"the WebSocket handshake failed: {error}; check the URL") from None
+            raise _status_failure(error.response.status_code, self._session) from None
+        except (WebSocketException, EOFError) as error:
+            raise PoolFailure(
+                f"the WebSocket handshake failed: {error}; {_url_advice(self._session)}"
+            ) from None
