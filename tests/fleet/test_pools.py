@@ -81,6 +81,25 @@ def test_a_fleet_too_fast_for_one_dcrpool_connection_is_spread_over_two(fleet):
     assert not overlaps(fleet.launch_log)
 
 
+def test_each_rig_is_a_worker_and_a_refused_rig_harms_no_other(fleet):
+    with running(Dcrpool(DECRED_WORK)) as pool:
+        pool.login_refusal, pool.refused_users = "no such worker", {"W.first"}
+        config = fleet.fleet_file(pools={"pool": pool.keys | {"user": "W.{agent}"}})
+        coordinator = fleet.coordinator("--config", config)
+        for name in ("first", "second.lan", "third"):
+            fleet.agent(name, coordinator)
+        earning = {"W.second-lan", "W.third"}
+        wait_until(lambda: {share.user for share in pool.accepted} == earning, "a share from each")
+        names = [row["worker_name"] for row in coordinator.listing("agents")]
+        problems = {row["kind"]: row["agent"] for row in coordinator.listing("problems")}
+        (row,) = coordinator.listing("pools")
+
+    assert (names, problems["login-failed"]) == (["first", "second-lan", "third"], "first")
+    assert (row["state"], row["connections"], row["login"]) == ("live", 2, "W.{agent}")
+    assert not pool.faults
+    assert not overlaps(fleet.launch_log)
+
+
 def test_a_used_up_space_idles_the_device_until_a_new_header_comes(fleet):
     pool = EquihashPool(share_work=64)
     pool.extranonce_bytes = 31

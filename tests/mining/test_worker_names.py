@@ -6,6 +6,9 @@ from hashfleet_coordinator.mining.connection_planner import FULL_POOL_RETRY_S, U
 from hashfleet_coordinator.mining.logins import LoginTemplate
 from hashfleet_coordinator.mining.pool_terms import DisconnectCause, PoolState
 from hashfleet_coordinator.mining.pools import OWN_LOGIN_WAIT_S
+from hashfleet_coordinator.queries.login_problems import login_problems, worker_name_collisions
+from hashfleet_coordinator.queries.snapshot import FleetSnapshot
+from hashfleet_proto.v1.fleet_pb2 import AgentView
 from tests.support.simulation.bench import Bench, Rig
 from tests.support.simulation.toy import toy_job
 
@@ -90,6 +93,9 @@ class Farm(Bench):
     def users(self, pool="main"):
         return sorted(each.login.user for each in self.connections if each.pool.name == pool)
 
+    def problems(self):
+        return {problem.kind: problem.message for problem in login_problems(self.fleet)}
+
     def paid(self):
         """The pool and the login that each rig's shares go to."""
         connections = {name: rig.device.connection for name, rig in self.rigs.items()}
@@ -142,8 +148,10 @@ def test_a_refused_login_affects_only_its_rig(refused):
     farm.add("a", "b", "c")
     farm.run(3)
     assert farm.paid() == {name: f"{'backup' if name == refused else 'main'}:W.{name}" for name in "abc"}
+    assert farm.problems() == {"login-failed": f"{refused}: no job from pool main: LOGIN_FAILED"}
     farm.refused.clear()
     farm.run(0.5)
+    assert not farm.problems()
     assert farm.paid()[refused] == f"main:W.{refused}"
 
 
@@ -196,6 +204,7 @@ def test_a_rig_with_no_room_for_its_wallet_idles_and_says_why():
     farm.run(OWN_LOGIN_WAIT_S + 1)
     assert farm.paid() == {"a": "main:X.a", "b": None, "c": None}
     assert "admits no more connections" in farm.rigs["b"].device.idle_reason
+    assert farm.problems().keys() == {"connection-limit", "label-missing"}
     assert "label wallet" in farm.rigs["c"].device.idle_reason
 
 
@@ -205,11 +214,35 @@ def test_a_full_pool_is_left_alone_for_a_while_and_the_remaining_rigs_share():
     farm.add(*"abcdefgh")
     farm.run(3)
     assert farm.paid() == {name: "main:W.b" if name == "b" else "main:W.a" for name in "abcdefgh"}
+    assert farm.problems()["connection-limit"].startswith("c, d, e and 3 more: pool main admits no more")
     farm.admits, attempts = 100, farm.attempts
     farm.run(FULL_POOL_RETRY_S - 5)
     assert farm.attempts == attempts
     farm.run(5)
     assert farm.paid() == {name: f"main:W.{name}" for name in "abcdefgh"}
+
+
+def test_a_false_placeholder_and_a_missing_label_are_problems():
+    farm = Farm("main", login="%WAL%.{labels.site}")
+    farm.add("a")
+    assert farm.problems() == {
+        "not-a-placeholder": "pool main: %WAL% in user is not a placeholder, so the pool gets it as written",
+        "label-missing": "a, at pool main: the label site is missing, so the worker name has unlabelled in"
+        " its place",
+    }
+
+
+@pytest.mark.parametrize(
+    ("login", "dropped", "colliding"),
+    [("W.{agent}", "", ["r-1, r.1"]), ("W.{agent}", "-_", ["r-1, r.1, r1"]), ("W.{labels.site}", "", [])],
+)
+def test_names_that_collide_at_the_pool_are_a_problem_but_a_group_is_not(login, dropped, colliding):
+    fleet = Bench("main", login=login, dropped_from_names=dropped).fleet
+    agents = [
+        AgentView(name=name, connected=True, labels={"site": "x"}) for name in ("r.1", "r-1", "r1", "r2")
+    ]
+    problems = worker_name_collisions(fleet, FleetSnapshot(agents=agents))
+    assert [each.message.partition("show ")[2].partition(" as")[0] for each in problems] == colliding
 
 
 def test_a_new_wallet_takes_a_place_at_a_full_pool():

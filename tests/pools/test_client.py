@@ -7,13 +7,16 @@ import pytest
 
 from hashfleet_coordinator.mining.pool_terms import PoolState, Submission, Verdict
 from hashfleet_coordinator.pacing import Backoff
+from hashfleet_coordinator.pools.clients import LOGIN_BURST
 from hashfleet_coordinator.pools.dialects.practice import SECONDS_A_SHARE
 from hashfleet_coordinator.pools.redaction import LONGEST_REASON
 from hashfleet_coordinator.pools.session import REJECTS_TO_STOP, UNANSWERED_TO_STOP
 from hashfleet_coordinator.pools.submit_queue import MOST_WAITING
 from hashfleet_kernels.registry import ALGORITHMS
+from tests.support.mocks.decred import Dcrpool
+from tests.support.mocks.equihash import AionPool, EquihashPool
 from tests.support.mocks.miner import mining
-from tests.support.mocks.quantus import QuantusPool
+from tests.support.mocks.quantus import QuantusNode, QuantusPool
 from tests.support.waiting import eventually
 
 
@@ -112,3 +115,19 @@ async def test_the_practice_pool_checks_shares_itself():
         answers = [await miner.client.submit(each) for each in (share, share, lie, replace(share, job=hard))]
     assert answers[0].verdict is Verdict.ACCEPTED
     assert [answer.reason.split()[0] for answer in answers[1:]] == ["duplicate", "low", "not"]
+
+
+async def test_the_logins_of_a_large_fleet_are_paced(monkeypatch):
+    monkeypatch.setattr("hashfleet_coordinator.pools.clients.LOGINS_PER_S", 0.001)
+    async with QuantusPool() as pool, mining(pool.keys, users=[f"W.{n}" for n in range(30)]) as miner:
+        await miner.job(LOGIN_BURST)
+        await miner.submit(miner.jobs[0])
+        assert pool.attempts == LOGIN_BURST
+
+
+@pytest.mark.parametrize("mock", [QuantusPool, Dcrpool, EquihashPool, AionPool, QuantusNode])
+async def test_each_client_logs_in_as_its_own_user(mock):
+    pool = mock()
+    pool.is_pool = True
+    async with pool, mining(pool.keys, user="W.{agent}", users=["W.a", "W.b"]):
+        await eventually(lambda: pool.workers == ["W.a", "W.b"], "both logins")

@@ -141,6 +141,10 @@ class PoolLogin:
         """
         return self.cause is None or self.cause in NO_ROOM_CAUSES
 
+    @property
+    def is_refused(self) -> bool:
+        return self.cause is DisconnectCause.LOGIN_FAILED
+
     def is_awaited(self, now: float) -> bool:
         """Whether a device should wait for this login, which is not live, to connect."""
         if self.cause in LOGIN_CAUSES:

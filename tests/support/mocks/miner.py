@@ -23,8 +23,10 @@ def pool_config(keys, **changes):
 
 
 class Miner:
-    def __init__(self, config, timing):
-        self.client = PoolClient(ClientGroup(config, timing), self)
+    def __init__(self, config, timeouts, users):
+        group = ClientGroup(config, timeouts)
+        self.clients = [PoolClient(group, self, user) for user in users]
+        self.client = self.clients[0]
         self.jobs, self.states, self.causes, self.rate = [], [], [], 0
         self._extranonces = count(1)
 
@@ -60,12 +62,14 @@ class Miner:
 
 
 @asynccontextmanager
-async def mining(keys, timing=(), **changes):
-    miner = Miner(pool_config(keys, **changes), replace(PATIENT, **dict(timing)))
-    task = asyncio.create_task(miner.client.run())
+async def mining(keys, timeouts=(), users=("",), **changes):
+    """Run a client for each of `users`. All report to one miner, which submits on the first."""
+    miner = Miner(pool_config(keys, **changes), replace(PATIENT, **dict(timeouts)), users)
+    tasks = [asyncio.create_task(client.run()) for client in miner.clients]
     try:
         yield miner
     finally:
-        task.cancel()
-        with suppress(asyncio.CancelledError):
-            await task
+        for task in tasks:
+            task.cancel()
+            with suppress(asyncio.CancelledError):
+                await task
