@@ -45,6 +45,7 @@ from hashfleet_coordinator.pools.config import PoolConfig
 from hashfleet_coordinator.process import raise_open_files_limit
 from hashfleet_coordinator.queries.fleet import FleetQueries
 from hashfleet_coordinator.queries.history import HistoryQueries
+from hashfleet_coordinator.queries.login_problems import login_problems, worker_name_collisions
 from hashfleet_coordinator.queries.views import LocalViews
 from hashfleet_coordinator.rollouts.controller import Trials
 from hashfleet_coordinator.state_folder import StateFolder
@@ -98,6 +99,8 @@ class Coordinator:
         self._roster = AgentRegistry(database, self._tokens, self._fleet, self._name, self._peers.answers_for)
         views = LocalViews(self._fleet, self._name, self._roster.is_revoked)
         self.queries = FleetQueries(views, self._peers, self._journal)
+        self.queries.add_problem_source(lambda: login_problems(self._fleet))
+        self.queries.add_problem_rule(lambda snapshot: worker_name_collisions(self._fleet, snapshot))
         self._router = Router(self._fleet, self._peers)
         trials = Trials(self._router, self.queries.devices)
         self._steering = Steering(

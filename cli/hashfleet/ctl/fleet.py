@@ -112,6 +112,7 @@ AGENT_COLUMNS = (
     Column(
         "temperature_c", "hottest", lambda row: f"{row['temperature_c']:.0f} °C (#{row['hottest_number']})"
     ),
+    Column("worker_name", "worker"),
     *map(Column, ("since", "version", "address", "labels")),
 )
 DEVICE_COLUMNS = (

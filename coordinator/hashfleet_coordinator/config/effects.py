@@ -83,6 +83,7 @@ class Comparison:
         review = Review()
         if self.before.pools and not self.after.pools:
             review.warnings.append(NO_POOL_LEFT)
+        review.warnings += file.login_warnings()
         # Before the first agent joins, every entry would be reported as fitting nothing.
         if self.views:
             review.warnings += self._entries_that_fit_nothing()

@@ -65,6 +65,8 @@ class Steering:
             log.info("%s", note)
         for warning in self.live.snapshot.warnings:
             log.warning("revision %d: %s", self.live.snapshot.state.revision, warning)
+        for warning in self.live.snapshot.configuration.login_warnings():
+            log.warning("%s", warning)
         if startup.file and startup.file.path:
             self.config_file = ConfigFileWatch(self.live, startup.file, origin)
 

@@ -1,8 +1,9 @@
 """Problems with worker names, and with the logins that single rigs have at a pool."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
+from hashfleet_coordinator.errors import listed
 from hashfleet_coordinator.mining.fleet import Fleet
 from hashfleet_coordinator.mining.logins import NO_LABEL, PLACEHOLDER_ADVICE
 from hashfleet_coordinator.mining.members import FleetDevice
@@ -34,8 +35,6 @@ CONNECTION_LIMIT = Kind(
     " {labels.NAME}.",
 )
 
-_MOST_NAMED = 3
-
 
 def login_problems(fleet: Fleet) -> Iterator[Problem]:
     """Yield the problems of this coordinator's own logins."""
@@ -61,7 +60,7 @@ def worker_name_collisions(fleet: Fleet, snapshot: FleetSnapshot) -> Iterator[Pr
                 agents_by_name[login.user.translate(dropped)].setdefault(login.raw_values, agent.name)
         for user, agents in agents_by_name.items():
             if len(agents) > 1:
-                message = f"pool {pool.name} may show {_named(agents.values())} as one worker, {user}"
+                message = f"pool {pool.name} may show {listed(sorted(agents.values()))} as one worker, {user}"
                 yield WORKER_NAME_COLLISION.problem(message, subject=f"{pool.name}/{user}", pool=pool.name)
 
 
@@ -79,7 +78,7 @@ def _missing_labels(fleet: Fleet, pool: Pool) -> Iterator[Problem]:
                 agents_by_fault["wallet", f"{login.error}, so the pool is not mined"].append(agent.name)
     for (subject, fault), agents in agents_by_fault.items():
         yield LABEL_MISSING.problem(
-            f"{_named(agents)}, at pool {pool.name}: {fault}",
+            f"{listed(sorted(agents))}, at pool {pool.name}: {fault}",
             subject=f"{pool.name}/{subject}",
             agent=agents[0] if len(agents) == 1 else "",
             pool=pool.name,
@@ -116,7 +115,7 @@ def _problem_of(kind: Kind, pool: Pool, devices: Mapping[FleetDevice, PoolLogin]
     return Problem(
         kind.name,
         kind.severity,
-        f"{_named(agents)}: {note}",
+        f"{listed(sorted(agents))}: {note}",
         kind.advice,
         subject=pool.name,
         agent=agents[0] if len(agents) == 1 else "",
@@ -124,9 +123,3 @@ def _problem_of(kind: Kind, pool: Pool, devices: Mapping[FleetDevice, PoolLogin]
         devices=tuple(device.facts.name for device in devices),
         device_note=note,
     )
-
-
-def _named(agents: Iterable[str]) -> str:
-    names = sorted(agents)
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -113,6 +113,7 @@ def agent_row(view: AgentView, devices: Iterable[DeviceView] = ()) -> Row:
         "address": view.peer_address,
         "coordinator": view.coordinator,
         "labels": dict(sorted(view.labels.items())),
+        "worker_name": view.worker_name,
         "rates": {algorithm: rate.per_s for algorithm, rate in totals.rates.items()},
         "units": {algorithm: rate.unit for algorithm, rate in totals.rates.items()},
         "power_w": totals.power_w,

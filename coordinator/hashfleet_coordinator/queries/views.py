@@ -63,6 +63,7 @@ class LocalViews:
                 since=self._timestamp(agent.since),
                 revoked=self._is_revoked(agent.name),
                 rival_address=agent.evictions.rival_address(now),
+                worker_name=self._worker_name(agent),
             )
 
     def devices(
@@ -100,6 +101,14 @@ class LocalViews:
     def _listed_agents(self) -> list[Agent]:
         agents = self._fleet.agents
         return [agents[name] for name in sorted(agents) if agents[name].is_listed]
+
+    def _worker_name(self, agent: Agent) -> str:
+        """Return the agent's worker name at a pool that it mines, or else at the first that it would mine."""
+        pools = self._fleet.pools
+        mined = (device.pool for device in agent.devices.values() if device.pool)
+        listed = (pools[name] for each in agent.devices.values() for name in each.pool_names if name in pools)
+        pool = next(mined, None) or next(listed, None)
+        return pool.worker_name_of(agent) if pool else ""
 
     def _device(self, device: FleetDevice, number: int, now: float, with_worker_log: bool) -> DeviceView:
         status, state = device.status, device_state(device)
@@ -145,6 +154,7 @@ class LocalViews:
             name=pool.name,
             coordinator=self._name,
             url=pool.spec.url,
+            login=pool.spec.login,
             algorithm=algorithm.name,
             unit=algorithm.unit,
             state=pool.state,
@@ -196,8 +206,8 @@ def _unpaid_rate(connection: PoolConnection) -> float:
         is_capped = report and report.algorithm is terms.algorithm and report.target < terms.target
         total += rate
         paid += rate * (report.target / terms.target) if report and is_capped else rate
-    if terms.max_submit_rate:
-        paid = min(paid, terms.max_submit_rate * terms.algorithm.work_at(terms.target))
+    if terms.submits_per_s:
+        paid = min(paid, terms.submits_per_s * terms.algorithm.work_at(terms.target))
     return total - paid
 
 

@@ -85,6 +85,7 @@ class AgentView(_message.Message):
     SINCE_FIELD_NUMBER: _builtins.int
     REVOKED_FIELD_NUMBER: _builtins.int
     RIVAL_ADDRESS_FIELD_NUMBER: _builtins.int
+    WORKER_NAME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     connected: _builtins.bool
     coordinator: _builtins.str
@@ -95,6 +96,8 @@ class AgentView(_message.Message):
     revoked: _builtins.bool
     rival_address: _builtins.str
     """The address of a second host that uses this agent's name and key. Empty when there is none."""
+    worker_name: _builtins.str
+    """The worker name in its login at the pool that it mines. Empty for a node, or a login that has none."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -115,10 +118,11 @@ class AgentView(_message.Message):
         since: _timestamp_pb2.Timestamp | None = ...,
         revoked: _builtins.bool = ...,
         rival_address: _builtins.str = ...,
+        worker_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connected", b"connected", "coordinator", b"coordinator", "devices", b"devices", "devices_mining", b"devices_mining", "labels", b"labels", "name", b"name", "peer_address", b"peer_address", "revoked", b"revoked", "rival_address", b"rival_address", "since", b"since", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connected", b"connected", "coordinator", b"coordinator", "devices", b"devices", "devices_mining", b"devices_mining", "labels", b"labels", "name", b"name", "peer_address", b"peer_address", "revoked", b"revoked", "rival_address", b"rival_address", "since", b"since", "version", b"version", "worker_name", b"worker_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

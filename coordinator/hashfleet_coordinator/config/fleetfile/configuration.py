@@ -12,6 +12,7 @@ from hashfleet_coordinator.config.fleetfile.pool import Pool
 from hashfleet_coordinator.config.fleetfile.prices import Price
 from hashfleet_coordinator.config.fleetfile.profile import Profile
 from hashfleet_coordinator.config.fleetfile.values import WATTS, Entry, Word, number
+from hashfleet_coordinator.mining.logins import PLACEHOLDER_ADVICE
 
 T = TypeVar("T")
 
@@ -77,6 +78,11 @@ class Configuration(Entry):
                     advice = nearest(pool, self.pools) if self.pools else "define it under pools"
                     cause = f"{shown(pool)} is not a defined pool; {advice}"
                     yield FieldError(cause, "profiles", name, "pools", index)
+
+    def login_warnings(self) -> list[str]:
+        """Return a warning for each `user` with text that looks like a placeholder but is none."""
+        warnings = {name: pool.login_warning() for name, pool in self.pools.items()}
+        return [f"pools.{name}: {text}. {PLACEHOLDER_ADVICE}" for name, text in warnings.items() if text]
 
     def objections(self) -> Iterator[FieldError]:
         for section, named in self:
