@@ -214,7 +214,7 @@ def test_a_full_pool_is_left_alone_for_a_while_and_the_remaining_rigs_share():
     farm.add(*"abcdefgh")
     farm.run(3)
     assert farm.paid() == {name: "main:W.b" if name == "b" else "main:W.a" for name in "abcdefgh"}
-    assert farm.problems()["connection-limit"].startswith("c, d, e and 3 more: pool main admits no more")
+    assert farm.problems()["connection-limit"].startswith("c, d, e, f, g, h: pool main admits no more")
     farm.admits, attempts = 100, farm.attempts
     farm.run(FULL_POOL_RETRY_S - 5)
     assert farm.attempts == attempts
