@@ -43,7 +43,7 @@ async def start_agent(coordinator, tmp_path):
             "name": "rig",
             "devices": "cpu",
             "launch_log": tmp_path / "launches",
-            "timeouts": QUICK,
+            "patience": QUICK,
         }
         fleet, stopping = nullcontext(FleetAccess([coordinator.address], coordinator.token)), asyncio.Event()
         task = asyncio.create_task(run_agent(AgentOptions(**{**defaults, **changes}), fleet, stopping))
