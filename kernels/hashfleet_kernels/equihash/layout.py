@@ -190,10 +190,12 @@ class Layout:
     def _rounds(self, unchecked_bits: int) -> tuple[Round, ...]:
         """Rows shrink from table to table, so the last tables get buckets of double the size where those fit.
 
-        With fewer and larger buckets, more of the rows that a group writes lie side by side.
+        With fewer and larger buckets, more of the rows that a group writes lie side by side. That gains
+        nothing more once a group has two rows for each bucket.
         """
         k = self.parameters.k
-        for first_doubled in range(max(self.wide_tables, 1), k + 1) if self.bucket_bits > 1 else [k]:
+        is_worth_doubling = 2 * self.bucket_bits >= self.parameters.index_bits
+        for first_doubled in range(max(self.wide_tables, 1) if is_worth_doubling else k, k + 1):
             tables = self._tables(unchecked_bits, first_doubled)
             rounds = tuple(map(self._round, tables, [*tables[1:], None]))
             doubled = rounds[first_doubled:]
