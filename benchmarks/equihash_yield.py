@@ -1,6 +1,6 @@
 """Compares the Equihash solver's yield with that of a build that drops no rows, on the same nonces.
 
-python benchmarks/equihash_yield.py [--backend cuda] [--nonces 1000] [ALGORITHM ...]
+python benchmarks/equihash_yield.py [--backend cuda] [--nonces 1000] [--narrow] [ALGORITHM ...]
 """
 
 import argparse
@@ -49,11 +49,11 @@ def solve(algorithm: Algorithm, device: ComputeDevice, knobs: KnobValues, work: 
     return Harvest(frozenset(hits), rows_dropped, device_s)
 
 
-def compare(algorithm: Algorithm, device: ComputeDevice, nonces: int) -> list[str]:
+def compare(algorithm: Algorithm, device: ComputeDevice, knobs: KnobValues, nonces: int) -> list[str]:
     """Prints the figures, and returns what is wrong with them."""
     work = algorithm.sample_work(Random(1))
-    usual = solve(algorithm, device, {}, work, nonces)
-    roomy = solve(algorithm, device, {"headroom": MOST_HEADROOM}, work, nonces)
+    usual = solve(algorithm, device, knobs, work, nonces)
+    roomy = solve(algorithm, device, {**knobs, "headroom": MOST_HEADROOM}, work, nonces)
     checked = check_hits(algorithm, work, algorithm.target_for(1), list(usual.hits | roomy.hits))
     share_found = len(usual.hits) / max(len(roomy.hits), 1)
     mean = len(roomy.hits) / nonces
@@ -77,7 +77,9 @@ def main() -> None:
     parser.add_argument("algorithms", nargs="*", metavar="ALGORITHM", default=LARGE_SETS)
     parser.add_argument("--backend", type=Language, choices=list(Language), default=Language.CUDA)
     parser.add_argument("--nonces", type=int, default=1000)
+    parser.add_argument("--narrow", action="store_true", help="use no wide rows, as a GeForce does")
     options = parser.parse_args()
+    knobs = {"wide_tables": 0} if options.narrow else {}
     if not by_name.keys() >= set(options.algorithms):
         parser.error(f"the algorithms are {', '.join(by_name)}")
     if options.nonces < 1:
@@ -88,7 +90,9 @@ def main() -> None:
         device = open_device(min(devices, key=lambda info: info.is_cpu))
         print(f"{device.info.model}, {device.info.driver}, {options.nonces} nonces")
         faults = [
-            fault for name in options.algorithms for fault in compare(by_name[name], device, options.nonces)
+            fault
+            for name in options.algorithms
+            for fault in compare(by_name[name], device, knobs, options.nonces)
         ]
     except DeviceError as error:
         sys.exit(str(error))

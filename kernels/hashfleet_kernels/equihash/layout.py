@@ -21,6 +21,8 @@ _PAIR_VARIANCE = 5
 _MOST_ROOM = 6
 # Each window of pairs costs a round two barriers.
 _MOST_WINDOWS = 4
+# A round's running totals: one for the group, and one for each of up to 32 warps.
+_TOTALS_WORDS = 33
 # Hashing the candidates' leaves again may cost 2^-5 as many hashes as there are leaves.
 _REHASH_SHARE_BITS = 5
 _MANY_UNCHECKED_BITS = 8
@@ -106,7 +108,7 @@ class Round:
         """The most that any of the round's steps needs."""
         lists = self.source.slots * 3 // 2 + self.pair_room
         first_turns = self.tally_words if self.merges_writes else 0
-        pairing = 2 + self.tally_words + max(lists, first_turns)
+        pairing = _TOTALS_WORDS + self.tally_words + max(lists, first_turns)
         return WORD_BYTES * max(pairing, 2 * self.window + self.staged_words)
 
 

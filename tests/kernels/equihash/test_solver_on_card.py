@@ -5,10 +5,11 @@ from random import Random
 
 import pytest
 
-from hashfleet_kernels.backends.base import DeviceError, Language
+from hashfleet_kernels.backends.base import DeviceError, Language, OutOfDeviceMemory
 from hashfleet_kernels.backends.loading import list_devices, open_device
 from hashfleet_kernels.equihash import ALGORITHMS
 from hashfleet_kernels.search.plan import load_plan
+from hashfleet_kernels.search.selftest import self_test
 from tests.support.equihash_vectors import assert_finds_listed_solutions
 
 
@@ -26,6 +27,16 @@ def test_listed_solutions_of_every_set(language):
     for algorithm in ALGORITHMS:
         with closing(load_plan(algorithm).open(card, {})) as searcher:
             assert_finds_listed_solutions(algorithm, searcher)
+
+
+@pytest.mark.parametrize("language", Language)
+def test_every_layout_in_the_race_passes_the_self_test(language):
+    card = first_card(language)
+    algorithm = ALGORITHMS[0]
+    plan = load_plan(algorithm)
+    for knobs in plan.race_candidates(card.info):
+        with suppress(OutOfDeviceMemory), closing(plan.open(card, knobs)) as searcher:
+            self_test(algorithm, plan, searcher)
 
 
 @pytest.mark.parametrize("language", Language)

@@ -10,6 +10,7 @@
 
 #define NO_BUCKET 0xffffffffu
 #define NO_TURN 0xffffffffu
+#define MOST_WARPS 32
 
 // A round's sizes, which are all constants.
 typedef struct {
@@ -20,13 +21,13 @@ typedef struct {
     u32 pair_room;
     // The pairs that shared memory lists at a time beside the staged hashes.
     u32 window;
-    // Whether pairs that are bound for one bucket are written side by side.
+    // Whether pairs are written in the order of their buckets, so that those for one bucket go together.
     u32 merges_writes;
 } Round;
 
 // A thread takes one item in each pass. Unrolled, the passes wait for memory together.
-#define FOR_EACH_PASS(items) \
-    UNROLLED for (u32 pass = 0; pass < ((items) + round.group_size - 1) / round.group_size; pass++)
+#define PASSES(items) (((items) + round.group_size - 1) / round.group_size)
+#define FOR_EACH_PASS(items) UNROLLED for (u32 pass = 0; pass < PASSES(items); pass++)
 #define ITEM (pass * round.group_size + local_id())
 #define FOR_EACH_ROW FOR_EACH_PASS(round.from.slots) if (ITEM < rows->count)
 
@@ -50,9 +51,10 @@ typedef struct {
 // Shared memory in steps 1 and 2. The rows are sorted onto numbered lines, so that those with one key are
 // adjacent.
 typedef struct {
-    // How many lines, pairs and turns have been handed out.
-    LOCAL u32 *lines_taken;
-    LOCAL u32 *turns_taken;
+    // What has been handed out: in step 1 pairs << 16 | lines, and in step 2 turns.
+    LOCAL u32 *taken;
+    // For each warp: the turns that its share of the next table's buckets needs.
+    LOCAL u32 *warp_turns;
     // The pairs bound for each bucket of the next table, packed as its counters are.
     LOCAL u32 *tally;
     // For each line: the first 32 hash bits after the key, and the row's slot.
@@ -87,9 +89,9 @@ DEVICE u32 tally_words(Round round) {
 
 DEVICE Scratch lay_out_scratch(Round round, LOCAL u32 *memory) {
     Scratch scratch;
-    scratch.lines_taken = memory;
-    scratch.turns_taken = memory + 1;
-    scratch.tally = memory + 2;
+    scratch.taken = memory;
+    scratch.warp_turns = memory + 1;
+    scratch.tally = scratch.warp_turns + MOST_WARPS;
     scratch.heads = scratch.keys = scratch.first_turns = scratch.tally + tally_words(round);
     scratch.slots = (LOCAL u16 *)(scratch.heads + round.from.slots);
     scratch.pair_lines = (LOCAL u32 *)(scratch.slots + round.from.slots);
@@ -132,7 +134,7 @@ DEVICE void share_out_lines(Round round, Scratch scratch) {
         starts[pass] = wanted;
         wanted += pairs_among(rows) << 16 | rows;
     }
-    u32 first = atomic_add_u32(scratch.lines_taken, wanted);
+    u32 first = atomic_add_u32(scratch.taken, wanted);
     FOR_EACH_PASS(keys) if (ITEM < keys) scratch.keys[ITEM] = first + starts[pass];
 }
 
@@ -151,14 +153,15 @@ DEVICE u32 find_pairs(Round round, Buffers buffers, Scratch scratch, const Rows 
     u32 keys = 1u << key_bits(round.from), rank[MOST_ROW_PASSES], key_start[MOST_ROW_PASSES];
     FOR_EACH_PASS(keys) if (ITEM < keys) scratch.keys[ITEM] = 0;
     FOR_EACH_PASS(tally_words(round)) if (ITEM < tally_words(round)) scratch.tally[ITEM] = 0;
-    if (local_id() == 0) *scratch.lines_taken = *scratch.turns_taken = 0;
+    if (local_id() == 0) *scratch.taken = 0;
+    if (local_id() < MOST_WARPS) scratch.warp_turns[local_id()] = 0;
     group_barrier();
     FOR_EACH_ROW rank[pass] = atomic_add_u32(&scratch.keys[key_of(round.from, rows->words[pass])], 1);
     group_barrier();
     share_out_lines(round, scratch);
     group_barrier();
     FOR_EACH_ROW key_start[pass] = scratch.keys[key_of(round.from, rows->words[pass])];
-    u32 pair_count = *scratch.lines_taken >> 16;
+    u32 pair_count = *scratch.taken >> 16;
     group_barrier();
     FOR_EACH_ROW list_row(round, scratch, rows->words[pass], ITEM, key_start[pass], rank[pass]);
     group_barrier();
@@ -172,22 +175,68 @@ DEVICE u32 head_of_pair(Scratch scratch, u32 lines) {
 
 // ---- Step 2
 
-// Claims the tallied room in every bucket at once, and leaves the first slot claimed in the tally's place.
-// Atomics on adjacent words travel eight at a time, so with few enough buckets this beats an atomic for each
-// row. While they travel, each bucket is given a run of turns.
-DEVICE void claim_tally(Round round, Scratch scratch, GLOBAL u32 *counters) {
-    u32 words = tally_words(round), first_slots[MOST_TALLY_PASSES], starts[MOST_TALLY_PASSES], wanted = 0;
+// `take_turns` adds `wanted` to the warp's total, and returns where the thread's share of that total starts.
+// `turns_before` adds up the totals of the warps before `warp`. CUDA's shuffles spare both a serial loop.
+#if IS_CUDA
+DEVICE u32 sum_through_own_lane(u32 value) {
+#pragma unroll
+    for (u32 distance = 1; distance < WARP; distance *= 2) {
+        u32 earlier = __shfl_up_sync(~0u, value, distance);
+        if (local_id() % WARP >= distance) value += earlier;
+    }
+    return value;
+}
+
+DEVICE u32 take_turns(Scratch scratch, u32 wanted) {
+    u32 sum = sum_through_own_lane(wanted);
+    if (local_id() % WARP == WARP - 1) scratch.warp_turns[local_id() / WARP] = sum;
+    return sum - wanted;
+}
+
+DEVICE u32 turns_before(Scratch scratch, u32 warp) {
+    u32 lane = local_id() % WARP;
+    return __shfl_sync(~0u, sum_through_own_lane(lane < warp ? scratch.warp_turns[lane] : 0), WARP - 1);
+}
+#else
+DEVICE u32 take_turns(Scratch scratch, u32 wanted) {
+    return atomic_add_u32(&scratch.warp_turns[local_id() / WARP], wanted);
+}
+
+DEVICE u32 turns_before(Scratch scratch, u32 warp) {
+    u32 turns = 0;
+    for (u32 earlier = 0; earlier < warp; earlier++) turns += scratch.warp_turns[earlier];
+    return turns;
+}
+#endif
+
+// Gives each bucket of the next table a run of turns, in the order of the buckets. A row shares its sectors
+// with rows of the groups that claimed just before and after. If all groups write in one order, those rows
+// reach the cache soon enough that it does not send a half-filled sector to DRAM and fetch it back.
+DEVICE void share_out_turns(Round round, Scratch scratch) {
+    u32 words = tally_words(round), first_word = local_id() * PASSES(words);
+    u32 starts[MOST_TALLY_PASSES], wanted = 0;
     FOR_EACH_PASS(words) {
-        u32 counts = ITEM < words ? scratch.tally[ITEM] : 0;
-        if (ITEM < words) first_slots[pass] = atomic_add_u32(&counters[ITEM], counts);
+        u32 counts = first_word + pass < words ? scratch.tally[first_word + pass] : 0;
         // No count nears 2^16, so the two halves of a word never disturb each other.
         starts[pass] = wanted * 0x10001 + (counts << 16);
         wanted += (counts & 0xffff) + (counts >> 16);
     }
-    if (round.merges_writes) {
-        u32 first = atomic_add_u32(scratch.turns_taken, wanted);
-        FOR_EACH_PASS(words) if (ITEM < words) scratch.first_turns[ITEM] = first * 0x10001 + starts[pass];
-    }
+    u32 first = take_turns(scratch, wanted);
+    group_barrier();
+    first += turns_before(scratch, local_id() / WARP);
+    if (local_id() == round.group_size - 1) *scratch.taken = first + wanted;
+    FOR_EACH_PASS(words) if (first_word + pass < words)
+        scratch.first_turns[first_word + pass] = first * 0x10001 + starts[pass];
+}
+
+// Claims the tallied room in every bucket at once, and leaves the first slot claimed in the tally's place.
+// Atomics on adjacent words travel eight at a time, so with few enough buckets this beats an atomic for each
+// row. The turns are shared out while they travel.
+DEVICE void claim_tally(Round round, Scratch scratch, GLOBAL u32 *counters) {
+    u32 words = tally_words(round), first_slots[MOST_TALLY_PASSES];
+    FOR_EACH_PASS(words)
+        if (ITEM < words) first_slots[pass] = atomic_add_u32(&counters[ITEM], scratch.tally[ITEM]);
+    if (round.merges_writes) share_out_turns(round, scratch);
     FOR_EACH_PASS(words) if (ITEM < words) scratch.tally[ITEM] = first_slots[pass];
 }
 
@@ -220,7 +269,7 @@ DEVICE void place_pairs(Round round, Buffers buffers, Scratch scratch, u32 pair_
         claim_tally(round, scratch, buffers.counters + counter_word(to, nonce, 0));
         group_barrier();
     }
-    pairs->turn_count = round.merges_writes ? *scratch.turns_taken : pair_count;
+    pairs->turn_count = round.merges_writes ? *scratch.taken : pair_count;
     FOR_EACH_PASS(round.pair_room) {
         pairs->position[pass] = NO_POSITION;
         pairs->turn[pass] = round.merges_writes ? NO_TURN : ITEM;
@@ -256,22 +305,37 @@ DEVICE void stage_hashes(Round round, LOCAL u32 *memory, const Rows *rows) {
     }
 }
 
-// Writes the rows of the `count` pairs in the window, which gives each pair's slots and position.
-DEVICE void write_window(Round round, LOCAL u32 *memory, u32 count, GLOBAL u32 *to_rows) {
-    Writer writer = writer_of(round.to, round.group_size);
-#pragma unroll 1
-    for (u32 row = writer.first_row; row < count; row += writer.row_step) {
-        uint2 pair = ((LOCAL const uint2 *)memory)[row];
-        u32 left = parent_slot(round.from, pair.x, 0), right = parent_slot(round.from, pair.x, 1), words[4];
+// Writes this thread's piece of a pair's row. `pair` is the pair's slots and its position.
+DEVICE void write_pair(Round round, LOCAL u32 *memory, Writer writer, uint2 pair, GLOBAL u32 *to_rows) {
+    u32 left = parent_slot(round.from, pair.x, 0), right = parent_slot(round.from, pair.x, 1), words[4];
 #pragma unroll
-        for (u32 i = 0; i < 4; i++) {
-            u32 word = writer.first_word + i;
-            if (i >= piece_words(round.to)) continue;
-            LOCAL const u32 *hashes = plane(round, memory, word);
-            words[i] = origin_word(round.to, round.from, word, own_bucket(round), pair.x);
-            if (word < staged_words(round)) words[i] |= hashes[left] ^ hashes[right];
+    for (u32 i = 0; i < 4; i++) {
+        u32 word = writer.first_word + i;
+        if (i >= piece_words(round.to)) continue;
+        LOCAL const u32 *hashes = plane(round, memory, word);
+        words[i] = origin_word(round.to, round.from, word, own_bucket(round), pair.x);
+        if (word < staged_words(round)) words[i] |= hashes[left] ^ hashes[right];
+    }
+    write_piece(round.to, to_rows, pair.y, writer, words);
+}
+
+// Writes the `count` pairs that the window lists. Rows of 20 to 28 bytes leave the most sectors half filled,
+// so for them a barrier holds the warps to the order of the turns.
+DEVICE void write_window(Round round, LOCAL u32 *memory, u32 count, GLOBAL u32 *to_rows) {
+    const bool is_ragged = round.to.row_words > 4 && round.to.row_words < MOST_ROW_WORDS;
+    LOCAL const uint2 *window = (LOCAL const uint2 *)memory;
+    Writer writer = writer_of(round.to, round.group_size);
+    if (is_ragged && round.merges_writes && !IS_CPU) {
+#pragma unroll 1
+        for (u32 first = 0; first < count; first += writer.row_step) {
+            u32 row = first + writer.first_row;
+            if (first) group_barrier();
+            if (row < count) write_pair(round, memory, writer, window[row], to_rows);
         }
-        write_piece(round.to, to_rows, pair.y, writer, words);
+    } else {
+#pragma unroll 1
+        for (u32 row = writer.first_row; row < count; row += writer.row_step)
+            write_pair(round, memory, writer, window[row], to_rows);
     }
 }
 
