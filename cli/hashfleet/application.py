@@ -13,7 +13,7 @@ from hashfleet.failures import CommandError
 from hashfleet.logs import LogFormat, LogLevel, logs_are_json, set_log_format, set_log_level, start_logging
 from hashfleet_agent.errors import AgentError, BadUsage
 from hashfleet_coordinator.errors import BadInput, CoordinatorError
-from hashfleet_proto.protocol import VERSION
+from hashfleet_proto.build import own_version
 from hashfleet_proto.tokens import TokenError
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def examples(*lines: str) -> str:
 
 def print_version(wanted: bool) -> None:
     if wanted:
-        print(VERSION)
+        print(own_version())
         raise typer.Exit
 
 
