@@ -81,7 +81,9 @@ def _complete(command: Any, log_options: list[Any]) -> None:
             parameter.envvar = "HASHFLEET_" + flag.removeprefix("--").replace("-", "_").upper()
     for subcommand in getattr(command, "commands", {}).values():
         _complete(subcommand, log_options)
-        subcommand.params.extend(log_options)
+        # A command that passes unknown flags on to another command passes these on too.
+        if not subcommand.context_settings.get("ignore_unknown_options"):
+            subcommand.params.extend(log_options)
 
 
 def build_command(app: typer.Typer) -> Any:

@@ -13,6 +13,7 @@ from hashfleet.commands.devices import DEVICES_EXAMPLES, devices
 from hashfleet.commands.doctor import DOCTOR_EXAMPLES, doctor
 from hashfleet.commands.hold import HOLD_EXAMPLES, hold
 from hashfleet.commands.reset import RESET_EXAMPLES, reset
+from hashfleet.commands.service import service_app
 from hashfleet.commands.solve import SOLVE_EXAMPLES, solve
 from hashfleet.commands.up import UP_EXAMPLES, up
 
@@ -34,6 +35,7 @@ def main(
 app.command(epilog=UP_EXAMPLES)(up)
 app.command(epilog=COORDINATOR_EXAMPLES)(coordinator)
 app.command(epilog=AGENT_EXAMPLES)(agent)
+app.add_typer(service_app, name="service")
 app.command(epilog=DEVICES_EXAMPLES)(devices)
 app.command(epilog=DOCTOR_EXAMPLES)(doctor)
 app.command(epilog=BENCH_EXAMPLES)(bench)

@@ -3,7 +3,9 @@
 import asyncio
 import os
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 import uvloop
 
@@ -16,6 +18,23 @@ _FATAL_BY_DEFAULT = (
     *(signal.SIGXCPU, signal.SIGPWR, signal.SIGIO, signal.SIGSTKFLT),
     *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 )
+
+_is_only_checking: ContextVar[bool] = ContextVar("is_only_checking", default=False)
+
+
+class _FlagsAccepted(Exception):
+    """Ends a command at the point where it would have started to run."""
+
+
+@contextmanager
+def only_checking_flags() -> Iterator[None]:
+    """Within this, a long-lived command reads its flags and files, and then ends instead of running."""
+    token = _is_only_checking.set(True)
+    with suppress(_FlagsAccepted):
+        try:
+            yield
+        finally:
+            _is_only_checking.reset(token)
 
 
 def stop_signals() -> list[int]:
@@ -34,6 +53,8 @@ def _discard_dead_output() -> None:
 
 def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
     """Run `main`, passing it an event that is set by SIGTERM, Ctrl-C, a closed terminal and the like."""
+    if _is_only_checking.get():
+        raise _FlagsAccepted
 
     async def run() -> None:
         stop = asyncio.Event()

@@ -38,12 +38,17 @@ COMMANDS = dict(each for name, root in ROOTS.items() for each in walk(name, root
 
 def parse(words):
     """The subcommand that a command line reaches. It refuses unknown flags and missing values."""
+    line = words = words[words[0] == "sudo" :]
     path = words.pop(0)
     while True:
         command = COMMANDS[path]
         _, words, _ = command.make_parser(
             command.context_class(command, **command.context_settings)
         ).parse_args(words)
+        if path == "hashfleet service install":
+            role = next(word for word in line if word in ("agent", "coordinator", "up"))
+            assert parse(["hashfleet", role, *words]) == f"hashfleet {role}"
+            return path
         if not (words and hasattr(command, "commands")):
             assert not words
             return path

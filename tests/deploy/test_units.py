@@ -1,9 +1,8 @@
-"""The systemd units. systemd checks them, and their commands run here outside its sandbox."""
+"""The services' units and stored flags. scripts/check-archive runs them under a real systemd."""
 
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -11,129 +10,163 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.fleet import free_port, run
-from tests.support.requirements import REPOSITORY, require_program
+from hashfleet.failures import CommandError
+from hashfleet.service.flags import (
+    Flag,
+    Settings,
+    inherited_words,
+    split_flags,
+    stored_variables,
+    stored_words,
+)
+from hashfleet.service.layout import Role, Service
+from hashfleet.service.steps import install_steps, uninstall_steps
+from hashfleet.service.unit import Program, unit_text, users_text
+from tests.support.fleet import HASHFLEET, run
+from tests.support.requirements import require_program
 from tests.support.stand_in_cards import StandInHost
-from tests.support.waiting import DEADLINE_S, wait_until
+from tests.support.waiting import wait_until
 
-UNITS = REPOSITORY / "systemd"
-COORDINATOR, AGENT, TUNING = "hashfleet-coordinator.service", "hashfleet-agent.service", "tuning.conf"
-SERVICES = {"coordinator": [COORDINATOR], "agent": [AGENT], "tuning-agent": [AGENT, TUNING]}
-
-
-def install(folder, unit, *drop_ins):
-    (folder / f"{unit}.d").mkdir()
-    return [
-        shutil.copy(UNITS / unit, folder),
-        *(shutil.copy(UNITS / each, folder / f"{unit}.d") for each in drop_ins),
-    ]
+PROGRAM = Program(Path(sys.executable).parent)
+# Each kind of unit, and the exposure in tenths that `systemd-analyze security` may give it.
+UNITS = [
+    (Role.COORDINATOR, False, 20),
+    (Role.AGENT, False, 25),
+    (Role.AGENT, True, 35),
+    (Role.UP, False, 25),
+    (Role.UP, True, 35),
+]
 
 
-def verify(unit):
-    return run(require_program("systemd-analyze"), "verify", "--recursive-errors=no", unit)
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
 
 
-@pytest.mark.parametrize("files", SERVICES.values(), ids=SERVICES)
-def test_systemd_accepts_a_unit_and_refuses_a_planted_misspelling(tmp_path, files):
-    installed = install(tmp_path, *files)
-    result = verify(installed[0])
+def store(settings):
+    for path, content in settings.files.items():
+        write(path, content)
+
+
+def analyze(*arguments):
+    return run(require_program("systemd-analyze"), *arguments)
+
+
+@pytest.mark.parametrize(("role", "is_tuning", "tenths"), UNITS)
+def test_systemd_accepts_a_unit_and_finds_it_little_exposed(tmp_path, role, is_tuning, tenths):
+    program = Program(PROGRAM.commands_dir, [Path("/home/a miner/100%")])
+    unit = write(tmp_path / "x.service", unit_text(Service(role), program, is_tuning=is_tuning))
+    result = analyze("verify", "--recursive-errors=no", unit)
     assert (result.returncode, result.stderr) == (0, "")
+    result = analyze("security", "--offline=true", f"--threshold={tenths}", unit)
+    assert result.returncode == 0, result.stdout
 
-    last = Path(installed[-1])
-    last.write_text(last.read_text().replace("\nProtectKernelTunables=", "\nProtectKernelTunabels="))
-    result = verify(installed[0])
+
+def test_systemd_would_notice_a_misspelt_key(tmp_path):
+    text = unit_text(Service(Role.AGENT), PROGRAM, is_tuning=False).replace("Tunables=", "Tunabels=")
+    result = analyze("verify", "--recursive-errors=no", write(tmp_path / "x.service", text))
     assert result.returncode == 1
     assert "ProtectKernelTunabels" in result.stderr
 
 
-@pytest.mark.parametrize(("service", "tenths"), [("coordinator", 20), ("agent", 25), ("tuning-agent", 35)])
-def test_exposure_stays_low(tmp_path, service, tenths):
-    unit, *_ = install(tmp_path, *SERVICES[service])
-    result = run(
-        require_program("systemd-analyze"), "security", "--offline=true", f"--threshold={tenths}", unit
-    )
-    assert result.returncode == 0, result.stdout
+@pytest.mark.parametrize("role", Role)
+def test_the_units_user_is_made(tmp_path, role):
+    users = write(tmp_path / "etc/users.conf", users_text(Service(role)))
+    result = run(require_program("systemd-sysusers"), "--dry-run", "--root", tmp_path, users)
+    unit = unit_text(Service(role), PROGRAM, is_tuning=False)
+    assert re.findall(r"Creating user '([\w-]+)'", result.stderr) == re.findall(r"^User=(.*)", unit, re.M)
 
 
-def settings(key, *files):
-    return [
-        value for name in files for value in re.findall(rf"^{key}=(.*)", (UNITS / name).read_text(), re.M)
-    ]
+def test_stored_flags_keep_odd_values_and_name_copies_of_their_files(tmp_path):
+    service = Service(Role.UP, tmp_path)
+    first, second = write(tmp_path / "a", "one"), write(tmp_path / "b", "two")
+    odd = 'it\'s #1 "$HOME" 100%'
+    words = ["--user", odd, "--allow-tuning", f"--password-file={first}", "--password-file", str(second)]
+    store(Settings.gather(service, split_flags(words, {"--allow-tuning"})))
+
+    stored = split_flags(stored_words(service), {"--allow-tuning"})
+    assert stored[:2] == [Flag("--user", odd), Flag("--allow-tuning")]
+    assert [Path(flag.value).read_text() for flag in stored[2:]] == ["one", "two"]
+    assert all(Path(flag.value).parent == service.settings_dir for flag in stored[2:])
+    again = Settings.gather(service, stored)
+    assert all(path.read_bytes() == content for path, content in again.files.items())
 
 
-def test_the_units_users_are_made(tmp_path):
-    (tmp_path / "etc").mkdir()
-    result = run(
-        require_program("systemd-sysusers"), "--dry-run", "--root", tmp_path, UNITS / "sysusers.conf"
-    )
-    assert result.returncode == 0, result.stderr
-    assert re.findall(r"Creating user '([\w-]+)'", result.stderr) == settings("User", COORDINATOR, AGENT)
+def test_a_fleet_file_brings_the_files_beside_it_and_refuses_those_out_of_reach(tmp_path):
+    service = Service(Role.COORDINATOR, tmp_path)
+    secret = write(tmp_path / "home/secrets/pool", "hunter2")
+    pool = "pools: {main: {algorithm: decred, url: 'stratum+tcp://127.0.0.1:1', user: a, password_file: %s}}"
+    config = write(tmp_path / "home/mine.yaml", pool % "secrets/pool")
+    files = Settings.gather(service, [Flag("--config", str(config))]).files
+    assert files[service.settings_dir / "config/secrets/pool"] == b"hunter2"
+
+    write(config, pool % secret)
+    with pytest.raises(CommandError, match="put that file beside the fleet file"):
+        Settings.gather(service, [Flag("--config", str(config))])
 
 
-class Service:
-    """A unit's commands and variables, with every path moved under `root`."""
-
-    def __init__(self, root, files, env):
-        self._files = files
-        [state] = settings("StateDirectory", *files)
-        self.state_dir = root / "var/lib" / state
-        [env_file] = settings("EnvironmentFile", *files)
-        assignments = settings("Environment", *files)
-        assignments += re.findall(r"^\w+=.*", (UNITS / Path(env_file).name).read_text(), re.M)
-        own = (each.replace("=/", f"={root}/").replace("%C", f"{root}/var/cache") for each in assignments)
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        self.env = {**os.environ, **dict(each.split("=", 1) for each in own), **env, "PATH": path}
-
-    def command(self, key):
-        [line] = settings(key, *self._files)
-        return [word.replace("${STATE_DIRECTORY}", str(self.state_dir)) for word in shlex.split(line)]
-
-    def start(self, stack):
-        process = stack.enter_context(subprocess.Popen(self.command("ExecStart"), env=self.env))
-        stack.callback(process.kill)
-        return process
+def test_a_rig_that_was_set_up_by_hand_for_0_1_0_keeps_its_settings(tmp_path):
+    service = Service(Role.AGENT, tmp_path)
+    write(service.variables_file, 'HASHFLEET_COORDINATOR="hub:7433"\n#HASHFLEET_DEVICES=0\n')
+    token = write(tmp_path / "etc/hashfleet/join-token", "")
+    write(service.drop_ins_dir / "tuning.conf", "")
+    variables = stored_variables(service)
+    assert variables == {"HASHFLEET_COORDINATOR": "hub:7433"}
+    assert inherited_words(service, [], variables) == ["--token-file", str(token), "--allow-tuning"]
+    assert inherited_words(service, ["--name", "rig"], variables) == []
 
 
-def test_the_units_commands_mine_and_the_stop_hook_undoes_a_crashed_agents_tuning(tmp_path):
-    settings_dir = tmp_path / "etc/hashfleet"
-    settings_dir.mkdir(parents=True)
-    (settings_dir / "fleet.yaml").write_text(
-        "profiles: {default: {power_limit_w: 250, duty_cycle_percent: 5}}\n"
-    )
-    host = StandInHost(tmp_path)
+def test_up_cannot_be_installed_beside_another_service(tmp_path):
+    write(Service(Role.AGENT, tmp_path).unit_file, "")
+    with pytest.raises(CommandError, match="hashfleet service uninstall agent"):
+        list(install_steps(Settings(Service(Role.UP, tmp_path)), PROGRAM, is_tuning=False))
+
+
+def test_uninstalling_keeps_the_history_and_the_build_that_another_service_runs(tmp_path):
+    coordinator, agent = Service(Role.COORDINATOR, tmp_path), Service(Role.AGENT, tmp_path)
+    for service in (coordinator, agent):
+        commands_dir = write(service.builds_dir / service.role / "bin/hashfleet", "").parent
+        write(service.unit_file, unit_text(service, Program(commands_dir), is_tuning=False))
+    write(coordinator.state_dir / "history.db", "")
+
+    def removed(**options):
+        steps = [step.description for step in uninstall_steps(coordinator, **options)]
+        return {Path(step.removeprefix("remove ")) for step in steps if step.startswith("remove /")}
+
+    assert removed(purge=False) == {coordinator.unit_file, coordinator.builds_dir / "coordinator"}
+    assert removed(purge=True) - removed(purge=False) == {coordinator.state_dir}
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["agent"], "--coordinator"),
+        (["up", "--algorithm", "nonsense"], "nonsense"),
+        (["up", "--duration", "5s"], "remove --duration"),
+        (["coordinator", "--state-dir=x"], "/var/lib/hashfleet"),
+    ],
+)
+def test_bad_flags_are_refused_before_any_step(words, cause):
+    result = run(*HASHFLEET, "service", "install", "--dry-run", *words)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert cause in result.stderr
+
+
+def test_the_units_stop_hook_undoes_a_crashed_agents_tuning(tmp_path):
+    service, host = Service(Role.UP, tmp_path), StandInHost(tmp_path)
     card = host.add_nvidia("cpu")
-    as_found = card["power_limit_mw"]
-    address = f"127.0.0.1:{free_port()}"
-    listening = {
-        "HASHFLEET_LISTEN": address,
-        "HASHFLEET_METRICS_LISTEN": "127.0.0.1:0",
-        "HASHFLEET_ALGORITHM": "decred",
-    }
-    coordinator = Service(tmp_path, SERVICES["coordinator"], listening)
-    joining = {"HASHFLEET_COORDINATOR": address, "HASHFLEET_DEVICES": "cpu", "POCL_MAX_PTHREAD_COUNT": "1"}
-    agent = Service(tmp_path, SERVICES["tuning-agent"], {**host.environment, **joining})
-
+    as_found, env = card["power_limit_mw"], {**os.environ, **host.environment}
+    config = write(
+        tmp_path / "fleet.yaml", "profiles: {default: {power_limit_w: 250, duty_cycle_percent: 5}}"
+    )
+    flags = ["--config", config, "--algorithm", "decred", "--devices", "cpu", "--allow-tuning"]
+    flags += ["--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0", "--state-dir", service.state_dir]
     with ExitStack() as stack:
-        coordinating = coordinator.start(stack)
-        wait_until((coordinator.state_dir / "join-token").exists, "the join token")
-        shutil.copy(coordinator.state_dir / "join-token", settings_dir)
-        mining = agent.start(stack)
-        status = (
-            "coordinatorctl",
-            "--state-dir",
-            coordinator.state_dir,
-            "status",
-            "--check",
-            "--within",
-            "80s",
-        )
-        check = run(*status, env=coordinator.env)
-        assert check.returncode == 0, check.stderr
+        mining = stack.enter_context(subprocess.Popen([*HASHFLEET, "up", *flags], env=env))
+        stack.callback(mining.kill)
+        wait_until(lambda: card["power_limit_mw"] == 250_000, "the profile's power limit")
 
-        mining.kill()
-        mining.wait()
-        assert card["power_limit_mw"] == 250_000 != as_found
-        assert run(*agent.command("ExecStopPost"), env=agent.env).returncode == 0
-        assert card["power_limit_mw"] == as_found
-        coordinating.terminate()
-        assert coordinating.wait(DEADLINE_S) == 0
+    [hook] = re.findall(r"^ExecStopPost=(.*)", unit_text(service, PROGRAM, is_tuning=True), re.M)
+    assert run(*shlex.split(hook), env=env).returncode == 0
+    assert card["power_limit_mw"] == as_found != 250_000

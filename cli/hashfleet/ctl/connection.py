@@ -10,6 +10,7 @@ import grpc
 import typer
 
 from hashfleet.failures import CommandError, NoAnswer
+from hashfleet.service.layout import installed_coordinator
 from hashfleet_coordinator.state_folder import StateFolder
 from hashfleet_proto.channels import (
     DEFAULT_PORT,
@@ -49,6 +50,8 @@ class Connection:
     def token(self) -> Token:
         local_token = StateFolder(self.state_dir).admin_token
         if not self.token_file and not local_token.exists():
+            if service := installed_coordinator():
+                raise CommandError(f"only root can read the token of {service.name}; put sudo before this")
             raise CommandError(
                 f"there is no admin token at {local_token}; on the coordinator's host pass its --state-dir,"
                 " and elsewhere --coordinator and --token-file"

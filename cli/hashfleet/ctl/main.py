@@ -1,5 +1,6 @@
 """The `coordinatorctl` command's options and subcommands."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -39,6 +40,7 @@ from hashfleet.ctl.tokens import tokens_app
 from hashfleet.ctl.top import TOP_EXAMPLES, top
 from hashfleet.ctl.tune import TUNE_EXAMPLES, tune
 from hashfleet.options import DEFAULT_STATE_DIR, StateDirOption, checked
+from hashfleet.service.layout import installed_coordinator
 from hashfleet_proto.channels import Address
 
 app = create_app(
@@ -73,6 +75,9 @@ def main(
         bool, typer.Option("--version", callback=print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
+    service = installed_coordinator()
+    if service and state_dir == DEFAULT_STATE_DIR and os.access(service.state_dir, os.R_OK):
+        state_dir = service.state_dir
     context.obj = Connection(coordinator, token_file, state_dir)
 
 
