@@ -1,4 +1,4 @@
-"""Today's code against the code of 0.1.0: its Python API, its agent, its coordinator and its coordinatorctl."""
+"""Today's code against that of 0.1.0: its Python API, its agent, its coordinator and its coordinatorctl."""
 
 import json
 import os
