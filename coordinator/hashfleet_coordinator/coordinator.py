@@ -115,6 +115,7 @@ class Coordinator:
             self._journal,
             lambda: self._steering.live.snapshot.state.revision,
             lambda: self._hasher.dropped,
+            lambda: self.queries.latest.problems,
         )
         self._add_services()
 

@@ -35,9 +35,9 @@ def test_port_zero_is_logged_and_answers_what_is_asked(fleet):
     assert request(address, "/healthz") == (200, b"ok\n")
     assert request(address, "/metrics", "HEAD") == (200, b"")
     assert request(address, "/metrics", "POST")[0] == 405
-    assert request(address, "/")[0] == 404
+    assert request(address, "/")[0] == request(address, "/docs")[0] == 404
     assert send_raw(address, b"\x16\x03\x01 not HTTP\r\n\r\n").startswith(b"HTTP/1.1 400")
-    assert b"hashfleet_build_info" in send_raw(address, b"GET /metrics?x=1 HTTP/1.0\r\n\r\n")
+    assert b"hashfleet_build_info" in send_raw(address, b"GET /metrics/?x=1 HTTP/1.0\r\n\r\n")
 
     _, body = request(address, "/metrics", **{"Accept-Encoding": "gzip"})
     scrape = Scrape(gzip.decompress(body).decode())
@@ -49,6 +49,7 @@ def test_port_zero_is_logged_and_answers_what_is_asked(fleet):
     with socket.create_connection((host, int(port))):
         assert request(address, "/healthz")[0] == 200
         assert coordinator.stop() == 0
+    assert not re.search(" (warning|error) ", coordinator.log)
 
 
 def test_a_port_in_use_is_refused_before_anything_is_stored(tmp_path):

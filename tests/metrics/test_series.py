@@ -3,6 +3,7 @@
 import asyncio
 import math
 import socket
+from dataclasses import replace
 from random import Random
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -16,6 +17,7 @@ from hashfleet_coordinator.mining.effects import Effects
 from hashfleet_coordinator.mining.fleet import Fleet
 from hashfleet_coordinator.mining.policy import Directive
 from hashfleet_coordinator.mining.pools import PoolSpec
+from hashfleet_coordinator.queries.problems import Problem, Severity
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.protocol import algorithm_capability
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, Hello
@@ -129,6 +131,30 @@ def test_the_checksum_follows_the_settings(rig):
         rig.configure(power_limit_w=watts)
         checksums += rig.scrape().values("device_settings_checksum")
     assert checksums[0] == checksums[2] != checksums[1]
+
+
+def test_each_problem_has_a_series(rig):
+    problem = Problem("feed-down", Severity.WARNING, "it is down", "wait", pool=HOSTILE, since=1234)
+    scrape = Scrape("".join(replace(rig.exporter, problems=lambda: [problem]).scrape()))
+    assert scrape.values("problem_start_time_seconds", id=problem.id, kind="feed-down", pool=HOSTILE) == [
+        1234
+    ]
+    assert (
+        scrape.values("problems", severity="warning"),
+        scrape.values("problems", severity="critical"),
+    ) == ([1], [0])
+
+
+async def test_a_client_that_stalls_is_dropped(rig, monkeypatch):
+    monkeypatch.setattr("hashfleet_coordinator.api.http.server.EXCHANGE_TIMEOUT_S", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = asyncio.create_task(serve_metrics(listener, rig.exporter.scrape))
+        reader, writer = await asyncio.open_connection(*listener.getsockname())
+        writer.write(b"GET /metrics HTTP/1.1\r\n")
+        assert await reader.read() == b""
+        writer.close()
+        server.cancel()
+        await asyncio.wait([server])
 
 
 async def test_the_event_loop_runs_and_the_fleet_changes_during_a_scrape(rig):

@@ -46,6 +46,9 @@ class HistoryBacklog(Protocol):
     def lag_s(self) -> float: ...
 
     @property
+    def queued(self) -> int: ...
+
+    @property
     def dropped(self) -> int: ...
 
 

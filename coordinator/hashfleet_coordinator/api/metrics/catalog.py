@@ -10,7 +10,7 @@ _WORK = "agent device algorithm"
 
 
 class Metric(Enum):
-    """A member's name, in lower case and after `hashfleet_`, is the metric's."""
+    """One exported metric. Its name is `hashfleet_` and then the member's name in lower case."""
 
     def __init__(self, kind: Kind, labels: str, description: str) -> None:
         self.exported_name = f"hashfleet_{self.name.lower()}"
@@ -62,6 +62,10 @@ class Metric(Enum):
     POOL_DIFFICULTY = "gauge", "pool algorithm", "The hashes or solutions that a pool share takes on average."
     POOL_LEASE_SPACE_LEFT_RATIO = "gauge", "pool", "The part of the extranonce space not yet leased."
     POOL_SUBMIT_LATENCY_SECONDS = "histogram", "pool", "From sending a share to the pool's reply."
+
+    # Problems
+    PROBLEMS = "gauge", "severity", "How many problems the whole fleet has."
+    PROBLEM_START_TIME_SECONDS = "gauge", f"id kind severity {_DEVICE} pool", "When a present problem began."
 
     # The coordinator
     AGENTS = "gauge", "state", "Enrolled agents, connected or offline."

@@ -1,10 +1,10 @@
-"""A whole scrape, read from live state, so that what is forgotten leaves no series behind."""
+"""Builds each scrape from live state, so that a forgotten agent or a removed pool leaves no series behind."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -12,10 +12,12 @@ from prometheus_client.core import Metric as Family
 from prometheus_client.utils import floatToGoString
 
 from hashfleet_coordinator.api.metrics.catalog import Metric
-from hashfleet_coordinator.api.metrics.members import FINAL_VERDICTS, member_series
+from hashfleet_coordinator.api.metrics.members import FINAL_VERDICTS, member_series, problem_series
 from hashfleet_coordinator.mining.fleet import Fleet
 from hashfleet_coordinator.mining.pools import Pool
 from hashfleet_coordinator.mining.records import BOUNDS_S, DurationHistogram
+from hashfleet_coordinator.queries.fleet import HistoryBacklog
+from hashfleet_coordinator.queries.problems import Problem
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.protocol import VERSION
 
@@ -23,17 +25,6 @@ from hashfleet_proto.protocol import VERSION
 LabelValues = TypeVar("LabelValues", bound=tuple[str, ...])
 
 _BOUND_LABELS = [floatToGoString(bound_s) for bound_s in BOUNDS_S]  # type: ignore[no-untyped-call]
-
-
-class HistoryBacklog(Protocol):
-    @property
-    def lag_s(self) -> float: ...
-
-    @property
-    def queued(self) -> int: ...
-
-    @property
-    def dropped(self) -> int: ...
 
 
 def _family(metric: Metric, values: Mapping[LabelValues, float]) -> Family:
@@ -88,13 +79,15 @@ class Exporter:
     history: HistoryBacklog
     revision: Callable[[], int]
     dropped_proof_shares: Callable[[], int]
+    problems: Callable[[], Sequence[Problem]] = tuple
 
     def scrape(self) -> Iterator[str]:
-        """Prometheus's text format, in pieces that each take a moment to make."""
+        """Yield Prometheus's text format in pieces, each of which is quick to make."""
         registry = CollectorRegistry()
         registry.register(self)
         ProcessCollector(namespace="hashfleet", registry=registry)
         yield generate_latest(registry).decode()
+        yield from problem_series(self.problems())
         yield from member_series(list(self.fleet.agents.values()))
 
     def collect(self) -> Iterator[Family]:

@@ -1,4 +1,4 @@
-"""The series of agents and devices.
+"""The series of agents, devices and problems.
 
 A large fleet has hundreds of thousands, so they are written straight as text, a few devices at a time.
 prometheus-client would take several times as long, and all in one piece.
@@ -15,6 +15,7 @@ from zlib import crc32
 from hashfleet_coordinator.api.metrics.catalog import Metric
 from hashfleet_coordinator.mining.members import Agent, FleetDevice, Totals
 from hashfleet_coordinator.mining.pool_terms import Verdict
+from hashfleet_coordinator.queries.problems import Problem, Severity
 from hashfleet_coordinator.queries.views import device_state, is_on_backup_pool
 from hashfleet_kernels.algorithm import Unit
 from hashfleet_kernels.registry import ALGORITHMS
@@ -62,9 +63,9 @@ _SENSORS = {
     Metric.DEVICE_FAN_RATIO: [_Sensor("fan_percent", "", 0.01)],
 }
 
-# What a series is read from, after the labels that name it.
+# The text of a series' labels, and the object that its value is read from.
 Labelled = tuple[str, T]
-# Gives the lines of one metric, whose name it is told, for some subjects.
+# A function from a metric's name and some subjects to that metric's lines.
 Writer = Callable[[str, Sequence[Labelled[T]]], list[str]]
 
 
@@ -73,10 +74,11 @@ def _escaped(text: str) -> str:
 
 
 class _Subjects:
-    """Gathered once for each scrape, by their labels. Lists of pairs would set off full garbage collections.
+    """The agents, devices and work totals of one scrape, keyed by the text of their labels.
 
-    A counter stays with the coordinator that counted it, and a gauge comes only from the one that lists its
-    agent, so a sum over coordinators counts nothing twice.
+    A counter stays with the coordinator that counted it. A gauge comes only from the coordinator that lists
+    its agent. A sum over coordinators therefore counts nothing twice. These are dictionaries, because as many
+    tuples would set off a full garbage collection.
     """
 
     def __init__(self) -> None:
@@ -196,8 +198,21 @@ def _family(metric: Metric, subjects: dict[str, T], write: Writer[T]) -> Iterato
         yield "".join(write(name, some))
 
 
+def problem_series(problems: Sequence[Problem]) -> Iterator[str]:
+    def labels_of(problem: Problem) -> str:
+        names = Metric.PROBLEM_START_TIME_SECONDS.labels
+        return ",".join(f'{name}="{_escaped(getattr(problem, name))}"' for name in names)
+
+    counts = {
+        f'severity="{each}"': sum(problem.severity is each for problem in problems) for each in Severity
+    }
+    yield from _family(Metric.PROBLEMS, counts, _values(int))
+    by_labels = {labels_of(problem): problem for problem in problems}
+    yield from _family(Metric.PROBLEM_START_TIME_SECONDS, by_labels, _values(attrgetter("since")))
+
+
 def member_series(agents: Sequence[Agent]) -> Iterator[str]:
-    """Each piece, which may be empty, takes a moment to make. The fleet may change between pieces."""
+    """Yield the text in small pieces, some of them empty. The fleet may change between pieces."""
     subjects = _Subjects()
     for agent in agents:
         subjects.add(agent)
