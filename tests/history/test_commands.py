@@ -5,6 +5,7 @@ import csv
 import json
 import time
 from datetime import UTC, datetime
+from itertools import product
 from types import SimpleNamespace
 
 import grpc
@@ -23,7 +24,8 @@ from hashfleet_coordinator.history.retention_limits import Retention
 from hashfleet_coordinator.mining.pool_terms import Verdict
 from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_coordinator.queries.history import HistoryQueries
-from hashfleet_coordinator.queries.history_rows import parse_moment
+from hashfleet_coordinator.queries.history_rows import HistoryQuery, parse_moment
+from hashfleet_coordinator.queries.rows import to_json
 from hashfleet_proto.v1.history_pb2_grpc import add_HistoryServiceServicer_to_server
 from tests.history.records import DAY, HOUR, MONDAY, event, new_recorder, record, share, work
 from tests.support.stand_in_coordinator import self_signed
@@ -210,6 +212,17 @@ async def test_an_empty_csv_listing_has_the_header_of_a_full_one(ctl, database):
             for agent in ("rig", "nobody")
         ]
         assert (len(full), empty) == (2, full[:1]), line
+
+
+async def test_a_server_gives_the_rows_that_the_commands_print(ctl, database):
+    await record(database, share(1), event(), *mining(MONDAY, MONDAY + 120))
+    history = HistoryQueries(database, dict)
+    sources = {"shares": history.share_rows, "events": history.event_rows, "history": history.work_rows}
+    for (command, rows_of), groups in product(sources.items(), ((), ("day", "pool"))):
+        query = HistoryQuery("2026-01-01", "2026-01-09", groups=frozenset(groups))
+        flags = "".join(f" --by {group}" for group in groups)
+        printed = await ctl.run(f"{command} --since 2026-01-01 --until 2026-01-09 --format json{flags}")
+        assert json.loads(to_json([row async for row in rows_of(query)])) == json.loads(printed.stdout) != []
 
 
 async def test_an_empty_history_is_an_empty_list_and_bad_flags_are_bad_usage(ctl):

@@ -2,15 +2,18 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 from hashfleet_coordinator.budgets.allocation import POWER_KEY, Member, next_grants
 from hashfleet_coordinator.config.live import LiveState
-from hashfleet_coordinator.config.policy import FleetPolicy
+from hashfleet_coordinator.config.policy import NO_POWER_CONTROL, FleetPolicy
 from hashfleet_coordinator.config.selectors import facts_of, name_of
 from hashfleet_coordinator.config.state import Grant, State
 from hashfleet_coordinator.config.store import Edit
 from hashfleet_coordinator.context import DeviceLister, IsLeader
+from hashfleet_coordinator.queries.problems import Problem, Severity
+from hashfleet_coordinator.queries.snapshot import FleetSnapshot
 from hashfleet_proto.v1.device_pb2 import DeviceState
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
 
@@ -74,3 +77,17 @@ class BudgetController:
                 members[name] = replace(unknown, budgets=[each for each in last.budgets if each in budgets])
         self._last_seen = {name: seen for name, seen in self._last_seen.items() if name in members}
         return members
+
+
+def budget_problems(fleet: FleetSnapshot) -> Iterator[Problem]:
+    """Report the devices that a budget keeps idle for good, which would otherwise look paused on purpose."""
+    paused = (view for view in fleet.devices if view.state == DeviceState.DEVICE_STATE_PAUSED)
+    if names := [name_of(view) for view in paused if NO_POWER_CONTROL in view.reason]:
+        yield Problem.of_devices(
+            "budget-unenforceable",
+            Severity.CRITICAL,
+            "idle under a watt budget, because the power limit cannot be set",
+            "Start the agent as root with --allow-tuning, or narrow the budget's match.",
+            devices=names,
+            subject="power_limit_w",
+        )
