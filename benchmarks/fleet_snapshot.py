@@ -31,12 +31,8 @@ async def one_snapshot(queries: FleetQueries) -> None:
         await asyncio.sleep(0)
         turns_s.append(time.thread_time() - began)
     fleet, busy_s = taking.result(), sorted(turn_s for turn_s in turns_s if turn_s > _IDLE_TURN_S)
-    print(
-        f"{len(fleet.devices)} devices, {len(fleet.problems)} problems: {sum(turns_s):.3f} s of CPU a snapshot"
-    )
-    print(
-        f"event loop kept: median {1000 * busy_s[len(busy_s) // 2]:.1f} ms, longest {1000 * busy_s[-1]:.1f} ms"
-    )
+    print(f"{len(fleet.devices)} devices, {len(fleet.problems)} problems: {sum(turns_s):.3f} s of CPU")
+    print(f"loop kept: median {1000 * busy_s[len(busy_s) // 2]:.1f} ms, longest {1000 * busy_s[-1]:.1f} ms")
 
 
 async def many_readers(queries: FleetQueries) -> None:

@@ -38,13 +38,13 @@ def test_every_view_on_every_coordinator_shows_the_same_problems(fleet, postgres
             second.wait_for_devices(state="mining", temperature_c=86)
 
             problems = rows(second, "problems")
-            assert [each["id"] for each in problems] == ["device-hot:rig", "practice-work:practice"]
+            assert [each["kind"] for each in problems] == ["device-hot", "fallback-backend", "practice-work"]
             wait_until(lambda: rows(first, "problems") == rows(second, "problems"), "the same starting times")
             [status], [explained] = rows(second, "status"), rows(second, "explain", "rig/0")
             assert (status["problems"], status["earning"]) == ([each["message"] for each in problems], False)
             assert [each["id"] for each in explained["problems"]] == [each["id"] for each in problems]
             assert problems[0]["advice"] in ctl(second, "explain", "rig/0")
-            assert Scrape.of(second).values("problems", severity="warning") == [2]
+            assert Scrape.of(second).values("problems", severity="warning") == [3]
             assert json.loads(ctl(second, "agents", "--format", "json", "rig"))[0]["temperature_c"] == 86
 
             card.set(temperature_c=60)

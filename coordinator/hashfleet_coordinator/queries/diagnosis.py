@@ -15,6 +15,8 @@ from hashfleet_proto.v1 import device_pb2 as pb
 from hashfleet_proto.v1.fleet_pb2 import AgentView, DeviceView, PoolView
 
 _HOT_C = {"temperature_c": 85, "junction_temperature_c": 99, "memory_temperature_c": 99}
+# An agent's warning that has the same cause as any other sign of heat.
+_HELD_FOR_HEAT = "the duty cycle is lowered to hold its temperature"
 # A healthy device waits this long at most for a lease, or for a pool's first job.
 _USUAL_WAIT_S = 10
 # Devices compile their kernels in turn, so a healthy one can take minutes to start.
@@ -147,7 +149,7 @@ class Diagnosis:
             # A throttled card is left out, since its slowness is explained. So is a CPU, whose rate depends
             # on how many cores it is given.
             self._by_model[info.model, view.algorithm].append(view)
-        if view.reason:
+        if view.reason and view.reason != _HELD_FOR_HEAT:
             yield _Symptom(kinds.DEVICE_WARNING, _cause_in(view.reason), view.reason)
         if why := view.detail.backend_reason:
             yield _Symptom(kinds.FALLBACK_BACKEND, _cause_in(why), f"on {view.backend}: {why}")
@@ -225,6 +227,8 @@ def _heat(view: DeviceView) -> str:
         if getattr(telemetry, sensor) >= limit_c and (celsius := reading(view, sensor)):
             place = sensor.removesuffix("temperature_c").rstrip("_") or "core"
             return f"too hot: {celsius:.0f} °C at the {place}"
+    if _HELD_FOR_HEAT in view.reason:
+        return _HELD_FOR_HEAT
     return "keeps pausing for heat" if view.trend.keeps_overheating else ""
 
 

@@ -47,7 +47,7 @@ AGENT_CLONED = Kind(
     "One rig's disk was copied to another. On the copy, stop the agent, delete agent-key from its state"
     " folder, and start it with another --name and a join token.",
 )
-NO_DEVICES = Kind("no-devices", _CRITICAL, "Run `hashfleet doctor` on the rig, and check its --devices.")
+NO_DEVICES = Kind("no-devices", _WARNING, "Run `hashfleet doctor` on the rig, and check its --devices.")
 
 DEVICE_MISSING = Kind(
     "device-missing",
