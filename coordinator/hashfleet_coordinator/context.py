@@ -1,4 +1,4 @@
-"""What the coordinator's services may ask of one another."""
+"""The types by which the coordinator's parts call one another without importing one another."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
@@ -12,8 +12,8 @@ ServicerContext = grpc.aio.ServicerContext[Any, Any]
 
 class DeviceLister(Protocol):
     def __call__(self, *, agent: str = "", with_worker_log: bool = False) -> Awaitable[list[DeviceView]]:
-        """The devices of the whole fleet, on every coordinator that shares the database."""
+        """List the whole fleet's devices afresh, as `FleetQueries.devices` does."""
 
 
-# Whether this coordinator is, just now, the one that runs rollouts and retention.
+# Tells whether this coordinator now leads. Only the leader runs rollouts, budgets and retention.
 IsLeader = Callable[[], bool]

@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from hashfleet_coordinator.budgets import controller
-from hashfleet_coordinator.budgets.allocation import Member, next_grants, share
+from hashfleet_coordinator.budgets.allocation import BudgetedDevice, next_grants, share
 from hashfleet_coordinator.config import reports
 from hashfleet_coordinator.config.policy import FleetPolicy
 from hashfleet_coordinator.config.startup import StartupConfiguration
@@ -38,7 +38,7 @@ def test_no_order_of_steps_exceeds_a_budget_and_all_end_in_the_fair_shares(seed)
     def lead():
         nonlocal grants
         members = {
-            each.facts.name: Member.of(
+            each.facts.name: BudgetedDevice.of(
                 each.view(),
                 policy().budgets_of(each.facts),
                 profile_limits.get(each.facts.name),

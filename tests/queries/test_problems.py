@@ -270,4 +270,4 @@ async def test_readers_share_a_snapshot_to_which_features_add_problems(farm, cap
 
 def test_the_manual_describes_every_kind():
     described = set(re.findall(r"`([a-z-]+)`", (REPOSITORY / "docs" / "alerts.md").read_text()))
-    assert {kind.name for kind in vars(kinds).values() if isinstance(kind, kinds.Kind)} <= described
+    assert {kind.name for kind in vars(kinds).values() if isinstance(kind, kinds.ProblemKind)} <= described

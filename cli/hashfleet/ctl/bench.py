@@ -36,7 +36,7 @@ _COLUMNS = (Column("id"), Column("time"), Column("device"), Column("model"), Col
 
 
 def last_reports(reports: Iterable[TaskReport]) -> list[TaskReport]:
-    """By device. Progress is logged as it comes."""
+    """Return each device's last report, and log progress as it comes."""
     last = []
     for report in reports:
         if report.HasField("progress"):

@@ -10,7 +10,7 @@ import typer
 from hashfleet.application import examples
 from hashfleet.ctl.connection import Connection, connection_of
 from hashfleet.ctl.fleet import list_devices, parse_selector
-from hashfleet.ctl.history_plot import Metric, plot_periods, print_plots
+from hashfleet.ctl.history_plot import PlotMetric, plot_periods, print_plots
 from hashfleet.display import rate, scaled
 from hashfleet.failures import CommandError
 from hashfleet.listing import Column, Format, FormatOption, Row, WatchOption, repeat_while_watching, show
@@ -122,7 +122,7 @@ def _rows(connection: Connection, query: HistoryQuery) -> Iterator[Row]:
     return map(query.work_row, _totals(connection, query.work_request()))
 
 
-def _plot(connection: Connection, query: HistoryQuery, metric: Metric) -> None:
+def _plot(connection: Connection, query: HistoryQuery, metric: PlotMetric) -> None:
     request = query.work_request()
     if not request.grouping.period_starts:
         request.grouping.period_starts.extend(plot_periods(request.filter))
@@ -135,7 +135,7 @@ def history(
     query: HistoryQuery,
     plot: Annotated[bool, typer.Option("--plot", help="Draw a chart over time for each algorithm.")] = False,
     metric: Annotated[
-        Metric | None,
+        PlotMetric | None,
         typer.Option(case_sensitive=False, help="What to draw; implies --plot.", show_default="rate"),
     ] = None,
     output_format: FormatOption = Format.TABLE,
@@ -149,7 +149,7 @@ def history(
         columns = [*map(Column, query.group_keys), *_COLUMNS]
         show(lambda: _rows(connection, query), columns, output_format, watch, query.work_row(WorkTotals()))
     elif output_format is Format.TABLE:
-        repeat_while_watching(watch, lambda: _plot(connection, query, metric or Metric.RATE))
+        repeat_while_watching(watch, lambda: _plot(connection, query, metric or PlotMetric.RATE))
     else:
         raise CommandError(
             f"a plot cannot be written as {output_format}; leave out --plot or --format", status=2

@@ -25,7 +25,7 @@ _DAY_S = 86400
 Line = dict[int, float]
 
 
-class Metric(StrEnum):
+class PlotMetric(StrEnum):
     RATE = "rate"
     POWER = "power"
     EFFICIENCY = "efficiency"
@@ -35,17 +35,17 @@ class Metric(StrEnum):
 
 
 _FIELDS = {
-    Metric.RATE: "claimed_rate",
-    Metric.POWER: "power_w",
-    Metric.EFFICIENCY: "work_per_joule",
-    Metric.TEMPERATURE: "temperature_max_c",
-    Metric.UPTIME: "uptime",
-    Metric.COST: "cost",
+    PlotMetric.RATE: "claimed_rate",
+    PlotMetric.POWER: "power_w",
+    PlotMetric.EFFICIENCY: "work_per_joule",
+    PlotMetric.TEMPERATURE: "temperature_max_c",
+    PlotMetric.UPTIME: "uptime",
+    PlotMetric.COST: "cost",
 }
 
 
 def plot_periods(wanted: HistoryFilter) -> list[Timestamp]:
-    """Equal periods that divide a day or are whole days, so that a daily rhythm draws no false pattern."""
+    """Split the range into equal periods. Each divides a day or is whole days, so a daily cycle plots true."""
     since, until = (int(each.timestamp()) for each in time_range(wanted))
     least_s = (until - since) / _POINTS
     steps_s = (60 * minutes for minutes in (1, 2, 5, 10, 15, 20, 30, 60, 120, 180, 240, 360))
@@ -53,14 +53,14 @@ def plot_periods(wanted: HistoryFilter) -> list[Timestamp]:
     return [Timestamp(seconds=start) for start in range(since - since % step_s, until + 1, step_s)]
 
 
-def _axis_label(metric: Metric, value: float, unit: str) -> str:
+def _axis_label(metric: PlotMetric, value: float, unit: str) -> str:
     return {
-        Metric.RATE: rate(value, unit),
-        Metric.POWER: scaled(value, "W"),
-        Metric.EFFICIENCY: rate(value, unit).removesuffix("/s") + "/J",
-        Metric.TEMPERATURE: f"{value:.0f} C",
-        Metric.UPTIME: f"{value:.0%}",
-        Metric.COST: f"{value:.4g}",
+        PlotMetric.RATE: rate(value, unit),
+        PlotMetric.POWER: scaled(value, "W"),
+        PlotMetric.EFFICIENCY: rate(value, unit).removesuffix("/s") + "/J",
+        PlotMetric.TEMPERATURE: f"{value:.0f} C",
+        PlotMetric.UPTIME: f"{value:.0%}",
+        PlotMetric.COST: f"{value:.4g}",
     }[metric]
 
 
@@ -68,7 +68,7 @@ def _spread(low: float, high: float, count: int) -> list[float]:
     return [low + (high - low) * step / (count - 1) for step in range(count)]
 
 
-def _chart(title: str, unit: str, lines: dict[str, Line], metric: Metric) -> str:
+def _chart(title: str, unit: str, lines: dict[str, Line], metric: PlotMetric) -> str:
     import plotext
 
     width = shutil.get_terminal_size().columns
@@ -94,8 +94,8 @@ def _chart(title: str, unit: str, lines: dict[str, Line], metric: Metric) -> str
     return str(chart if console.is_terminal and not console.no_color else plotext.uncolorize(chart))
 
 
-def print_plots(rows: list[WorkTotals], metric: Metric) -> None:
-    """A chart for each algorithm, since their work does not add up, with a line for each group."""
+def print_plots(rows: list[WorkTotals], metric: PlotMetric) -> None:
+    """Print a chart for each algorithm, since their work cannot be added, with a line for each group."""
     field = WorkTotals.DESCRIPTOR.fields_by_name[_FIELDS[metric]]
     charts: defaultdict[tuple[str, str], dict[str, Line]] = defaultdict(dict)
     for row in rows:

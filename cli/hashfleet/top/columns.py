@@ -17,7 +17,7 @@ FULL_WIDTH = 80
 
 
 @dataclass(frozen=True, slots=True)
-class Column:
+class DeviceColumn:
     heading: str
     # Its greatest width.
     width: int
@@ -57,43 +57,47 @@ def _highest_first(figure: Callable[[DeviceRow], float]) -> Callable[[DeviceRow]
     return lambda device: (not figure(device), device.view.algorithm, -figure(device))
 
 
-def _sensor(heading: str, sensor: str, unit: str, needs_terminal_width: int = 0) -> Column:
+def _sensor(heading: str, sensor: str, unit: str, needs_terminal_width: int = 0) -> DeviceColumn:
     def cell(device: DeviceRow) -> str:
         value = reading(device.view, sensor)
         return "-" if value is None else f"{value:.0f}{unit}"
 
-    return Column(
+    return DeviceColumn(
         heading, 6, cell, lambda device: -(reading(device.view, sensor) or 0), needs_terminal_width, True
     )
 
 
-NAME = Column("DEVICE", 48, lambda device: device.name, lambda device: device.name)
-STATE = Column(
+NAME = DeviceColumn("DEVICE", 48, lambda device: device.name, lambda device: device.name)
+STATE = DeviceColumn(
     "STATE", 11, lambda device: device.state, lambda device: (not device.is_down, not device.concern)
 )
-TREND = Column("TREND", TREND_SAMPLES, lambda device: device.sparkline.rjust(TREND_SAMPLES), None, 70)
+TREND = DeviceColumn("TREND", TREND_SAMPLES, lambda device: device.sparkline.rjust(TREND_SAMPLES), None, 70)
 COLUMNS = (
     NAME,
-    Column("MODEL", 24, lambda device: device.view.info.model, lambda device: device.view.info.model, 150),
+    DeviceColumn(
+        "MODEL", 24, lambda device: device.view.info.model, lambda device: device.view.info.model, 150
+    ),
     STATE,
-    Column("POOL", 12, lambda device: device.view.pool or "-", lambda device: device.view.pool, 100),
-    Column("RATE", 13, _rate, _highest_first(lambda device: device.view.claimed_rate), is_number=True),
+    DeviceColumn("POOL", 12, lambda device: device.view.pool or "-", lambda device: device.view.pool, 100),
+    DeviceColumn("RATE", 13, _rate, _highest_first(lambda device: device.view.claimed_rate), is_number=True),
     TREND,
-    Column("VERIFIED", 19, verified, _highest_first(lambda device: device.view.verified_rate), 120, True),
-    Column("WORK/J", 14, _efficiency, _highest_first(_work_per_joule), 170, True),
+    DeviceColumn(
+        "VERIFIED", 19, verified, _highest_first(lambda device: device.view.verified_rate), 120, True
+    ),
+    DeviceColumn("WORK/J", 14, _efficiency, _highest_first(_work_per_joule), 170, True),
     _sensor("POWER", "power_w", " W", 40),
     _sensor("TEMP", "temperature_c", " °C"),
     _sensor("FAN", "fan_percent", "%", 140),
 )
 
 
-def columns_for(terminal_width: int) -> list[Column]:
+def columns_for(terminal_width: int) -> list[DeviceColumn]:
     return [column for column in COLUMNS if column.needs_terminal_width <= terminal_width]
 
 
 @dataclass(frozen=True, slots=True)
 class Order:
-    column: Column = STATE
+    column: DeviceColumn = STATE
     is_reversed: bool = False
 
     def sort(self, devices: Iterable[DeviceRow]) -> list[DeviceRow]:
@@ -101,12 +105,12 @@ class Order:
         assert self.column.sort_key
         return sorted(devices, key=self.column.sort_key, reverse=self.is_reversed)
 
-    def next_among(self, columns: Sequence[Column]) -> "Order":
+    def next_among(self, columns: Sequence[DeviceColumn]) -> "Order":
         sortable = [column for column in columns if column.sort_key]
         place = sortable.index(self.column) if self.column in sortable else -1
         return Order(sortable[(place + 1) % len(sortable)])
 
-    def heading_of(self, column: Column) -> str:
+    def heading_of(self, column: DeviceColumn) -> str:
         return column.heading + ("▲" if self.is_reversed else "▼") * (column is self.column)
 
 
@@ -116,7 +120,7 @@ def _health_style(device: DeviceRow) -> str:
     return GOOD if device.view.claimed_rate else FAINT
 
 
-def _layout(devices: Sequence[DeviceRow], terminal_width: int) -> tuple[dict[Column, int], bool]:
+def _layout(devices: Sequence[DeviceRow], terminal_width: int) -> tuple[dict[DeviceColumn, int], bool]:
     """Return each shown column's width, and whether devices are named by number.
 
     The rig's name is cut last. First the address gives way to the number, and then columns are dropped.
@@ -141,7 +145,7 @@ def _layout(devices: Sequence[DeviceRow], terminal_width: int) -> tuple[dict[Col
     return {NAME: max(len(NAME.heading) + 1, min(longest, room())), **widths}, by_number
 
 
-def _cell(column: Column, text: str, width: int) -> str:
+def _cell(column: DeviceColumn, text: str, width: int) -> str:
     # The end of a name is what tells it from its neighbours.
     return fitted(text.rjust(width) if column.is_number else text, width, keep_end=column is NAME) + " "
 

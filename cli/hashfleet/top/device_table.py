@@ -29,7 +29,7 @@ class DeviceTable(Widget, can_focus=True):
     ]
 
     class Changed(Message):
-        """The rows or the selection."""
+        """The rows or the selection have changed."""
 
     def __init__(self) -> None:
         super().__init__()

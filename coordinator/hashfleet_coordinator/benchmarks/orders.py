@@ -1,4 +1,4 @@
-"""Checks of what an operator orders and of what an agent answers."""
+"""Validates the bench and tune orders that operators give, and the measurements that agents return."""
 
 import math
 

@@ -19,7 +19,7 @@ _TEXTS = ("agent", "model", "driver", "version", "actor")
 
 
 def store(connection: Connection, result: Benchmark) -> int:
-    """Returns its id. The oldest results make room."""
+    """Store a result and return its id. The oldest results are deleted to make room."""
     texts = {name: getattr(result, name) for name in _TEXTS}
     texts |= {"device": result.address, "algorithm": result.measurement.algorithm}
     texts = {name: storable_text(text) for name, text in texts.items()}
@@ -36,7 +36,10 @@ def store(connection: Connection, result: Benchmark) -> int:
 def newest(
     connection: Connection, names: Collection[str] | None, algorithm: str, ids: Collection[int], limit: int
 ) -> list[Benchmark]:
-    """`names` are AGENT/ADDRESS, and None stands for every device. They may be too many for a statement."""
+    """Return the newest results of the devices in `names`, or of every device if that is None.
+
+    The names are matched here and not in SQL, because they may be too many for one statement.
+    """
     query = select(_id, benchmarks.c.agent + "/" + benchmarks.c.device).order_by(_id.desc())
     if algorithm:
         query = query.where(benchmarks.c.algorithm == algorithm)

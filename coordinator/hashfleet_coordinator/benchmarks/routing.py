@@ -22,7 +22,7 @@ from hashfleet_proto.v1.tasks_pb2_grpc import TaskServiceStub
 
 Updates = AsyncGenerator[TaskUpdate, None]
 
-# Progress that nobody has read gives way to newer.
+# Beyond this many unread progress updates, the oldest are dropped.
 _MOST_UNREAD = 100
 _OFFLINE = "its agent is not connected"
 
@@ -40,10 +40,12 @@ class _Inbox:
 
 
 class Router:
+    """Runs tasks on devices, whichever coordinator their agents are connected to."""
+
     def __init__(self, fleet: Fleet, peers: Peers) -> None:
         self._fleet = fleet
         self._peers = peers
-        # By agent and task, so that no agent can answer for another.
+        # Keyed by agent and then by task id, so that no agent can answer for another.
         self._inboxes: dict[str, dict[str, _Inbox]] = {}
 
     def hear(self, agent: Agent, updates: Iterable[TaskUpdate]) -> None:
@@ -57,7 +59,7 @@ class Router:
             inbox.has_news.set()
 
     async def run(self, view: DeviceView, task: Task, on_progress: Callable[[str], None]) -> TaskUpdate:
-        """The task's last update. Raises TaskFailed. Cancelling this ends the task on the agent."""
+        """Run a task and return its last update, or raise TaskFailed. Cancelling ends it on the agent too."""
         if view.state == DEVICE_STATE_OFFLINE:
             raise TaskFailed(_OFFLINE)
         if not task.algorithm:
@@ -120,7 +122,7 @@ class Router:
                 f"{gone}: {explain_failure(peer.address, error.code(), error.details())}"
             ) from None
         except asyncio.CancelledError:
-            # A gone peer's channel is closed, which cancels its calls but not their callers.
+            # Closing a departed peer's channel cancels the call, though nobody has cancelled this task.
             if (caller := asyncio.current_task()) and caller.cancelling():
                 raise
             raise gone from None

@@ -1,7 +1,8 @@
-"""Shares watt budgets out, in steps at each of which the limits in force stay within every budget.
+"""Shares watt budgets among devices, in steps that never let the limits in force exceed a budget.
 
-A device mines only under a `Grant`. A grant is lowered at once, but its watts are free for others only when
-the card has read the lower limit back. The watts of a device that cannot be heard from stay held.
+A device mines only under a `Grant`, which is its power limit. A grant is lowered at once, but the freed watts
+go to other devices only after the card has confirmed the lower limit. An offline device keeps its watts
+reserved, since it may still be drawing them.
 """
 
 import math
@@ -23,7 +24,7 @@ _BISECTIONS = 24
 
 
 def power_range(device: DeviceFacts) -> range | None:
-    """The whole watts that the device's limit can be set to."""
+    """Return the whole watts that the device's power limit can be set to, or None if it cannot be set."""
     if POWER_KEY not in device.info.tunable:
         return None
     tunable = device.info.tunable[POWER_KEY]
@@ -31,16 +32,16 @@ def power_range(device: DeviceFacts) -> range | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Member:
+class BudgetedDevice:
     """A device under at least one budget."""
 
     view: DeviceView
     budgets: Sequence[str]
-    # From its lowest limit to the one that it would have with no budget. None if no limit can be set.
+    # The limits from the card's lowest to the limit that it would have with no budget. None if none can be set.
     wanted: range | None
 
     @classmethod
-    def of(cls, view: DeviceView, budgets: Sequence[str], profile_limit_w: float | None) -> "Member":
+    def of(cls, view: DeviceView, budgets: Sequence[str], profile_limit_w: float | None) -> "BudgetedDevice":
         limits = power_range(DeviceFacts(view.agent, view.info, view.labels))
         if limits:
             unbudgeted = profile_limit_w or view.info.tunable[POWER_KEY].baseline or limits[-1]
@@ -52,7 +53,7 @@ class Member:
         return self.view.state not in UNREACHABLE
 
     def has_taken(self, watts: int) -> bool:
-        """Whether the device is now known to draw no more than `watts`, with no other limit on its way."""
+        """Tell whether the device is known to draw at most `watts`, with no newer limit still to be applied."""
         view = self.view
         if not self.is_reachable or not view.settings_current:
             return False
@@ -65,7 +66,10 @@ class Member:
 
 
 def share(watts: float, wanted: Mapping[str, range]) -> dict[str, int]:
-    """The same part of what each device wants, but not under its lowest limit. Those with no room get 0."""
+    """Give every device the same fraction of what it wants, but never less than its lowest limit.
+
+    A device whose lowest limit no longer fits gets 0.
+    """
     admitted: dict[str, range] = {}
     room = watts
     for name, limits in wanted.items():
@@ -84,9 +88,9 @@ def share(watts: float, wanted: Mapping[str, range]) -> dict[str, int]:
 
 
 def next_grants(
-    budgets: Mapping[str, Budget], members: Mapping[str, Member], grants: Mapping[str, Grant]
+    budgets: Mapping[str, Budget], members: Mapping[str, BudgetedDevice], grants: Mapping[str, Grant]
 ) -> dict[str, Grant]:
-    """One safe step towards the fair shares."""
+    """Move the grants one step towards the fair shares, without exceeding any budget."""
     moved = {name: _observed(member, grants.get(name)) for name, member in members.items()}
     room = {name: budget.watts for name, budget in budgets.items()}
     for name, member in members.items():
@@ -104,10 +108,10 @@ def next_grants(
     return moved
 
 
-def _observed(member: Member, grant: Grant | None) -> Grant:
+def _observed(member: BudgetedDevice, grant: Grant | None) -> Grant:
     view = member.view
     if grant is None:
-        # It may have been mining since before its budget existed.
+        # A device with no grant may have been mining since before its budget existed.
         drawing = math.ceil(view.telemetry.power_limit_w) if view.state in _DRAWING else 0
         return Grant(watts=0, held=drawing, confirmed=not drawing)
     if not grant.confirmed and member.has_taken(grant.watts):
@@ -116,7 +120,7 @@ def _observed(member: Member, grant: Grant | None) -> Grant:
 
 
 def _targets(
-    budgets: Mapping[str, Budget], members: Mapping[str, Member], grants: Mapping[str, Grant]
+    budgets: Mapping[str, Budget], members: Mapping[str, BudgetedDevice], grants: Mapping[str, Grant]
 ) -> dict[str, int]:
     # Where the lowest limits do not all fit, a newcomer does not displace a device that is mining.
     by_seniority = sorted(members, key=lambda name: (grants[name].watts == 0, name))
@@ -125,11 +129,11 @@ def _targets(
         for budget in members[name].budgets:
             covered[budget].append(name)
     wanted = {name: each.wanted for name, each in members.items() if each.wanted and each.is_reachable}
-    # Hosts before sites, so that a site shares out what a host's own budget leaves unused.
+    # Small budgets come first, so that a site's budget can share out what a host's own budget leaves unused.
     for budget, names in sorted(covered.items(), key=lambda each: len(each[1])):
         reserved = sum(grants[name].held for name in names if not members[name].is_reachable)
         claims = {name: wanted[name] for name in names if wanted.get(name)}
         for name, watts in share(budgets[budget].watts - reserved, claims).items():
             wanted[name] = range(claims[name].start, watts + 1)
-    # One that is away gets 0, so that it comes back idle and not to a limit that a cut has made too high.
+    # Offline devices get 0 W, so they cannot exceed a lowered budget when they reconnect.
     return {name: wanted[name].stop - 1 if name in wanted else 0 for name in members}

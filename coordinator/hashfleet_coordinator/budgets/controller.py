@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from hashfleet_coordinator.budgets.allocation import POWER_KEY, Member, next_grants
+from hashfleet_coordinator.budgets.allocation import POWER_KEY, BudgetedDevice, next_grants
 from hashfleet_coordinator.config.live import LiveState
 from hashfleet_coordinator.config.policy import NO_POWER_CONTROL, FleetPolicy
 from hashfleet_coordinator.config.selectors import facts_of, name_of
@@ -38,7 +38,7 @@ class BudgetController:
         self._is_leader = is_leader
         self._settled_version: int | None = None
         self._rested_steps = 0
-        self._last_seen: dict[str, tuple[Member, float]] = {}
+        self._last_seen: dict[str, tuple[BudgetedDevice, float]] = {}
         self._leading_since: float | None = None
 
     async def step(self) -> None:
@@ -61,16 +61,16 @@ class BudgetController:
         is_moving = any(members[name].is_reachable and not each.confirmed for name, each in moved.items())
         self._settled_version = None if is_moving else snapshot.version
 
-    def _members(self, policy: FleetPolicy, views: list[DeviceView]) -> dict[str, Member]:
+    def _members(self, policy: FleetPolicy, views: list[DeviceView]) -> dict[str, BudgetedDevice]:
         budgets, grants = policy.snapshot.configuration.budgets, policy.snapshot.state.grants
         now, members = time.monotonic(), {}
         for view in views:
             device = facts_of(view)
             if names := policy.budgets_of(device):
                 limit = policy.layered(device, view.algorithm).values.get(POWER_KEY)
-                members[device.name] = Member.of(view, names, limit)
+                members[device.name] = BudgetedDevice.of(view, names, limit)
                 self._last_seen[device.name] = members[device.name], now
-        unknown = Member(DeviceView(state=DeviceState.DEVICE_STATE_OFFLINE), list(budgets), None)
+        unknown = BudgetedDevice(DeviceView(state=DeviceState.DEVICE_STATE_OFFLINE), list(budgets), None)
         for name in grants.keys() - set(map(name_of, views)):
             last, seen_at = self._last_seen.get(name, (unknown, self._leading_since or now))
             if now - seen_at < FORGOTTEN_AFTER_S:

@@ -1,4 +1,4 @@
-"""Taking in what agents report of their devices."""
+"""Applies an agent's reports to its devices, and passes the work and events on to the history."""
 
 from hashfleet_coordinator.mining.effects import Effects
 from hashfleet_coordinator.mining.limits import vet_status

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 from hashfleet_coordinator.queries import kinds, units
-from hashfleet_coordinator.queries.kinds import Kind
+from hashfleet_coordinator.queries.kinds import ProblemKind
 from hashfleet_coordinator.queries.problems import Problem, merged
 from hashfleet_coordinator.queries.snapshot import POOL_IS_LIVE, FleetSnapshot, device_name, reading
 from hashfleet_proto.v1 import device_pb2 as pb
@@ -37,7 +37,7 @@ _TOLERATED_LOSS = 0.05
 class _Symptom(NamedTuple):
     """Something wrong with one device. Symptoms of one kind and one cause become one problem."""
 
-    kind: Kind
+    kind: ProblemKind
     cause: str
     note: str
     pool: str = ""
@@ -61,7 +61,7 @@ class Diagnosis:
     def __init__(self, fleet: FleetSnapshot) -> None:
         self._fleet = fleet
         self._pools = {pool.name: pool for pool in fleet.merged_pools}
-        self._found: dict[tuple[Kind, str], tuple[_Symptom, list[str]]] = {}
+        self._found: dict[tuple[ProblemKind, str], tuple[_Symptom, list[str]]] = {}
         self._by_model: defaultdict[tuple[str, str], list[DeviceView]] = defaultdict(list)
         self._offline: defaultdict[str, list[str]] = defaultdict(list)
         self._mined_pools: set[str] = set()

@@ -29,7 +29,8 @@ _LONGEST_SHARED_S = 5
 # While nobody reads, snapshots are taken this many times less often, to date the problems.
 _IDLE_FACTOR = 12
 _SHORTEST_IDLE_S = 2
-_DEVICES_AT_A_TIME = 64
+# After this many views or problems, the event loop is given back to jobs and shares.
+_BATCH = 64
 # An agent that has moved is connected to two coordinators until the first notices its silence.
 _MOVING_S = 30
 _TOLERATED_LAG_S = 60
@@ -114,12 +115,13 @@ class FleetQueries:
         )
         fleet = FleetSnapshot(coordinators, agents, devices, pools, taken_at=time.time())
         diagnosis = Diagnosis(fleet)
-        for first in range(0, len(devices), _DEVICES_AT_A_TIME):
-            diagnosis.examine(devices[first : first + _DEVICES_AT_A_TIME])
+        for first in range(0, len(devices), _BATCH):
+            diagnosis.examine(devices[first : first + _BATCH])
             await asyncio.sleep(0)
-        problems = [*diagnosis.problems(), *self._contributed()]
+        problems = [*await _gathered(diagnosis.problems()), *self._contributed()]
         problems += (problem for rule in self._rules for problem in _guarded(rule, fleet))
         problems += (Problem.from_view(view) for report in reports for view in report.problems)
+        await asyncio.sleep(0)
         problems = self._tracker.dated(
             merged(problems), fleet.taken_at, [each.first_seen for each in reports]
         )
@@ -218,7 +220,7 @@ async def _gathered(views: Iterable[T]) -> list[T]:
     found: list[T] = []
     for view in views:
         found.append(view)
-        if len(found) % _DEVICES_AT_A_TIME == 0:
+        if len(found) % _BATCH == 0:
             await asyncio.sleep(0)
     return found
 

@@ -31,12 +31,12 @@ _caller: ContextVar[StoredToken] = ContextVar("caller")
 
 
 def caller_name() -> str:
-    """The name of the token behind the call being served."""
+    """Return the name of the token that made the present call."""
     return _caller.get().name
 
 
 def caller_is_peer() -> bool:
-    """A peer wants this coordinator's own part of an answer, and asks the others itself."""
+    """Tell whether another coordinator made the present call. It wants only this coordinator's part."""
     return _caller.get().role == Role.PEER
 
 
@@ -63,6 +63,8 @@ def _roles_allowed(path: str) -> set[Role]:
 
 
 class Guard(grpc.aio.ServerInterceptor):
+    """Lets a call through only with a token whose role allows it."""
+
     def __init__(self, tokens: TokenStore) -> None:
         self._tokens = tokens
 
@@ -85,7 +87,7 @@ class Guard(grpc.aio.ServerInterceptor):
             async with errors_as_status(context):
                 await self._authorize(context, allowed)
                 async for response in handler.unary_stream(request, context):
-                    # A token that ends while it is being served gets no more.
+                    # A token that expires or is revoked during the stream gets no more responses.
                     await self._authorize(context, allowed)
                     await context.write(response)
 

@@ -1,4 +1,4 @@
-"""Fleet benches and tunes."""
+"""TaskService: benches and tunes of the fleet's devices."""
 
 import asyncio
 import logging
@@ -35,15 +35,15 @@ _STORE_ATTEMPTS = 12
 _STORE_RETRY_S = 5
 
 
-class _Errand:
-    """One job on several devices at once. It runs whether or not its reports are read."""
+class _DeviceJobs:
+    """Runs one job on several devices at once, whether or not anyone reads its reports."""
 
     def __init__(self, views: Sequence[DeviceView], job: DeviceJob) -> None:
         self._job = job
         self._progress: deque[pb.TaskReport] = deque(maxlen=_MOST_UNSENT_PROGRESS)
         self._last_reports: deque[pb.TaskReport] = deque()
         self._has_news = asyncio.Event()
-        self.running = asyncio.gather(*map(self._attend, views))
+        self.running = asyncio.gather(*map(self._run_on, views))
         self.running.add_done_callback(lambda _: self._has_news.set())
 
     async def reports(self) -> AsyncIterator[pb.TaskReport]:
@@ -55,7 +55,7 @@ class _Errand:
                 await self._has_news.wait()
         self.running.result()
 
-    async def _attend(self, view: DeviceView) -> None:
+    async def _run_on(self, view: DeviceView) -> None:
         def post(queue: deque[pb.TaskReport], report: pb.TaskReport) -> None:
             report.device = name_of(view)
             queue.append(report)
@@ -90,8 +90,8 @@ class TaskService(TaskServiceServicer):
         self._steering = steering
         self._database = database
         self._record = record
-        # The event loop keeps no hold on a bench whose caller has gone.
-        self._benches: set[_Errand] = set()
+        # A bench outlives its caller, and would be garbage collected without this reference.
+        self._benches: set[_DeviceJobs] = set()
 
     async def Bench(self, request: pb.BenchRequest, context: ServicerContext) -> AsyncIterator[pb.TaskReport]:
         check_bench(request.order)
@@ -118,10 +118,10 @@ class TaskService(TaskServiceServicer):
             self._record(EventRecord(time.time(), EventKind.MEASURED, message, **subject))
             return pb.TaskReport(benchmark=result)
 
-        errand = _Errand(views, bench)
-        self._benches.add(errand)
-        errand.running.add_done_callback(lambda _: self._benches.discard(errand))
-        async for report in errand.reports():
+        jobs = _DeviceJobs(views, bench)
+        self._benches.add(jobs)
+        jobs.running.add_done_callback(lambda _: self._benches.discard(jobs))
+        async for report in jobs.reports():
             yield report
 
     async def Tune(self, request: pb.TuneRequest, context: ServicerContext) -> AsyncIterator[pb.TaskReport]:
@@ -139,13 +139,13 @@ class TaskService(TaskServiceServicer):
                 result.revision = await self._save(view, result.tuning, request.order, actor)
             return pb.TaskReport(tuned=result)
 
-        errand = _Errand(await self._select(request.selector), tune)
+        jobs = _DeviceJobs(await self._select(request.selector), tune)
         try:
-            async for report in errand.reports():
+            async for report in jobs.reports():
                 yield report
         finally:
-            errand.running.cancel()
-            await asyncio.gather(errand.running, return_exceptions=True)
+            jobs.running.cancel()
+            await asyncio.gather(jobs.running, return_exceptions=True)
 
     async def ListBenchmarks(
         self, request: pb.ListBenchmarksRequest, context: ServicerContext
@@ -170,7 +170,7 @@ class TaskService(TaskServiceServicer):
         return Selector.parse(selector).select(await self._queries.devices())
 
     async def _store(self, result: pb.Benchmark) -> None:
-        """Minutes of measuring are worth waiting out a short outage for."""
+        """Store a result. It took minutes to measure, so a short database outage is waited out."""
         result.time.GetCurrentTime()
         result.time.ClearField("nanos")
         for attempts_left in reversed(range(_STORE_ATTEMPTS)):
