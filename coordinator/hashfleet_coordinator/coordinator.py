@@ -24,6 +24,7 @@ from hashfleet_coordinator.auth.agent_registry import AgentRegistry
 from hashfleet_coordinator.auth.bootstrap import Credentials, open_fleet
 from hashfleet_coordinator.auth.tokens import TokenStore
 from hashfleet_coordinator.benchmarks.routing import Router
+from hashfleet_coordinator.budgets.controller import budget_problems
 from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.config.steering import Steering
 from hashfleet_coordinator.database.database import Database
@@ -108,6 +109,7 @@ class Coordinator:
         )
         self.queries.add_problem_source(self._steering.problems)
         self.queries.add_problem_source(database.problems)
+        self.queries.add_problem_rule(budget_problems)
         self.history = HistoryQueries(database, self._steering.prices)
         self._metrics_listener = metrics_listener
         self._exporter = Exporter(

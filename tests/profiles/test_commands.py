@@ -4,16 +4,21 @@ import asyncio
 import json
 import logging
 import sys
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
 
 from hashfleet.ctl.main import run
+from hashfleet_coordinator.api.rpc.fleet import FleetService
 from hashfleet_coordinator.api.rpc.profiles import ProfileService
 from hashfleet_coordinator.api.rpc.server import create_server
 from hashfleet_coordinator.auth.bootstrap import establish
 from hashfleet_coordinator.auth.tokens import TokenStore
+from hashfleet_coordinator.queries.diagnosis import diagnose
+from hashfleet_coordinator.queries.snapshot import FleetSnapshot
 from hashfleet_proto.channels import Address
+from hashfleet_proto.v1.fleet_pb2_grpc import add_FleetServiceServicer_to_server
 from hashfleet_proto.v1.profiles_pb2_grpc import add_ProfileServiceServicer_to_server
 
 DEVICE = "rig1/0000:01:00.0"
@@ -32,6 +37,11 @@ async def ctl(steering, sqlite, tmp_path, capsys, monkeypatch):
         (tmp_path / name).write_text((await tokens.create(name, role, None)).encode())
     server, address = create_server(Address("127.0.0.1", 0), credentials.authority, tokens)
     add_ProfileServiceServicer_to_server(ProfileService(steering), server)
+
+    async def snapshot():
+        return diagnose(FleetSnapshot(devices=await steering.list_devices()))
+
+    add_FleetServiceServicer_to_server(FleetService(SimpleNamespace(snapshot=snapshot), None), server)
     await server.start()
 
     def call(arguments):

@@ -45,7 +45,7 @@ _FIELDS = {
 
 
 def plot_periods(wanted: HistoryFilter) -> list[Timestamp]:
-    """Split the range into equal periods. Each divides a day or is whole days, so a daily cycle plots true."""
+    """Split the range into equal periods. Each divides a day or is whole days, to avoid aliasing."""
     since, until = (int(each.timestamp()) for each in time_range(wanted))
     least_s = (until - since) / _POINTS
     steps_s = (60 * minutes for minutes in (1, 2, 5, 10, 15, 20, 30, 60, 120, 180, 240, 360))

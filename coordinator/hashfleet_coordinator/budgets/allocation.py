@@ -37,7 +37,7 @@ class BudgetedDevice:
 
     view: DeviceView
     budgets: Sequence[str]
-    # The limits from the card's lowest to the limit that it would have with no budget. None if none can be set.
+    # From the card's lowest limit to its limit with no budget. None if no limit can be set.
     wanted: range | None
 
     @classmethod
@@ -53,7 +53,7 @@ class BudgetedDevice:
         return self.view.state not in UNREACHABLE
 
     def has_taken(self, watts: int) -> bool:
-        """Tell whether the device is known to draw at most `watts`, with no newer limit still to be applied."""
+        """Tell whether the device is known to draw at most `watts`, with no newer limit pending."""
         view = self.view
         if not self.is_reachable or not view.settings_current:
             return False
