@@ -10,7 +10,7 @@ from hashfleet_coordinator.budgets.controller import budget_problems
 from hashfleet_coordinator.config.policy import NO_POWER_CONTROL
 from hashfleet_coordinator.errors import Conflict
 from hashfleet_coordinator.peers import Peers
-from hashfleet_coordinator.queries import kinds
+from hashfleet_coordinator.queries import kinds, login_problems
 from hashfleet_coordinator.queries.diagnosis import diagnose
 from hashfleet_coordinator.queries.fleet import FleetQueries
 from hashfleet_coordinator.queries.problems import Problem, ProblemTracker, Severity
@@ -144,7 +144,7 @@ def test_practice_work_is_a_problem_while_it_is_mined():
     assert farm.ids(1) == ["practice-work:practice"]
 
 
-@pytest.mark.parametrize(("rate", "terms", "lost"), [(3200, {}, "99%"), (16, {"max_submit_rate": 1}, "75%")])
+@pytest.mark.parametrize(("rate", "terms", "lost"), [(3200, {}, "99%"), (16, {"submits_per_s": 1}, "75%")])
 def test_work_beyond_our_cap_or_the_pools_submit_limit_is_unpaid(farm, rate, terms, lost):
     Rig(farm, rate=rate)
     farm.job("main", 2, **terms)
@@ -270,4 +270,8 @@ async def test_readers_share_a_snapshot_to_which_features_add_problems(farm, cap
 
 def test_the_manual_describes_every_kind():
     described = set(re.findall(r"`([a-z-]+)`", (REPOSITORY / "docs" / "alerts.md").read_text()))
-    assert {kind.name for kind in vars(kinds).values() if isinstance(kind, kinds.ProblemKind)} <= described
+    assert {
+        kind.name
+        for kind in (vars(kinds) | vars(login_problems)).values()
+        if isinstance(kind, kinds.ProblemKind)
+    } <= described

@@ -8,27 +8,27 @@ from hashfleet_coordinator.mining.fleet import Fleet
 from hashfleet_coordinator.mining.logins import NO_LABEL, PLACEHOLDER_ADVICE
 from hashfleet_coordinator.mining.members import FleetDevice
 from hashfleet_coordinator.mining.pools import Pool, PoolLogin
-from hashfleet_coordinator.queries.kinds import Kind
+from hashfleet_coordinator.queries.kinds import ProblemKind
 from hashfleet_coordinator.queries.problems import Problem, Severity
 from hashfleet_coordinator.queries.snapshot import FleetSnapshot
 
-NOT_A_PLACEHOLDER = Kind("not-a-placeholder", Severity.WARNING, PLACEHOLDER_ADVICE)
-LABEL_MISSING = Kind(
+NOT_A_PLACEHOLDER = ProblemKind("not-a-placeholder", Severity.WARNING, PLACEHOLDER_ADVICE)
+LABEL_MISSING = ProblemKind(
     "label-missing",
     Severity.WARNING,
     "Start each such agent with --label NAME=VALUE, or change the pool's user.",
 )
-WORKER_NAME_COLLISION = Kind(
+WORKER_NAME_COLLISION = ProblemKind(
     "worker-name-collision",
     Severity.WARNING,
     "Give one of the rigs another --name or label. All are still paid.",
 )
-LOGIN_FAILED = Kind(
+LOGIN_FAILED = ProblemKind(
     "login-failed",
     Severity.WARNING,
     "Check the rig's name and labels against the pool's rules for logins. The login is tried again unasked.",
 )
-CONNECTION_LIMIT = Kind(
+CONNECTION_LIMIT = ProblemKind(
     "connection-limit",
     Severity.WARNING,
     "Raise max_connections, ask the pool to admit more connections from your address, or group rigs with"
@@ -110,7 +110,9 @@ def _without_own_connection(pool: Pool) -> Iterator[Problem]:
         yield _problem_of(CONNECTION_LIMIT, pool, without_room, note)
 
 
-def _problem_of(kind: Kind, pool: Pool, devices: Mapping[FleetDevice, PoolLogin], note: str) -> Problem:
+def _problem_of(
+    kind: ProblemKind, pool: Pool, devices: Mapping[FleetDevice, PoolLogin], note: str
+) -> Problem:
     agents = list(dict.fromkeys(device.agent.name for device in devices))
     return Problem(
         kind.name,
