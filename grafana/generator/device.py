@@ -1,4 +1,4 @@
-"""One host and its devices: why a card is sick."""
+"""The dashboard for one host, which shows what is wrong with a card."""
 
 from grafana_foundation_sdk.builders import timeseries
 from grafana_foundation_sdk.models.dashboard import Dashboard

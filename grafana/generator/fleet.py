@@ -37,7 +37,7 @@ _PROBLEMS = {
 
 
 def _chosen(expression: str) -> str:
-    """Once for each chosen device, even while two coordinators both think that they have it."""
+    """Select each chosen device once, even while two coordinators both report it."""
     return f"max by (agent, device) ({expression} and on (agent, device) {_ASSIGNED})"
 
 

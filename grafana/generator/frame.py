@@ -41,12 +41,12 @@ def some_of(label: str, series: str) -> QueryVariable:
 
 
 def any_of(label: str, series: str) -> QueryVariable:
-    """Its "All" stays short with a thousand values, and takes in series that lack the label."""
+    """A variable whose "All" is a wildcard, so queries stay short and match series without the label."""
     return some_of(label, series).all_value(".*")
 
 
 def _in_plain_sight(control: Control) -> Control:
-    """The SDK's default would hide it in a menu."""
+    """Keep this control visible. The SDK's default would hide it in a menu."""
     control.build().placement = None  # type: ignore[assignment]
     return control
 

@@ -77,7 +77,7 @@ def _legend() -> common.VizLegendOptions:
 
 
 def graph(title: str, *queries: Query) -> timeseries.Panel:
-    """Each unit gets its own axis."""
+    """A graph over time, with an axis for each unit."""
     panel = _filled(timeseries.Panel(), title, queries, instant=False)
     return panel.span(8).height(8).legend(_legend()).axis_soft_min(0).show_points(VisibilityMode.NEVER)
 
@@ -90,7 +90,7 @@ def stacked(title: str, query: Query, colors: Mapping[str, str]) -> timeseries.P
 
 
 def figure(title: str, *queries: Query, steps: Mapping[float | None, str] | None = None) -> stat.Panel:
-    """`steps` gives the colour from each value up, starting from None."""
+    """A single number. `steps` maps each threshold to the colour above it, and None to the first colour."""
     thresholds = [model.Threshold(value, color) for value, color in (steps or {None: "text"}).items()]
     return (
         _filled(stat.Panel(), title, queries, instant=True)

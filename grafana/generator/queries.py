@@ -36,7 +36,7 @@ def claimed_against_verified(selector: str, by: str, legend: str) -> timeseries.
 
 
 def work_per_joule(devices: str, by: str, legend: str) -> list[Query]:
-    """Only devices that both work and have a meter count, above the line and below it."""
+    """Work per joule. Both the work and the watts count only devices that mine and have a meter."""
     work = rate(f'hashfleet_hashes_total{{{devices}, algorithm=~"$algorithm"}}', "agent, device, algorithm")
     watts = rate(f"hashfleet_device_energy_joules_total{{{devices}}}", "agent, device")
     metered_work = f"{work} and on (agent, device) {watts}"

@@ -139,3 +139,14 @@ async def test_pool_shares_are_resent_until_acknowledged(coordinator, start_agen
     await eventually(
         lambda: int.from_bytes(coordinator.shares[-1].extranonce) == 500, "a share of the new lease"
     )
+
+    await coordinator.assign()
+    await eventually(
+        lambda: coordinator.details["cpu"].applied_revision == coordinator.revision, "the settings"
+    )
+    await coordinator.stop()
+    await coordinator.start(coordinator.address.port)
+    await coordinator.state("WAITING")
+    await coordinator.post_job()
+    await coordinator.assign(restart_count=1)
+    assert (await coordinator.loaded(other_than=worker_id)).worker_id != worker_id, "a restart was lost"

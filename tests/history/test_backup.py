@@ -1,24 +1,11 @@
 """A real fleet's history, through the documented backup and restore, retention and `agents forget`."""
 
 import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 
 from tests.support.stand_in_cards import StandInHost
 from tests.support.waiting import wait_until
-
-
-def back_up(state_dir, backup):
-    backup.mkdir()
-    with (
-        closing(sqlite3.connect(state_dir / "history.db")) as live,
-        closing(sqlite3.connect(backup / "history.db")) as copy,
-    ):
-        live.backup(copy)
-    for path in (*state_dir.glob("*-token"), state_dir / "agent-key"):
-        shutil.copy(path, backup)
 
 
 def test_history_outlives_its_state_folder_and_its_agent(fleet, tmp_path):
@@ -32,7 +19,9 @@ def test_history_outlives_its_state_folder_and_its_agent(fleet, tmp_path):
     assert (before["unit"], before["temperature_max_c"]) == ("hashes", 60)
     assert before["cost"] == pytest.approx(0.25 * before["energy_j"] / 3.6e6)
 
-    back_up(host.state_dir, tmp_path / "backup")
+    (tmp_path / "backup").mkdir()
+    host.ctl("backup", tmp_path / "backup" / "history.db")
+    shutil.copy(host.state_dir / "agent-key", tmp_path / "backup")
     assert host.stop() == 0
     shutil.rmtree(host.state_dir)
     (tmp_path / "backup").rename(host.state_dir)

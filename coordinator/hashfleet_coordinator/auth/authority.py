@@ -24,7 +24,7 @@ SigningKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 
 CERTIFICATE_LIFE = timedelta(days=90)
 RENEWAL_AGE = timedelta(days=30)
-# For hosts whose clocks are behind.
+# Certificates are backdated, so that a host whose clock is behind still accepts them.
 _BACKDATING = timedelta(days=365)
 # Every token carries the CA, so it never expires. RFC 5280 gives this date that meaning.
 _NO_EXPIRY = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
@@ -54,7 +54,7 @@ class Authority:
 
     @classmethod
     def from_pem(cls, certificate_and_key: bytes) -> Self:
-        """Raises ValueError."""
+        """Load a certificate and its key. Raises ValueError if either is unusable."""
         certificate = x509.load_pem_x509_certificate(certificate_and_key)
         key = load_pem_private_key(certificate_and_key, password=None)
         if not isinstance(key, SigningKey) or key.public_key() != certificate.public_key():
@@ -69,11 +69,11 @@ class Authority:
         return self.certificate.public_bytes(Encoding.DER)
 
     def derive_secret(self, purpose: str) -> str:
-        """64 hex digits that every coordinator of the fleet can work out, and nobody else."""
+        """Return 64 hex digits derived from the CA's key, so only this fleet's coordinators know them."""
         return hmac.digest(_key_pem(self.key), purpose.encode(), "sha256").hex()
 
     def issue(self, now: datetime) -> tuple[bytes, bytes]:
-        """A new server key and its certificate, as PEM."""
+        """Return a new server key and its certificate, as PEM."""
         key = ec.generate_private_key(ec.SECP256R1())
         certificate = (
             x509.CertificateBuilder(
@@ -94,7 +94,7 @@ class Authority:
 def server_credentials(
     authority: Authority, clock: Callable[[], datetime] = lambda: datetime.now(UTC)
 ) -> grpc.ServerCredentials:
-    """Credentials that renew their certificate, at the first handshake after it is due."""
+    """Return credentials that renew their certificate at the first handshake after it is due."""
     issued_at = clock()
 
     def configuration() -> grpc.ServerCertificateConfiguration:

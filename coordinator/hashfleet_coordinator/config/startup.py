@@ -157,22 +157,23 @@ def _last_supplied(edit: Edit, file: FleetFile, origin: str) -> SuppliedFile:
     """Return the earlier file against which the edits in `file` are found."""
     files = edit.supplied_files()
     if not files or files[-1].digest != edit.state.supplied.digest:
-        return _supplied_to_release_0_1(edit)
+        return _supplied_to_release_0_1(edit, file)
     if _digest(_content(files[-1])) == _digest(file.configuration):
         return files[-1]
     # Against another coordinator's newer file, this coordinator's outdated copy would look like an edit.
     return next((each for each in files if each.origin == origin), files[-1])
 
 
-def _supplied_to_release_0_1(edit: Edit) -> SuppliedFile:
+def _supplied_to_release_0_1(edit: Edit, file: FleetFile) -> SuppliedFile:
     """Rebuild the last file from the revisions. Release 0.1.0 stored only its digest and entry names."""
-    supplied, content = edit.state.supplied, Configuration()
+    supplied, content, path = edit.state.supplied, Configuration(), ""
     for revision in edit.revisions_after(0) if supplied.entries else ():
         configuration = edit.configuration_at(revision.number)
         content = configuration.without(configuration.entries().keys() - set(supplied.entries))
         if revision.actor == _ACTOR or _digest(content) == supplied.digest:
+            path = str(file.path) if revision.source == file.document.name else ""
             break
-    return SuppliedFile(digest=supplied.digest, document=json.dumps(content.stated()))
+    return SuppliedFile(path=path, digest=supplied.digest, document=json.dumps(content.stated()))
 
 
 def _remember(edit: Edit, file: FleetFile, content: Configuration, origin: str) -> None:

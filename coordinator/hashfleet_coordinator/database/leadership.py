@@ -13,7 +13,7 @@ from hashfleet_coordinator.errors import DatabaseUnavailable
 log = logging.getLogger(__name__)
 
 _CHECK_INTERVAL_S = 1
-# A leader that is frozen or cut off stops believing that it leads before the server frees its lock.
+# A frozen or cut-off leader must step down before the server frees its lock, or two would lead.
 _TRUSTED_FOR_S = 8
 _SESSION_TIMEOUT_S = 12
 
@@ -71,7 +71,7 @@ class Leadership:
     def _resign(self) -> None:
         self._leads_until = None
         if self._session is not None:
-            # Back in the pool, the session would keep the lock.
+            # Close the session, since it would keep the lock if it went back to the connection pool.
             self._session.invalidate()
             self._session.close()
             self._session = None

@@ -1,4 +1,4 @@
-"""From what the operator typed to an open database."""
+"""Opens the database that a URL or a path names."""
 
 from pathlib import Path
 
@@ -26,7 +26,7 @@ def _postgres(url: URL) -> Database:
 
 
 def database_at(location: str | Path) -> Database:
-    """The database at a URL, or in a SQLite file, not yet connected to."""
+    """Return the database at a URL or in a SQLite file, without connecting to it."""
     if isinstance(location, Path):
         return SqliteDatabase(location)
     try:

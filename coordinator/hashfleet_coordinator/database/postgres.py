@@ -33,7 +33,7 @@ _CONNECTION_DEFAULTS = {
 
 
 class _WatchedConnection(psycopg.Connection[Any]):
-    """Gives up on a frozen server, whose kernel still answers keepalives and which enforces no timeout."""
+    """A connection that gives up on a frozen server. Keepalives miss that, as its kernel answers them."""
 
     statement_timeout_s = STATEMENT_TIMEOUT_S
     database_closed: threading.Event
@@ -65,7 +65,7 @@ class _WatchedConnection(psycopg.Connection[Any]):
 
 
 def _allow_statements_of(connection: Connection, timeout_s: int) -> None:
-    """Until the end of the transaction."""
+    """Set the statement timeout for the rest of the transaction."""
     connection.exec_driver_sql(f"SET LOCAL statement_timeout = '{timeout_s}s'")
     watched = connection.connection.driver_connection
     assert watched is not None

@@ -18,12 +18,12 @@ def _config() -> Config:
 
 
 def known_revisions() -> list[str]:
-    """Newest first."""
+    """Return the schema revisions that this version knows, newest first."""
     return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
 
 
 def stored_revision(connection: Connection, name: str) -> str | None:
-    """None for a new database. Refuses a schema that this version does not know."""
+    """Return the database's schema revision, or None if it is new. Refuse an unknown revision."""
     revision = MigrationContext.configure(connection).get_current_revision()
     known = known_revisions()
     if revision is not None and revision not in known:

@@ -57,7 +57,7 @@ async def _rows(database: Database, query: Query) -> Sequence[RowMapping]:
 async def _newest_first(
     database: Database, table: Table, wanted: pb.HistoryFilter, conditions: Conditions
 ) -> AsyncIterator[Sequence[RowMapping]]:
-    """Each page is a query of its own, so that a slow reader holds no transaction open."""
+    """Read rows a page at a time. Each page is its own query, so a slow reader holds no transaction open."""
     [key] = table.primary_key
     period = whole_period(wanted)
     page_rows = min(wanted.limit or PAGE_ROWS, PAGE_ROWS)

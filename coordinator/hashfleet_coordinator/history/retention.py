@@ -1,4 +1,4 @@
-"""Deletes old history."""
+"""Keeps the history tidy: deletes old rows, and settles shares that a dead coordinator left pending."""
 
 import asyncio
 import logging
@@ -33,7 +33,7 @@ _CHUNK_ROWS = 5000
 
 
 async def enforce_retention(database: Database, retention: Retention, is_leader: IsLeader) -> None:
-    """Runs until cancelled."""
+    """Delete old rows at intervals, until cancelled."""
     clock_offset = time.time() - time.monotonic()
     while True:
         if not is_leader():
@@ -59,7 +59,7 @@ async def prune(database: Database, retention: Retention, now: float) -> None:
     def whole_hours_ago(age_s: float) -> int:
         return int((now - age_s) // HOUR_S) * HOUR_S
 
-    # Minutes go by whole hours: a query takes an hour that has any minutes to have them all.
+    # Minutes are deleted in whole hours, since queries assume that an hour has all its minutes or none.
     await delete_before(work_minutes.c.start, whole_hours_ago(min(retention.minutes_s, retention.hours_s)))
     await delete_before(work_hours.c.start, whole_hours_ago(retention.hours_s))
     await delete_before(
@@ -72,7 +72,7 @@ async def prune(database: Database, retention: Retention, now: float) -> None:
 
 
 def _delete_oldest(column: Column[Any], is_old: ColumnElement[bool], connection: Connection) -> bool:
-    """True if more may be left."""
+    """Delete one batch of rows. Return True if more may be left."""
     last = connection.scalar(select(column).where(is_old).order_by(column).offset(_CHUNK_ROWS).limit(1))
     connection.execute(column.table.delete().where(is_old if last is None else is_old & (column <= last)))
     return last is not None

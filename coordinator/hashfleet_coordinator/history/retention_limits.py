@@ -14,7 +14,7 @@ class Retention:
     shares_s: float = 90 * _DAY_S
     # Blocks are kept for this long too.
     events_s: float = 400 * _DAY_S
-    # For shares and for events, each. Their rate is set by pools and faults, so age alone is no bound.
+    # The most shares, and the most events. Pools and faults decide their rate, so age alone is no limit.
     rows: int = 5_000_000
 
     def __post_init__(self) -> None:

@@ -19,7 +19,7 @@ _GLOB_TO_LIKE = str.maketrans({"*": "%", "?": "_", "%": "!%", "_": "!_", "!": "!
 class Period(NamedTuple):
     since: float
     until: float
-    # The start that the caller gave it. None when there is only the one period.
+    # The start that the caller gave this period. None when the range is not split into periods.
     label: Timestamp | None = None
 
     def group(self, names: Mapping[str, str]) -> Group:
@@ -50,7 +50,7 @@ def whole_period(wanted: HistoryFilter) -> Period:
 
 
 def periods(wanted: HistoryFilter, grouping: Grouping) -> list[Period]:
-    """Newest first."""
+    """Return the request's periods, newest first."""
     whole = whole_period(wanted)
     if not grouping.period_starts:
         return [whole]

@@ -11,9 +11,9 @@ from hashfleet_coordinator.history.work_sums import DAY_S, HOUR_S, MINUTE_S
 
 _JOULES_PER_KWH = 3.6e6
 
-# A band is all the minutes in which the same time windows are open. It is named by one of them.
+# A band is the set of minutes in which the same time windows are open. One of its minutes stands for it.
 Band = int
-# The share of a stretch of time that falls in each band.
+# The fraction of a stretch of time that falls in each band.
 Mix = tuple[tuple[Band, float], ...]
 
 
@@ -30,7 +30,7 @@ class Tariff:
         self._price = cache(lambda agent, band: price_per_kwh(prices, agent, labels.get(agent, {}), band))
 
     def bands_of_hour(self, start: int) -> list[Band]:
-        """One for each minute."""
+        """Return the band of each minute."""
         minutes = range(start, start + HOUR_S, MINUTE_S)
         # Windows repeat every week for as long as the clocks do not change.
         offsets = [
@@ -45,7 +45,7 @@ class Tariff:
         return self._hours[key]
 
     def charge(self, agent: str, mix: Mix, energy_j: float) -> tuple[float, float]:
-        """The cost, and the joules that it covers, of energy drawn evenly over `mix`."""
+        """Return the cost of energy drawn evenly over `mix`, and the joules that had a price."""
         cost = priced_j = 0.0
         for band, share in mix:
             if (price := self._price(agent, band)) is not None:

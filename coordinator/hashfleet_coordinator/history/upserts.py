@@ -18,7 +18,7 @@ def _larger(stored: ColumnElement[Any], new: ColumnElement[Any]) -> ColumnElemen
 
 
 def batch_claim(database: Database) -> Executable:
-    """Changes no row for a batch that has been stored already."""
+    """Return the statement that records a batch's number. It changes no row if the batch is stored."""
     statement = database.insert(recorder_runs)
     new = statement.excluded
     return statement.on_conflict_do_update(
@@ -31,9 +31,9 @@ def batch_claim(database: Database) -> Executable:
 def share_upsert(database: Database, run_id: int) -> Executable:
     statement = database.insert(shares)
     new = statement.excluded
-    # The run that submitted a share has the last word, even if another has given it up for dead.
+    # The submitting run's verdict wins, even if another coordinator has taken that run for dead.
     is_mine = shares.c.awaited_by == run_id
-    # An agent that moves resends to a coordinator that lacks the job, and that one may write first.
+    # An agent that changes coordinator resends its shares. The new one lacks the job, but may write first.
     brings_job = (shares.c.verdict == Verdict.UNKNOWN.value) & (shares.c.target == b"") & (new.target != b"")
     job_columns = ("pool_job_id", "target", "difficulty", "is_block")
     return statement.on_conflict_do_update(

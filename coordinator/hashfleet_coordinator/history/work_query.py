@@ -1,4 +1,4 @@
-"""Sums work by group: whole hours from their roll-up, and the rest from minutes."""
+"""Sums work by group. Whole hours come from `work_hours`, and the rest from `work_minutes`."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -76,7 +76,7 @@ class _WorkQuery:
         return {series_id: Series(*names) for series_id, *names in found}
 
     def _place_series(self) -> dict[int, RowKey]:
-        """A device's idle time goes with its algorithm, if it has just one and pools are not told apart."""
+        """Count a device's idle time under its algorithm, if it mined one and rows are not by pool."""
         mined: defaultdict[Device, set[str]] = defaultdict(set)
         for series in self._series.values():
             if series.algorithm and "pool" not in self._names:
@@ -90,7 +90,7 @@ class _WorkQuery:
         return {series_id: row_key(series) for series_id, series in self._series.items()}
 
     def _snap(self, time: float) -> int:
-        """Both ends of a period go back to the start of a row, so that adjoining periods add up exactly."""
+        """Round a time down to the start of its row, so that adjoining periods add up exactly."""
         time = max(self._hours_from, min(time, self._now + MINUTE_S))
         return _floor(time, MINUTE_S if time >= self._minutes_from else HOUR_S)
 
@@ -119,7 +119,7 @@ class _WorkQuery:
         for first in range(0, len(starts), _STARTS_PER_QUERY):
             chunk = starts[first : first + _STARTS_PER_QUERY]
             for series_id, *sums in connection.execute(query.where(table.c.start.in_(chunk))):
-                # A series that began after this query did is left for the next one.
+                # Skip a series that was created after this query began.
                 if series_id in self._series:
                     yield series_id, WorkSums(*sums)
 
@@ -137,7 +137,7 @@ class _WorkQuery:
                 )
                 observed_s[series.agent, series.device] += sums.observed_s
         spans_s = self._spans(since, until, observed_s)
-        # Among several periods, one in which a group was silent is worth a row of zeros.
+        # When there are several periods, a group gets a row of zeros for each period without records.
         keys = sorted(key for key in spans_s if key in work or period.label is not None)
         return [
             work_totals(
@@ -152,7 +152,7 @@ class _WorkQuery:
     def _spans(
         self, since: int, until: int, observed_s: Mapping[Device, float]
     ) -> dict[RowKey, dict[Device, float]]:
-        """How long each row's devices could have mined: the time that nobody heard from them counts too."""
+        """Work out how long each row's devices could have mined, including their time offline."""
         spans_s: defaultdict[RowKey, dict[Device, float]] = defaultdict(dict)
         for series_id, series in self._series.items():
             device = (series.agent, series.device)

@@ -20,7 +20,7 @@ class Series(NamedTuple):
 
 @dataclass(slots=True)
 class WorkSums:
-    """Its fields are the columns of `work_minutes` and `work_hours`."""
+    """Totals for a stretch of time. The fields are the columns of `work_minutes` and `work_hours`."""
 
     observed_s: float = 0.0
     mining_s: float = 0.0
@@ -29,7 +29,7 @@ class WorkSums:
     proof_shares: float = 0.0
     wrong_results: float = 0.0
     energy_j: float = 0.0
-    # The time and the claimed work that `energy_j` covers: a card with no meter must not look efficient.
+    # The time and work that `energy_j` covers. Without these, a card with no meter would look efficient.
     metered_s: float = 0.0
     metered_work: float = 0.0
     temperature_sum_c: float = 0.0

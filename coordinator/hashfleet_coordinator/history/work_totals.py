@@ -1,4 +1,4 @@
-"""From sums of work to the figures that an operator reads."""
+"""Turns sums of work into the figures that an operator reads."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -27,7 +27,7 @@ def _ratio(amount: float, per: float) -> float | None:
 
 
 def work_totals(group: Group, algorithm: str, work: PricedWork, spans_s: list[float]) -> WorkTotals:
-    """`spans_s` holds, for each device of the group, the time in which it could have mined."""
+    """Return a group's figures. `spans_s` has the time in which each of its devices could have mined."""
     sums = work.sums
     span_s = max(spans_s)
     is_metered = bool(sums.metered_s or sums.energy_j)

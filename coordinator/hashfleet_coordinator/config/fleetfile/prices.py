@@ -10,14 +10,14 @@ from hashfleet_coordinator.config.fleetfile.values import Entry, Priority, numbe
 class Price(Entry):
     match: TimedHostMatch = TimedHostMatch()
     priority: Priority = 0
-    # In whatever one currency the operator thinks in. Spot prices can be negative.
+    # In the operator's own currency. Spot prices can be negative.
     per_kwh: Annotated[float, number(-1e6, 1e6)]
 
 
 def price_per_kwh(
     prices: Mapping[str, Price], agent: str, labels: Mapping[str, str], time: float
 ) -> float | None:
-    """None when no price covers that host at that Unix time. Ties go as they do among profiles."""
+    """Return a host's price at a Unix time, or None if it has none. Prices rank as profiles do."""
     fitting = [
         price
         for price in prices.values()

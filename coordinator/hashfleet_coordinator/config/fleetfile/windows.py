@@ -41,7 +41,7 @@ def _minute(clock: str) -> int | None:
 
 
 def _minutes(span: str) -> range:
-    """Counted from the midnight that starts the span's day, so a night runs past 24:00."""
+    """Return a span's minutes, counted from the start of its day. A night therefore runs past 24:00."""
     match [_minute(clock) for clock in _RANGE_MARK.split(span.lower())]:
         case [int(start), int(end)] if start != end:
             start %= _MINUTES_A_DAY
@@ -68,7 +68,7 @@ def _checked_zone(name: str) -> str:
 
 
 class TimeWindow(Entry):
-    """Hours that pass midnight belong to the day on which they start. Every edge is on a whole minute."""
+    """A weekly schedule. Hours that pass midnight belong to the day on which they start."""
 
     days: Annotated[tuple[str, ...], BeforeValidator(_checked_days)] = ("mon-sun",)
     hours: Annotated[tuple[str, ...], BeforeValidator(_checked_hours)] = ("00:00-24:00",)
@@ -84,7 +84,7 @@ class TimeWindow(Entry):
         ]
 
     def contains(self, time: float) -> bool:
-        """`time` is in Unix seconds."""
+        """Return whether the window is open at a Unix time."""
         local = datetime.fromtimestamp(time, ZoneInfo(self.zone))
         minute = local.weekday() * _MINUTES_A_DAY + local.hour * 60 + local.minute
         return any(minute in span or minute + 7 * _MINUTES_A_DAY in span for span in self._minutes_of_week)

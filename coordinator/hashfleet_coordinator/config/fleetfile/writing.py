@@ -16,9 +16,9 @@ _LONGEST_VALUE = 80
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """Values are redacted text for people, and empty where the key is not set."""
+    """One changed key. Its values are redacted text for people, and empty where the key is not set."""
 
-    # A full name, or a section's when its order changed.
+    # An entry's full name, or a section's name when the order of its entries changed.
     entry: str
     key: str
     before: str
@@ -82,7 +82,7 @@ def changes_between(older: Configuration, newer: Configuration) -> list[Change]:
 
 
 def _keys(entry: Entry | None) -> dict[str, object]:
-    """An entry with no keys still differs from no entry."""
+    """Return an entry's values by key. An empty entry gets a placeholder, so adding it is a change."""
     return {} if entry is None else dict(_flattened(entry.stated())) or {"keys": "none"}
 
 

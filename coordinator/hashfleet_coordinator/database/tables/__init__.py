@@ -9,7 +9,7 @@ metadata = MetaData()
 
 
 def whole_schema() -> MetaData:
-    """`metadata`, with every area's tables in it."""
+    """Return `metadata`, with every area's tables in it."""
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
     return metadata

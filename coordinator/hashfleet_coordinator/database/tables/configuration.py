@@ -1,4 +1,4 @@
-"""Revisions of the fleet file, and what steers the fleet besides."""
+"""Revisions of the fleet file, and the steering state."""
 
 from sqlalchemy import JSON, BigInteger, Column, Double, Integer, Table, Text
 
@@ -24,6 +24,6 @@ steering = Table(
     metadata,
     Column("id", Integer, primary_key=True, autoincrement=False),
     Column("version", BigInteger, nullable=False),
-    # JSON: the live revision's number, pauses, restarts, the rollout and the parts of watt budgets.
+    # JSON: the live revision's number, pauses, restarts, the rollout and each device's budgeted watts.
     Column("state", Text, nullable=False),
 )

@@ -4,7 +4,8 @@ from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, LargeBinary, T
 
 from hashfleet_coordinator.database.tables import metadata
 
-# Single values that coordinators share: the CA with its key, and the witness of the lease cursors.
+# Single values that coordinators share: the CA with its key, the witness of the lease cursors, and
+# the --config file that each coordinator last started with.
 fleet_values = Table(
     "fleet_values",
     metadata,

@@ -17,7 +17,7 @@ from sqlalchemy import (
 
 from hashfleet_coordinator.database.tables import metadata
 
-# SQLite numbers rows only in a column that is declared INTEGER, which there has 64 bits.
+# SQLite assigns ids only to a column declared as INTEGER. Its INTEGER has 64 bits.
 _SERIAL = BigInteger().with_variant(Integer, "sqlite")
 
 shares = Table(
@@ -69,7 +69,7 @@ work_series = Table(
     Column("pool", Text, nullable=False),
     Column("algorithm", Text, nullable=False),
     Column("first_seen", Double, nullable=False),
-    # Up to an hour behind.
+    # This is updated once an hour, so it can be an hour behind.
     Column("last_seen", Double, nullable=False),
     UniqueConstraint("agent", "device", "pool", "algorithm", name="uq_work_series_names"),
 )
