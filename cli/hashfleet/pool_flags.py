@@ -64,7 +64,7 @@ _POOL_HELP = (
     " or once for each pool in the same order."
 )
 _PARAMETERS = [
-    _parameter("config", "FILE", "A fleet file. It is applied whenever its content has changed."),
+    _parameter("config", "FILE", "A fleet file. What you have edited in it is applied at each start."),
     _parameter("algorithm", "NAME", f"An algorithm or a coin.  [default: {DEFAULT_ALGORITHM}]"),
     # A URL holds no space, so HASHFLEET_POOL can list several.
     _parameter("pool", "URL", _POOL_HELP, splits_variable=True),

@@ -125,6 +125,17 @@ async def test_keys_of_one_profile_merge(restart, fleet):
         assert settings == {"core_offset_mhz": 60, "fan_percent": 80, "launch_ms": 5}
 
 
+async def test_an_edit_that_cannot_go_with_a_commands_change_leaves_the_entry_alone(restart, fleet, config):
+    pin = "a" * 64
+    node = f"pools: {{main: {{algorithm: quantus, url: 'quic://a:1', cert_sha256: {pin}, password: one}}}}"
+    config.write_text(node)
+    async with restart() as steering:
+        await apply(steering, node.replace("password: one", "user: wallet"))
+    async with restart("one", "two"):
+        assert (fleet.pools["main"].user, fleet.pools["main"].password) == ("wallet", "")
+        assert ["stays as it is" in each for each in clashes(fleet)] == [True]
+
+
 async def test_a_redacted_password_in_the_file_stays_with_its_pool(restart, fleet, config):
     config.write_text(FILE.replace("user: old", "user: old, password: hunter2"))
     for edit in [(), ("hunter2", "<redacted>"), ("old", "new")]:

@@ -5,6 +5,7 @@ its live value, so an edit to a price cannot bring back a wallet that `apply` ha
 """
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -128,12 +129,14 @@ class _Merger:
                 f"{name} was edited in the file, but a command had removed it, so it stays out"
             )
             return None
-        try:
+        earlier = list(self.clashes)
+        with suppress(ValidationError):
             keys = self._keys(name, *map(keys_of, (old, new, live, live_when_saved)))
-            return type(new).model_validate(_nested(keys))
-        except ValidationError:
-            self.clashes.append(f"{name} stays as it is, since the file's edit conflicts with a command's")
-            return live
+            merged = type(new).model_validate(_nested(keys))
+            if len(list(merged.objections())) <= len(list(live.objections())):
+                return merged
+        self.clashes = [*earlier, f"{name} stays as it is, since the file's edit conflicts with a command's"]
+        return live
 
     def _keys(self, name: str, *versions: dict[KeyPath, Any]) -> dict[KeyPath, Any]:
         old, new, live, live_when_saved = versions
