@@ -30,7 +30,7 @@ _AVX2 = ("-mavx2", "-mbmi", "-mbmi2")
 INSTRUCTION_SETS = ((), _AVX2, (*_AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"))
 
 _FOLDER = Path(__file__).parent
-# Libraries that were built ahead for hosts with no compiler. See cpu_prebuild.py.
+# Libraries built ahead for hosts with no compiler. scripts/prebuild-cpu-kernels fills it.
 PREBUILT_FOLDER = _FOLDER / "prebuilt"
 
 _OPTIONS = (
