@@ -33,7 +33,9 @@ _CARD = DeviceInfo(
     memory_bytes=16 << 30,
     max_allocation_bytes=13 << 30,
 )
-_KERNEL_REPORT = re.compile(r"\.symbol: +(\w+)\.kd.*?\.vgpr_count: +(\d+)\s+\.vgpr_spill_count: +(\d+)", re.DOTALL)
+_KERNEL_REPORT = re.compile(
+    r"\.symbol: +(\w+)\.kd.*?\.vgpr_count: +(\d+)\s+\.vgpr_spill_count: +(\d+)", re.DOTALL
+)
 
 
 def compile_for(source: Source, chip: str, clang: str = DEFAULT_CLANG) -> list[tuple[str, str, str]]:

@@ -14,6 +14,7 @@ def plan_sources(algorithm: Algorithm, info: DeviceInfo) -> list[Source]:
     """Open the plan with its default knobs on a device that runs nothing, and return what it compiled."""
     device = MagicMock(ComputeDevice, info=info)
     device.free_memory_bytes.return_value = info.memory_bytes
+    device.allocate.side_effect = lambda size: MagicMock(size=size)
     device.host_array.side_effect = lambda size: np.zeros(size, np.uint8)
     with closing(load_plan(algorithm).open(device, {})):
         return [call.args[0] for call in device.compile.call_args_list]

@@ -1,6 +1,13 @@
+import signal
+
 import pytest
 
 from tests.support.fleet import Fleet
+
+
+def pytest_configure():
+    """A shell's background job ignores SIGINT, and so would the commands that tests interrupt."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -1,15 +1,14 @@
-"""Whether this host can mine, and what to mend if not."""
+"""The checks of `hashfleet doctor`: whether this host can mine, and what to fix if not."""
 
 import asyncio
 import os
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
 from hashfleet_agent.discovery.devices import DiscoveredDevice, merge
-from hashfleet_agent.discovery.probe import CPU, ProbeResult, probe_backends
+from hashfleet_agent.discovery.probe import ProbeResult, failure_of, probe_backends
 from hashfleet_agent.discovery.selection import select_devices, usable_gpus
 from hashfleet_agent.hardware.inventory import find_cards, nvidia_problem
 from hashfleet_agent.supervision.process import run_self_test
@@ -50,12 +49,16 @@ async def diagnose(algorithm: Algorithm, selection: str | None, state_dir: Path)
 
 def _drivers(probe_results: Mapping[Language, ProbeResult]) -> Iterator[Finding]:
     for language, probe_result in probe_results.items():
-        if isinstance(probe_result, str) or not probe_result:
-            yield Finding(f"{language} driver", Result.NOTE, str(probe_result or "it lists no device"))
+        listed = [] if isinstance(probe_result, str) else probe_result
+        if drivers := sorted({info.driver for info in listed if not info.is_cpu}):
+            yield Finding(f"{language} driver", Result.OK, ", ".join(drivers))
         else:
-            yield Finding(
-                f"{language} driver", Result.OK, ", ".join(sorted({it.driver for it in probe_result}))
-            )
+            yield Finding(f"{language} driver", Result.NOTE, failure_of(probe_result) or "it lists no card")
+        for cpu in (info for info in listed if info.is_cpu):
+            if cpu.c_compiler == "":
+                yield Finding("c compiler", Result.NOTE, "none is on PATH; install gcc and libc6-dev")
+            else:
+                yield Finding("c compiler", Result.OK, cpu.driver)
     problem = nvidia_problem()
     yield Finding("nvml", Result.NOTE if problem else Result.OK, problem or "NVIDIA's cards can be read")
 
@@ -70,9 +73,6 @@ def _unusable(devices: Sequence[DiscoveredDevice], chosen: Sequence[DiscoveredDe
         yield Finding("devices", Result.FAILED, "nothing here can mine; install a driver named above")
     elif not usable_gpus(devices):
         yield Finding("devices", Result.NOTE, "there is no usable GPU, so only the CPU can mine")
-    if any(device.address == CPU for device in chosen) and not shutil.which("gcc"):
-        # `ld` alone is not enough, since PoCL links against libgcc and libc. The self-test gives the verdict.
-        yield Finding("linker", Result.NOTE, "mining on the CPU links its kernels; install gcc and libc6-dev")
 
 
 def _permissions(state_dir: Path) -> Iterator[Finding]:

@@ -20,7 +20,7 @@ class Terminal:
         self.keyboard, far_end = pty.openpty()
         termios.tcsetwinsize(far_end, (24, 80))
         os.set_blocking(self.keyboard, False)
-        env = os.environ | {"TERM": "xterm", "POCL_MAX_PTHREAD_COUNT": "1"}
+        env = os.environ | {"TERM": "xterm", "HASHFLEET_CPU_THREADS": "1"}
         self.process = subprocess.Popen(command, stdin=far_end, stdout=far_end, stderr=far_end, env=env)
         os.close(far_end)
         self._output = b""

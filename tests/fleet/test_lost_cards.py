@@ -1,6 +1,7 @@
 """Promise 7 across an agent's restart."""
 
 import json
+import os
 
 from tests.support.requirements import REPOSITORY
 from tests.support.waiting import wait_until
@@ -11,7 +12,7 @@ KEPT, LOST = "0000:01:00.0", "0000:02:00.0"
 def test_a_card_that_a_reboot_lost_is_missing_until_its_agent_is_forgotten(fleet, tmp_path):
     cards = tmp_path / "cards.json"
     cards.write_text(json.dumps({KEPT: "", LOST: ""}))
-    stand_in = {
+    stand_in = os.environ | {
         "PYTHONPATH": str(REPOSITORY / "tests/support/stand_in_cuda"),
         "STAND_IN_CUDA_CARDS": str(cards),
     }

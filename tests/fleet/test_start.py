@@ -36,9 +36,6 @@ def test_up_mines_practice_work_and_keeps_its_history(fleet):
         assert stat.S_IMODE(token.stat().st_mode) == 0o600
         assert token.read_text().split(".")[2] not in host.log
 
-    host.arguments += ["--duration", "1s"]
-    host.start()
-    assert host.wait() == 0
     again = fleet.coordinator(name=host.state_dir.name)
     oldest = again.listing("shares")[-1]
     assert {

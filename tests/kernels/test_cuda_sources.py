@@ -21,6 +21,16 @@ def test_every_generation_is_reported_once(monkeypatch, capsys):
     assert [row[:3] for row in rows] == [["decred", f"sm_{sm}", "clear"] for sm in (75, 86, 89, 90, 120)]
 
 
+# .ci/run compiles every algorithm for every generation. These cover each family in much less time.
+@pytest.mark.parametrize(
+    ("algorithm", "sm"),
+    [("quantus", 90), ("quantus", 120), ("decred", 89), ("decred-blake256", 75), ("equihash-144-5", 86)],
+)
+def test_the_real_kernels_compile(algorithm, sm, capsys):
+    cuda_resources.main(["--algorithm", algorithm, "--sm", str(sm)])
+    assert f"sm_{sm}" in capsys.readouterr().out
+
+
 def test_spills_are_reported():
     text = """extern "C" __global__ void __maxnreg__(24) crowded(int *data, int turns) {
         int held[64];

@@ -182,5 +182,5 @@ class Fleet:
 
 
 def _gentle(env):
-    """One PoCL thread a worker, so that a test's miners leave the rest of it some CPU."""
-    return {"POCL_MAX_PTHREAD_COUNT": "1", **(env or os.environ)}
+    """One thread a worker, so that a test's miners leave the rest of it some CPU."""
+    return {"HASHFLEET_CPU_THREADS": "1", **(env or os.environ)}

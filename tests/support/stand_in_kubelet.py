@@ -27,7 +27,7 @@ class Pod:
             **os.environ,
             **{name: self._localise(value) for name, value in variables.items()},
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "POCL_MAX_PTHREAD_COUNT": "1",
+            "HASHFLEET_CPU_THREADS": "1",
         }
         # The suite's own kernel cache spares a compilation.
         self.env["XDG_CACHE_HOME"] = str(user_cache_path())

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from hashfleet_agent.discovery.probe import CPU, ProbeResult, address_of, is_made_up
+from hashfleet_agent.discovery.probe import CPU, ProbeResult, address_of, failure_of, is_made_up
 from hashfleet_kernels.backends import base
 from hashfleet_kernels.backends.base import Language
 from hashfleet_proto.readings import repair_info
@@ -220,6 +220,5 @@ def _device(entries: _Entries, probe_results: Mapping[Language, ProbeResult]) ->
 
 
 def _why_unlisted(language: Language, probe_result: ProbeResult) -> str:
-    if isinstance(probe_result, str):
-        return probe_result
-    return f"no {language} driver lists it, so install one or stop hiding the card from it"
+    unlisted = f"no {language} driver lists it, so install one or stop hiding the card from it"
+    return failure_of(probe_result) or unlisted

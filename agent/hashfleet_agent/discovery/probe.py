@@ -5,10 +5,11 @@ neither the agent nor another backend.
 """
 
 import asyncio
+from contextlib import suppress
 
 from hashfleet_agent.children import ChildProcess, connect_to_parent
 from hashfleet_kernels.backends.base import DeviceError, DeviceInfo, Language, pci_address
-from hashfleet_kernels.backends.loading import list_devices
+from hashfleet_kernels.backends.loading import cpu_runtimes, list_devices
 
 PROBE_DEADLINE_S = 90
 CPU = "cpu"
@@ -20,6 +21,21 @@ _NULL_ADDRESS = pci_address(0, 0, 0)
 
 # The devices that a backend lists, or the reason why it could not be asked.
 ProbeResult = list[DeviceInfo] | str
+
+
+class CpuOnly(list[DeviceInfo]):
+    """OpenCL's result when its drivers could not be asked. It holds the CPU, which needs none of them."""
+
+    def __init__(self, cpu: DeviceInfo, failure: str) -> None:
+        super().__init__([cpu])
+        self.failure = failure
+
+
+def failure_of(result: ProbeResult) -> str:
+    """Return why a backend's drivers could not be asked, or an empty string if they answered."""
+    if isinstance(result, CpuOnly):
+        return result.failure
+    return result if isinstance(result, str) else ""
 
 
 def address_of(info: DeviceInfo) -> str:
@@ -42,7 +58,12 @@ def is_made_up(address: str) -> bool:
 
 async def probe_backends() -> dict[Language, ProbeResult]:
     """Ask every backend for its devices, all at once."""
-    return dict(zip(Language, await asyncio.gather(*map(_ask, Language)), strict=True))
+    results = dict(zip(Language, await asyncio.gather(*map(_ask, Language)), strict=True))
+    if isinstance(failure := results[Language.OPENCL], str):
+        # Describing the CPU's first runtime loads no driver, so this process can do it.
+        with suppress(DeviceError):
+            results[Language.OPENCL] = CpuOnly(await asyncio.to_thread(lambda: next(cpu_runtimes())), failure)
+    return results
 
 
 async def _ask(language: Language) -> ProbeResult:

@@ -1,6 +1,7 @@
 """The parent's end of a measuring process."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from hashfleet_agent.measuring.runner import Alive, Check, ListCandidates, Load,
 from hashfleet_agent.worker.messages import Failure, KernelConfig
 from hashfleet_kernels.knobs import KnobValues
 from hashfleet_proto.v1.tasks_pb2 import Measurement
+
+log = logging.getLogger(__name__)
 
 _SILENCE_S = 30
 # Loading includes a launch, so its length bounds that of a slow device's launches.
@@ -75,7 +78,10 @@ class MeasuringProcess:
         answers: asyncio.Queue[object] = asyncio.Queue()
         self._answers = answers
         child = ChildProcess(
-            "hashfleet_agent.measuring", self.device.worker_environment(), answers.put_nowait
+            "hashfleet_agent.measuring",
+            self.device.worker_environment(),
+            answers.put_nowait,
+            lambda line: log.debug("%s: measuring process: %s", self.device.address, line),
         )
 
         def note_end(ended: "asyncio.Task[str]") -> None:

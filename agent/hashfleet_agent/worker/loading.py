@@ -52,6 +52,8 @@ def load_kernel(address: str, config: KernelConfig, *, profile: bool = False) ->
 
 def race_candidates(address: str, config: KernelConfig) -> Sequence[KnobValues]:
     """Return the knob sets worth racing on a device. A CPU has none."""
+    if address == CPU:
+        return []
     info = open_device(next(_runtimes(address, config))).info
     return [] if info.is_cpu else load_plan(ALGORITHMS[config.algorithm]).race_candidates(info)
 

@@ -24,7 +24,7 @@ def doctor(
     state_dir: StateDirOption = DEFAULT_STATE_DIR,
     output_format: FormatOption = Format.TABLE,
 ) -> None:
-    """Check drivers and permissions, self-test every card, and say what to mend."""
+    """Check drivers and permissions, self-test every card, and say what to fix."""
     chosen = choose(algorithm).algorithm
     findings = asyncio.run(diagnose(chosen, devices, state_dir))
     print_rows([_row(finding, chosen.unit) for finding in findings], COLUMNS, output_format)

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hashfleet.application import examples
 from hashfleet.commands.agent import LabelOption, LaunchLogOption, NameOption
 from hashfleet.commands.coordinator import run_fitted_to_a_fleet, with_coordinator_options
+from hashfleet.failures import CommandError
 from hashfleet.options import DevicesOption, seconds
 from hashfleet.pool_flags import with_pool_flags
 from hashfleet.tuning_options import AllowTuningOption, CeilingOption
@@ -17,6 +18,13 @@ from hashfleet_agent.hardware.options import TuningOptions
 from hashfleet_agent.options import AgentOptions, FleetAccess, host_name, parse_labels
 from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.options import CoordinatorOptions
+from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING, DEVICE_STATE_STARTING
+from hashfleet_proto.v1.fleet_pb2 import DeviceView
+
+if TYPE_CHECKING:
+    from hashfleet_coordinator.queries.fleet import FleetQueries
+
+_MINING_CHECK_S = 0.2
 
 UP_EXAMPLES = examples(
     "hashfleet up",
@@ -33,7 +41,8 @@ def up(
     options: CoordinatorOptions,
     devices: DevicesOption = None,
     duration: Annotated[
-        float | None, typer.Option(parser=seconds, metavar="TIME", help="Stop after this long.")
+        float | None,
+        typer.Option(parser=seconds, metavar="TIME", help="Stop after this long. Exits 1 if nothing mined."),
     ] = None,
     name: NameOption = None,
     label: LabelOption = None,
@@ -61,7 +70,41 @@ def up(
     async def own_coordinator(stop: asyncio.Event) -> AsyncIterator[FleetAccess]:
         async with run_coordinator(options, startup) as coordinator, showing_progress(coordinator.queries):
             if duration is not None:
-                asyncio.get_running_loop().call_later(duration, stop.set)
-            yield FleetAccess([coordinator.address], coordinator.credentials.join_token)
+                timers.append(asyncio.create_task(_stop_after(duration, stop, coordinator.queries)))
+            try:
+                yield FleetAccess([coordinator.address], coordinator.credentials.join_token)
+            finally:
+                for timer in timers:
+                    timer.cancel()
 
+    timers: list[asyncio.Task[str]] = []
     run_fitted_to_a_fleet(lambda stop: run_agent(agent, own_coordinator(stop), stop))
+    # A run that its owner interrupted is no failure.
+    for timer in timers:
+        if not timer.cancelled() and (reason := timer.result()):
+            raise CommandError(f"nothing was mined in {duration:g} s: {reason}")
+
+
+async def _stop_after(duration_s: float, stop: asyncio.Event, queries: "FleetQueries") -> str:
+    """Set `stop` when the time is up. Return why no device has mined, or an empty string if one has."""
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + duration_s
+    try:
+        while True:
+            devices = await queries.devices(own_only=True)
+            if any(device.state == DEVICE_STATE_MINING for device in devices):
+                await asyncio.sleep(deadline - loop.time())
+                return ""
+            if loop.time() >= deadline:
+                return _why_idle(devices[0]) if devices else "no device had joined; give a longer --duration"
+            await asyncio.sleep(min(_MINING_CHECK_S, deadline - loop.time()))
+    finally:
+        stop.set()
+
+
+def _why_idle(device: DeviceView) -> str:
+    reason = device.reason or "it was given no work"
+    if device.state == DEVICE_STATE_STARTING:
+        # A device that keeps failing is also starting, each time that it is tried again.
+        reason = device.detail.last_error or "it was still starting; give a longer --duration"
+    return f"{device.agent}/{device.info.address}: {reason}"

@@ -22,6 +22,10 @@ class OutOfDeviceMemory(DeviceError):
         return cls(f"{wanted:,} bytes of device memory are wanted and {free:,} are free")
 
 
+class NoDriver(DeviceError):
+    """A backend has no driver installed, as opposed to one that fails."""
+
+
 class CompileError(DeviceError):
     """A compiler failed. The message is one line, and the compiler's own output is kept for the debug log."""
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from hashfleet_kernels.backends.base import (
     Argument,
     Buffer,
+    CompileError,
     ComputeDevice,
     DeviceError,
     DeviceInfo,
@@ -271,9 +272,11 @@ class _Device(ComputeDevice):
             with _Using(self.info.index, f"load {source.name}"):
                 module.compile()
         except (cupy.cuda.compiler.CompileException, OSError, RuntimeError) as error:
-            raise DeviceError(
+            cause = str(error).strip().partition("\n")[0]
+            raise CompileError(
                 f"NVRTC could not compile {source.name} for sm_{self.info.compute_capability} "
-                f"(cards older than sm_75 need hashfleet[cuda12]): {error}"
+                f"(cards older than sm_75 need hashfleet[cuda12]): {cause}",
+                str(error),
             ) from error
         _return_freed_memory()
         return _Program(self.info.index, module)

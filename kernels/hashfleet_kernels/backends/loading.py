@@ -1,16 +1,14 @@
 """Finding and opening devices. These calls start a driver, so a supervisor makes them in a child process."""
 
-import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib import import_module
 from typing import Protocol, cast
 
 from hashfleet_kernels.backends import cpu
-from hashfleet_kernels.backends.base import ComputeDevice, DeviceError, DeviceInfo, Language
+from hashfleet_kernels.backends.base import ComputeDevice, DeviceError, DeviceInfo, Language, NoDriver
 from hashfleet_kernels.backends.cache import direct_compiler_caches
 from hashfleet_kernels.backends.cpu_compiler import PREBUILT_FOLDER, find_compilers
-
-log = logging.getLogger(__name__)
 
 _REQUIREMENTS = {Language.CUDA: "hashfleet[cuda]", Language.OPENCL: "pyopencl"}
 
@@ -33,23 +31,17 @@ def _backend(language: Language) -> Backend:
         ) from error
 
 
-def _opencl_drivers_devices() -> list[DeviceInfo]:
-    """A host with no OpenCL driver is no fault, since its CPU needs none."""
-    try:
-        return _backend(Language.OPENCL).list_devices()
-    except DeviceError as error:
-        log.debug("%s", error)
-        return []
-
-
 def list_devices(language: Language) -> list[DeviceInfo]:
     """List a backend's devices. OpenCL's are its cards and then the CPU, once.
 
-    Raises DeviceError, saying what to install, when CUDA's library or driver is missing.
+    Raises DeviceError, saying what to install, when a driver fails or CUDA is missing.
     """
     if language is not Language.OPENCL:
         return _backend(language).list_devices()
-    listed = _opencl_drivers_devices()
+    listed: list[DeviceInfo] = []
+    # The CPU needs no driver.
+    with suppress(NoDriver):
+        listed = _backend(language).list_devices()
     # A program that is run under Oclgrind's simulator is meant to use it.
     if any(info.driver.startswith("Oclgrind") for info in listed):
         return listed
@@ -66,7 +58,8 @@ def cpu_runtimes() -> Iterator[DeviceInfo]:
     # With no compiler and no libraries, this is the runtime whose error says what to install.
     if not compilers or PREBUILT_FOLDER.exists():
         yield cpu.describe("")
-    yield from (info for info in _opencl_drivers_devices() if info.is_cpu)
+    with suppress(DeviceError):
+        yield from [info for info in _backend(Language.OPENCL).list_devices() if info.is_cpu]
 
 
 def open_device(info: DeviceInfo) -> ComputeDevice:

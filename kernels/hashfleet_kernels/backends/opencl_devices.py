@@ -8,7 +8,7 @@ from uuid import UUID
 
 import pyopencl as cl
 
-from hashfleet_kernels.backends.base import DeviceError, DeviceInfo, Language, pci_address
+from hashfleet_kernels.backends.base import DeviceInfo, Language, NoDriver, pci_address
 
 _VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel"}
 _PCI_BUS_INFO_KHR = 0x410F
@@ -20,7 +20,7 @@ def usable_devices() -> list[cl.Device]:
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:
-        raise DeviceError(
+        raise NoDriver(
             "no OpenCL driver (ICD) was found; install the card maker's, with its file in /etc/OpenCL/vendors"
         ) from error
     devices: list[cl.Device] = []

@@ -6,12 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from hashfleet_kernels.backends.base import DeviceError, Language
+from benchmarks import amd_resources
+from hashfleet_kernels.backends.base import DeviceError, Language, Source
 from hashfleet_kernels.backends.loading import cpu_runtimes, list_devices, open_device
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_kernels.search.plan import load_plan
 from hashfleet_kernels.search.selftest import self_test
 from tests.support.cpu_device import opencl_cpu_info
+from tests.support.requirements import require_program
 
 
 @pytest.mark.parametrize("name", ["quantus", "decred", "decred-blake256", "equihash-48-5"])
@@ -91,3 +93,14 @@ def test_an_nvidia_card_is_placed_by_its_slot(list_with):
         compute_capability_minor_nv=6,
     )
     assert (card.vendor, card.pci_address, card.compute_capability) == ("nvidia", "0001:0a:06.2", 86)
+
+
+def test_the_sources_compile_for_amd_and_a_broken_one_fails_the_script(monkeypatch, capsys):
+    """.ci/run gives the script every algorithm."""
+    flags = ["--algorithm", "quantus", "--clang", require_program(amd_resources.DEFAULT_CLANG)]
+    amd_resources.main(flags)
+    rows = [line.split()[1:3] for line in capsys.readouterr().out.splitlines()]
+    assert [chip for chip, kernel in rows if kernel == "search"] == ["gfx906", "gfx1100"]
+    monkeypatch.setattr(amd_resources, "plan_sources", lambda *_: [Source("broken", "no_such_type k;")])
+    with pytest.raises(SystemExit, match=r"(?s)no kernel for gfx906.*no_such_type"):
+        amd_resources.main(flags)
