@@ -182,11 +182,14 @@ def test_a_card_that_falls_behind_its_own_past_is_slow(farm):
         (60, {"telemetry": {"power_limit_w": 200}}, False),
         (50, {"detail": {"settings": [{"key": "duty_cycle_percent", "desired": "50"}]}}, False),
         (50, {"algorithm": "quantus"}, False),
+        (60, {"unit": "solutions", "trend": {"position_rate": 49}}, False),
+        (60, {"unit": "solutions", "trend": {"position_rate": 30}}, True),
         (50, {"info": {"address": "0000:01:00.0", "model": "RTX 3060"}}, False),
     ],
 )
 def test_a_card_much_slower_than_its_model_is_slow_unless_it_was_told_to_be(rate, fields, is_slow):
     usual = {"info": {"address": "0000:01:00.0", "model": "RTX 4090"}, "telemetry": {"power_limit_w": 300}}
+    usual["trend"] = {"position_rate": 50}
     views = [device("a", 100, **usual), device("b", 102, **usual), device("c", rate, **usual | fields)]
     problems = diagnose(FleetSnapshot(devices=views, pools=[pool()])).problems
     assert [(each.kind, each.agent, each.device) for each in problems] == [

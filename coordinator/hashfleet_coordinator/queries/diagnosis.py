@@ -252,13 +252,23 @@ def _slower_than_their_model(views: list[DeviceView]) -> Iterator[tuple[DeviceVi
         own_w, usual_w = reading(view, "power_limit_w"), reading(median, "power_limit_w")
         allowed = (own_w / usual_w) ** _POWER_EXPONENT if own_w and usual_w and 0 < own_w < usual_w else 1
         is_slow = view.claimed_rate < median.claimed_rate * allowed * _SLOW_AGAINST_MODEL
-        if is_slow and _slowing_settings(view) <= _slowing_settings(median):
+        if (
+            is_slow
+            and not _is_just_unlucky(view, median)
+            and _slowing_settings(view) <= _slowing_settings(median)
+        ):
             loss, usual = (
                 1 - view.claimed_rate / median.claimed_rate,
                 units.rate(median.claimed_rate, view.unit),
             )
             note = f"{loss:.0%} slower than the {usual} of a typical {view.info.model} in this fleet"
             yield view, _Symptom(kinds.DEVICE_SLOW, device_name(view), note)
+
+
+def _is_just_unlucky(view: DeviceView, median: DeviceView) -> bool:
+    """Solutions come by chance, so a solver's low rate counts only if it also searches fewer nonces."""
+    own, usual = view.trend.position_rate, median.trend.position_rate
+    return view.unit == "solutions" and own >= usual * _SLOW_AGAINST_MODEL > 0
 
 
 def _slowing_settings(view: DeviceView) -> set[tuple[str, str]]:
