@@ -18,7 +18,9 @@ from hashfleet_kernels.search.scanning import scanning_source
 
 DEVICE_FOLDER = Path(__file__).with_name("device")
 # As many threads as a GeForce multiprocessor has shared memory for. Each may then have 128 registers.
-_RESIDENT_THREADS = 512
+_RESIDENT_THREADS_WITH_TILES = 512
+# The scalar form needs no shared memory, and fits the 96 registers that this many threads may have.
+_RESIDENT_THREADS = 640
 _WINDOW_TILES = 6
 _WARPGROUP_THREADS = 128
 # Spare rows that put the two planes of a warpgroup's tile in different banks of shared memory.
@@ -91,9 +93,11 @@ class Form:
         return ordered.flatten()
 
     def source(self) -> Source:
+        has_tiles = self.tensor_cores is not TensorCores.NONE
+        resident_threads = _RESIDENT_THREADS_WITH_TILES if has_tiles else _RESIDENT_THREADS
         defines = {
             "GROUP_SIZE": self.group_size,
-            "RESIDENT_GROUPS": max(_RESIDENT_THREADS // self.group_size, 1),
+            "RESIDENT_GROUPS": max(resident_threads // self.group_size, 1),
             "PARTIAL_ROUNDS": PARTIAL_ROUNDS,
             "LINE_LENGTH": LINE_LENGTH,
             "LINE_SLOPE": SLOPE,
@@ -101,7 +105,7 @@ class Form:
         }
         full = ((added - self.arithmetic.bias) % P for added in chain(*schedule().full[1:]))
         macros = _list_macro("FULL_CONSTANT_VALUES", full)
-        if self.tensor_cores is TensorCores.NONE:
+        if not has_tiles:
             name, files = "scalar", ["partial_scalar.h"]
             macros += _list_macro("PARTIAL_CONSTANT_VALUES", schedule().partial)
             macros += _list_macro("DIAGONAL_VALUES", constants().diagonal)
@@ -110,6 +114,7 @@ class Form:
             files = ["tiles.h", f"tiles_{name}.h", "partial_tensor.h"]
             macros += _list_macro("PARTIAL_CONSTANT_VALUES", tensor_tables().partial_constants)
             macros += _list_macro("BLOCK_WEIGHT_VALUES", tensor_tables().block_weights)
+            macros += _list_macro("OPENING_WEIGHT_VALUES", tensor_tables().opening_weights)
             defines |= self._tile_defines()
         paths = [DEVICE_FOLDER / file for file in (*self.arithmetic.value, "layers.h", *files, "search.h")]
         plain = scanning_source(f"quantus-{name}", paths, defines)

@@ -20,15 +20,22 @@ def matrix_of(layer: Callable[[State], State]) -> Matrix:
 
 
 def solve(left: Matrix, right: Matrix) -> Matrix:
-    """The x for which left @ x = right. `left` may have more rows than columns, if they agree."""
+    """An x for which left @ x = right. Unknowns that the equations leave free are 0."""
     unknowns = left.shape[1]
     rows = np.hstack([left, right])
+    solved: list[int] = []
     for column in range(unknowns):
-        pivot = column + np.flatnonzero(rows[column:, column])[0]
-        rows[[column, pivot]] = rows[[pivot, column]]
-        unit_row = rows[column] * pow(rows[column, column], -1, P) % P
+        row = len(solved)
+        if not np.count_nonzero(rows[row:, column]):
+            continue
+        pivot = row + np.flatnonzero(rows[row:, column])[0]
+        rows[[row, pivot]] = rows[[pivot, row]]
+        unit_row = rows[row] * pow(rows[row, column], -1, P) % P
         rows = (rows - np.outer(rows[:, column], unit_row)) % P
-        rows[column] = unit_row
-    if np.count_nonzero(rows[unknowns:]):
+        rows[row] = unit_row
+        solved.append(column)
+    if np.count_nonzero(rows[len(solved) :]):
         raise ArithmeticError("the equations contradict each other")
-    return rows[:unknowns, unknowns:]
+    solution: Matrix = np.zeros((unknowns, right.shape[1]), dtype=object)
+    solution[solved] = rows[: len(solved), unknowns:]
+    return solution

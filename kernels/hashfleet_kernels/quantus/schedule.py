@@ -51,4 +51,5 @@ def line_argument(prefix: bytes) -> NDArray[np.uint64]:
     inputs = [(value + added) % P for value, added in zip(mixed, constants().initial[0], strict=True)]
     still = [0 if index in (0, 4) else reference.sbox(value) for index, value in enumerate(inputs)]
     outputs = [(value + added) % P for value, added in zip(still, schedule().full[0], strict=True)]
-    return np.array([inputs[0], (inputs[4] - SLOPE * LINE_LENGTH) % P, *outputs], np.uint64)
+    falling = (inputs[4] - SLOPE * LINE_LENGTH) % P
+    return np.array([inputs[0], falling, *reference.external_layer(outputs)], np.uint64)

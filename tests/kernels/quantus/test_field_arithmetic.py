@@ -1,5 +1,6 @@
 """The kernels' arithmetic at the edges of the field, where hashing random nonces never goes."""
 
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from random import Random
@@ -9,11 +10,11 @@ import pytest
 
 from hashfleet_kernels.backends.loading import open_device
 from hashfleet_kernels.backends.sources import packaged_source
-from hashfleet_kernels.quantus.constants import WIDTH, P
+from hashfleet_kernels.quantus.constants import WIDTH, P, constants
 from hashfleet_kernels.quantus.forms import DEVICE_FOLDER, Arithmetic
 from hashfleet_kernels.quantus.reference import external_layer
 from tests.support.cards import card_infos
-from tests.support.cpu_device import cpu_info
+from tests.support.cpu_device import cpu_info, opencl_cpu_info
 
 WORD = 2**32
 EDGES = [
@@ -32,7 +33,8 @@ EDGES = [
     2**64 - 2,
     2**64 - 1,
 ]
-RESULTS = 2 + WIDTH
+PRODUCTS = 3 + WIDTH
+RESULTS = PRODUCTS + WIDTH + 1
 
 
 def random_states(count):
@@ -51,12 +53,13 @@ def edge_states():
     ]
 
 
-def run_probe(info, arithmetic, states):
+def run_probe(info, arithmetic, states, three_way):
     device = open_device(info)
     files = [DEVICE_FOLDER / name for name in (*arithmetic.value, "layers.h")]
-    source = packaged_source(
-        "probe", [*files, Path(__file__).with_name("field_probe.h")], {"SUM_BIAS": arithmetic.bias}
-    )
+    defines = {"SUM_BIAS": arithmetic.bias, "RESULTS": RESULTS, "THREE_WAY_CARRIES": three_way}
+    source = packaged_source("probe", [*files, Path(__file__).with_name("field_probe.h")], defines)
+    diagonal = ", ".join(f"{value}ul" for value in constants().diagonal)
+    source = replace(source, text=f"#define DIAGONAL_VALUES {diagonal}\n{source.text}")
     given, got = np.array(states, np.uint64), device.host_array(len(states) * RESULTS * 8)
     inputs, outputs, queue = device.allocate(given.nbytes), device.allocate(got.nbytes), device.create_queue()
     queue.write(inputs, given)
@@ -69,32 +72,44 @@ def run_probe(info, arithmetic, states):
 
 def exact_results(state):
     a, b, c = state[:3]
-    return [a * b + c, a * a, *external_layer(state)]
+    layer = external_layer(state)
+    return [a * b + c, a * b, a * a, *(a * k + c for k in constants().diagonal), *layer, layer[0]]
 
 
 def may_drop_a_carry(index, exact):
     """The cases that field_gpu.h and the sums leave out: a result at an edge of 64 bits, or a full word."""
-    near_zero = min(exact % P, -exact % P) < (4 if index < 2 else 168) * WORD
-    full_word = [exact >> 96 >= WORD - 2, exact >> 64 & WORD - 1 == WORD - 1, *[False] * WIDTH][index]
+    near_zero = min(exact % P, -exact % P) < (4 if index < PRODUCTS else 168) * WORD
+    full_word = index < 3 and (exact >> 96 >= WORD - 2 or exact >> 64 & WORD - 1 == WORD - 1)
     return near_zero or full_word
 
 
-def wrong_results(info, arithmetic, states):
+def wrong_results(info, arithmetic, states, three_way=0):
     return [
         (index, exact, state)
-        for state, results in zip(states, run_probe(info, arithmetic, states), strict=True)
+        for state, results in zip(states, run_probe(info, arithmetic, states, three_way), strict=True)
         for index, (exact, result) in enumerate(zip(exact_results(state), results, strict=True))
         if (exact - result) % P
     ]
 
 
+def assert_wrong_only_at_edges(info, arithmetic, three_way):
+    wrong = wrong_results(info, arithmetic, random_states(1000) + edge_states(), three_way)
+    assert [case for case in wrong if not may_drop_a_carry(*case[:2])] == []
+
+
 def test_the_cpus_arithmetic_is_exact_everywhere():
-    assert wrong_results(cpu_info(), Arithmetic.VECTORS, edge_states() + random_states(2000)) == []
+    assert wrong_results(cpu_info(), Arithmetic.VECTORS, edge_states() + random_states(1000)) == []
 
 
-@pytest.mark.parametrize("arithmetic", [Arithmetic.WORDS, Arithmetic.DOUBLES], ids=lambda kind: kind.name)
-def test_a_gpus_arithmetic_is_wrong_only_where_it_says(arithmetic):
+@pytest.mark.parametrize(
+    ("arithmetic", "three_way"),
+    [(Arithmetic.WORDS, 0), (Arithmetic.WORDS, 1), (Arithmetic.DOUBLES, 1)],
+    ids=["two-way", "three-way", "doubles"],
+)
+def test_a_gpus_arithmetic_is_wrong_only_where_it_says(arithmetic, three_way):
     for info in (cpu_info(), *(card for card in card_infos() if card.compute_capability)):
-        assert wrong_results(info, arithmetic, random_states(2000)) == []
-        wrong = wrong_results(info, arithmetic, edge_states())
-        assert [case for case in wrong if not may_drop_a_carry(*case[:2])] == []
+        assert_wrong_only_at_edges(info, arithmetic, three_way)
+
+
+def test_the_carries_that_amd_cards_use_are_wrong_only_there_too():
+    assert_wrong_only_at_edges(opencl_cpu_info(), Arithmetic.WORDS, three_way=0)

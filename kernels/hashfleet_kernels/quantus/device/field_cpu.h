@@ -39,6 +39,8 @@ DEVICE Element fold(Sum a) {
     return add_reduced(a.high << 32, a.low + (top << 32) - top);
 }
 
+DEVICE Element fold_sum(Sum a, Sum b) { return fold(add(a, b)); }
+
 // w0 + w1 B + high B^2, where w0 and w1 are the low halves of `lowest` and `second`.
 typedef struct { Element lowest, second, high; } Product;
 
@@ -63,6 +65,7 @@ DEVICE Element multiply_add(Element a, Element b, Element c) {
     return reduce(p.second << 32 | (p.lowest & LOW_HALF), p.high);
 }
 #define multiply_add(a, b, c) multiply_add(as_element(a), as_element(b), as_element(c))
+#define multiply_constant_add(a, k, c) multiply_add(a, k, c)
 
 // Adding p, written as (2 B + 1) + (B - 3) B, keeps the low part positive. Out: both parts below 4 B.
 DEVICE Sum multiply_add_unfolded(Element a, Element b, Element c) {

@@ -17,6 +17,12 @@ DEVICE Element sbox(Element x, u64 added) {
     return multiply_add(multiply(x, x2), square(x2), added);
 }
 
+// x^7 alone.
+DEVICE Element bare_sbox(Element x) {
+    Element x2 = square(x);
+    return multiply(multiply(x, x2), square(x2));
+}
+
 DEVICE Sum sbox_unfolded(Element x, u64 added) {
     Element x2 = square(x);
     return multiply_add_unfolded(multiply(x, x2), square(x2), added);
@@ -25,7 +31,7 @@ DEVICE Sum sbox_unfolded(Element x, u64 added) {
 // The rows (2 3 1 1), (1 2 3 1), (1 1 2 3) and (3 1 1 2).
 DEVICE void mix_four(const Sum *x, Sum *y) {
     Sum x01 = add(x[0], x[1]), x23 = add(x[2], x[3]);
-    Sum x01123 = add3(x01, x23, x[1]), x01233 = add3(x01, x23, x[3]);
+    Sum x0123 = add(x01, x23), x01123 = add(x0123, x[1]), x01233 = add(x0123, x[3]);
     y[0] = add(x01123, x01);
     y[1] = add_twice(x01123, x[2]);
     y[2] = add(x01233, x23);
@@ -39,6 +45,14 @@ DEVICE void external_layer(const Sum *input, Element *state) {
     UNROLLED for (int k = 0; k < 4; k++) {
         Sum column = add3(mixed[k], mixed[k + 4], mixed[k + 8]);
         UNROLLED for (int group = 0; group < WIDTH; group += 4)
-            state[group + k] = fold(add(mixed[group + k], column));
+            state[group + k] = fold_sum(mixed[group + k], column);
     }
+}
+
+// Element 0 of the external layer. Mixing after the columns are added leaves one row of one group to work out.
+DEVICE Element first_of_external_layer(const Sum *input) {
+    Sum x[4];
+    UNROLLED for (int k = 0; k < 4; k++) x[k] = add(add3(input[k], input[k + 4], input[k + 8]), input[k]);
+    Sum x01 = add(x[0], x[1]);
+    return fold_sum(add3(x01, x01, x[1]), add(x[2], x[3]));
 }

@@ -7,12 +7,25 @@
 // The rows of rounds 1 to 15; the host adds round 0's.
 CONSTANT u64 FULL_CONSTANTS[(FULL_ROUNDS - 1) * WIDTH] = {FULL_CONSTANT_VALUES};
 
-// Round 0's S-box outputs on one nonce line, from `line_argument` in schedule.py. Elements 0 and 4 depend
-// on the try, so they hold only their constants; `rising` and `falling` are their inputs at the line's ends.
-typedef struct { u64 rising, falling, outputs[WIDTH]; } Line;
+// What all tries on one nonce line share, from `line_argument` in schedule.py. Only S-boxes 0 and 4 of round
+// 0 depend on the try. `rising` and `falling` are their inputs at the line's two ends, and `state` is round
+// 1's input as it would be if both gave 0.
+typedef struct { u64 rising, falling, state[WIDTH]; } Line;
 
-DEVICE Element moving_output(u64 input, Element steps, u64 added) {
-    return sbox(fold(add(widen(input), widen(LINE_SLOPE * steps))), added);
+DEVICE Sum moving_output(u64 input, Element steps) {
+    return widen(bare_sbox(fold_sum(widen(input), widen(LINE_SLOPE * steps))));
+}
+
+// Gives round 1's input. Columns 0 and 4 of the external layer are multiples of (2 1 1 3) in each group.
+DEVICE void first_round(const Line *line, Element try_number, Element *state) {
+    Sum a = moving_output(line->rising, try_number), b = moving_output(line->falling, LINE_LENGTH - try_number);
+    Sum both = add(a, b), by_group[3] = {add(both, a), add(both, b), both};
+    UNROLLED for (int group = 0; group < 3; group++) {
+        Sum once = by_group[group], twice = add(once, once);
+        Sum moved[4] = {twice, once, once, add(twice, once)};
+        UNROLLED for (int k = 0; k < 4; k++)
+            state[4 * group + k] = fold_sum(moved[k], widen(line->state[4 * group + k]));
+    }
 }
 
 DEVICE void sbox_layer(int round, const Element *state, Sum *outputs) {
@@ -21,26 +34,28 @@ DEVICE void sbox_layer(int round, const Element *state, Sum *outputs) {
 }
 
 // One loop serves both permutations, which keeps the code within a GPU's instruction cache.
+// No loop here may be left from its middle, since that makes PoCL 7.1 abort.
 DEVICE Element first_hash_element(Workspace workspace, const Line *line, Element try_number) {
     Element state[WIDTH];
     Sum outputs[WIDTH];
-    UNROLLED for (int i = 0; i < WIDTH; i++) outputs[i] = widen(line->outputs[i]);
-    outputs[0] = widen(moving_output(line->rising, try_number, line->outputs[0]));
-    outputs[4] = widen(moving_output(line->falling, LINE_LENGTH - try_number, line->outputs[4]));
-    // PoCL 7.1 aborts if this is written as one loop inside another that is left from its middle.
-    ROLLED for (int round = 1; round < FULL_ROUNDS; round++) {
-        if (round == FULL_ROUNDS / 2) {
+    first_round(line, try_number, state);
+    ROLLED for (int round = 1; round < FULL_ROUNDS;) {
+        // Each pass runs up to the end of a run of four rounds.
+        if (round & 4) {
+            partial_rounds(workspace, outputs, state);
+        } else if (round > 1) {
             // The first permutation ends with an external layer, and the second begins with one.
             external_layer(outputs, state);
             UNROLLED for (int i = 0; i < WIDTH; i++) outputs[i] = widen(state[i]);
+            external_layer(outputs, state);
         }
-        if (round % 8 == 4) partial_rounds(workspace, outputs, state);
-        else external_layer(outputs, state);
-        sbox_layer(round, state, outputs);
+        ROLLED do {
+            sbox_layer(round, state, outputs);
+            external_layer(outputs, state);
+        } while (++round % 4 != 3);
+        sbox_layer(round++, state, outputs);
     }
-    // The compiler keeps only the row that is used.
-    external_layer(outputs, state);
-    return state[0];
+    return first_of_external_layer(outputs);
 }
 
 // The element is written little-endian, and the hash is read big-endian.

@@ -34,6 +34,8 @@ DEVICE Element fold(Sum a) {
     return join((u32)low, high_word(low) + (u32)high + high_word(high));
 }
 
+DEVICE Element fold_sum(Sum a, Sum b) { return fold(add(a, b)); }
+
 // Exactly a b + c + SUM_BIAS, where the bias of 2 B keeps the low part positive. Out: both parts below 3 B.
 DEVICE Sum multiply_add_unfolded(Element a, Element b, Element c) {
     Product p = long_multiply(a, b, c, true);

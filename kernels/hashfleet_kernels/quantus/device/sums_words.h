@@ -23,4 +23,13 @@ DEVICE Sum add3(Sum a, Sum b, Sum c) {
 
 DEVICE Sum add_twice(Sum a, Sum b) { return add3(a, b, b); }
 
+// fold(add(a, b)) in one instruction less. The low words are added last, together with the top's -1, so
+// their carry can wrap the high word: this is wrong for 1 more value of it.
+DEVICE Element fold_sum(Sum a, Sum b) {
+    if (!THREE_WAY_CARRIES) return fold(add(a, b));
+    u32 high = high_word(a.low);
+    u32 top = carry_32(&high, high_word(b.low), a.top) + b.top;
+    return join((u32)a.low, high) + join((u32)b.low, top) - top;
+}
+
 DEVICE Sum multiply_add_unfolded(Element a, Element b, Element c) { return widen(multiply_add(a, b, c)); }

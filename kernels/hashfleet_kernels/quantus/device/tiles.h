@@ -8,16 +8,23 @@
 #define WARP 32
 #define WINDOW_TILES 6
 #define STATE_TILES 3
-// A lane's sums for one tile of outputs, in one half.
+// A lane's sums for one tile of outputs: in one half, and in both.
 #define HALF_SUMS 16
+#define LANE_SUMS (2 * HALF_SUMS)
 
 // Aligned so that one instruction moves it.
 typedef struct __attribute__((aligned(16))) { u64 element[2]; } Pair;
 
 // Element e of row r is pairs[e / 2][r].element[e % 2]. TILE_WARPS warps share a tile: first come 16 rows of
-// each, then the other 16 of each. A warp's pointer to a tile is moved along to its own first row.
+// each, then the other 16 of each.
 #define HALF_ROWS (16 * TILE_WARPS)
-typedef struct { Pair pairs[2][2 * HALF_ROWS + TILE_PADDING]; } Tile;
+#define PLANE_PAIRS (2 * HALF_ROWS + TILE_PADDING)
+#define TILE_PAIRS (2 * PLANE_PAIRS)
+typedef struct { Pair pairs[2][PLANE_PAIRS]; } Tile;
+
+// Where a lane reads and writes in the first tile of its window: the row of its own hash, and the first of
+// the four elements that it gets from a product.
+typedef struct { LOCAL Pair *own_row; LOCAL u64 *first_output; } Window;
 
 #if HAS_PTX
 DEVICE void warp_barrier() { asm volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
@@ -48,37 +55,42 @@ DEVICE Element from_byte_sums(const u32 *s) {
     return join((u32)low, w1 + w2) - join(w2, at64);
 }
 
-// This lane's output in rows g and g + 8 of one half.
-DEVICE void read_half(const u32 *sums, Element *outputs) {
-    outputs[0] = from_byte_sums(sums);
-    outputs[1] = from_byte_sums(sums + 2);
+// Lane 4g + q holds output q of four hashes: rows g and g + 8 of the first half, and then of the second.
+DEVICE void read_outputs(const u32 *sums, Element *outputs) {
+    UNROLLED for (int i = 0; i < 4; i++) outputs[i] = from_byte_sums(sums + i / 2 * HALF_SUMS + i % 2 * 2);
 }
 
-DEVICE void store_half(LOCAL Tile *tile, int half_number, const Element *outputs) {
-    u32 lane = local_id() % WARP, row = half_number * HALF_ROWS + lane / 4;
-    UNROLLED for (int i = 0; i < 2; i++)
-        tile->pairs[lane / 2 % 2][row + 8 * i].element[lane % 2] = outputs[i];
+// `windows` holds the tiles of the whole group.
+DEVICE Window own_window(LOCAL Tile *windows) {
+    u32 warp = local_id() / WARP, lane = local_id() % WARP;
+    LOCAL Pair *first_row = windows[warp / TILE_WARPS * WINDOW_TILES].pairs[0] + warp % TILE_WARPS * 16;
+    Window window = {
+        first_row + lane / 16 * HALF_ROWS + lane % 16,
+        first_row[lane / 2 % 2 * PLANE_PAIRS + lane / 4].element + lane % 2,
+    };
+    return window;
 }
 
-// `outputs` is `read_half` of the first half and then of the second.
-DEVICE void store_outputs(LOCAL Tile *tile, const Element *outputs) {
-    store_half(tile, 0, outputs);
-    store_half(tile, 1, outputs + 2);
+// A `place` is a tile's number in the window.
+DEVICE void store_outputs(Window window, int place, const Element *outputs) {
+    UNROLLED for (int i = 0; i < 4; i++)
+        window.first_output[2 * (place * TILE_PAIRS + i / 2 * HALF_ROWS + i % 2 * 8)] = outputs[i];
 }
 
-// The row of this lane's own hash.
-DEVICE u32 own_row() { return local_id() % WARP / 16 * HALF_ROWS + local_id() % 16; }
-
-DEVICE void store_own(LOCAL Tile *tile, const Element *elements) {
+DEVICE void store_own(Window window, int place, const Element *elements) {
     UNROLLED for (int i = 0; i < 2; i++) {
         Pair pair = {{elements[2 * i], elements[2 * i + 1]}};
-        tile->pairs[i][own_row()] = pair;
+        window.own_row[place * TILE_PAIRS + i * PLANE_PAIRS] = pair;
     }
 }
 
-DEVICE void load_own(LOCAL const Tile *tile, Element *elements) {
+DEVICE void store_own_first(Window window, int place, Element element) {
+    window.own_row[place * TILE_PAIRS].element[0] = element;
+}
+
+DEVICE void load_own(Window window, int place, Element *elements) {
     UNROLLED for (int i = 0; i < 2; i++) {
-        Pair pair = tile->pairs[i][own_row()];
+        Pair pair = window.own_row[place * TILE_PAIRS + i * PLANE_PAIRS];
         elements[2 * i] = pair.element[0];
         elements[2 * i + 1] = pair.element[1];
     }

@@ -7,11 +7,12 @@ typedef struct __attribute__((aligned(16))) { u32 word[4]; } Fragment;
 // 16k + 4q onward have in byte 2j + g % 2 of output g / 2.
 typedef struct { Fragment fragments[2][WARP]; } Matrix;
 
-typedef struct { LOCAL Tile *window; GLOBAL const Matrix *matrices; } Workspace;
+typedef struct { Window window; LOCAL const Tile *tiles; GLOBAL const Matrix *matrices; } Workspace;
 
-#define DECLARE_WORKSPACE(name, tables)                    \
-    SHARED Tile windows[GROUP_SIZE / WARP * WINDOW_TILES]; \
-    Workspace name = {windows + local_id() / WARP * WINDOW_TILES, (GLOBAL const Matrix *)(tables)}
+#define DECLARE_WORKSPACE(name, tables)                                                \
+    SHARED Tile windows[GROUP_SIZE / WARP * WINDOW_TILES];                             \
+    Workspace name = {own_window(windows), windows + local_id() / WARP * WINDOW_TILES, \
+                      (GLOBAL const Matrix *)(tables)}
 
 #if HAS_PTX
 
@@ -37,7 +38,7 @@ DEVICE void accumulate(u32 *sums, LOCAL const Tile *tile, GLOBAL const Matrix *m
 // The same sums without tensor cores. Far slower than the scalar form, but it lets a CPU check the tables.
 DEVICE void accumulate(u32 *sums, LOCAL const Tile *tile, GLOBAL const Matrix *matrix) {
     u32 lane = local_id() % WARP;
-    ROLLED for (u32 index = 0; index < 2 * HALF_SUMS * 32; index++) {
+    ROLLED for (u32 index = 0; index < LANE_SUMS * 32; index++) {
         u32 sum = index / 32, byte = index % 32, j = sum / 4 % 4;
         u32 row = sum / HALF_SUMS * 16 + sum / 2 % 2 * 8 + lane / 4, g = 2 * (lane % 4) + sum % 2;
         u32 weights = matrix->fragments[j / 2][4 * g + byte / 4 % 4].word[j % 2 * 2 + byte / 16];
@@ -49,31 +50,14 @@ DEVICE void accumulate(u32 *sums, LOCAL const Tile *tile, GLOBAL const Matrix *m
 
 #endif
 
-DEVICE void combine(const Workspace *workspace, int tiles, int first_matrix, int step, Element *outputs) {
-    u32 sums[2 * HALF_SUMS] = {0};
-    UNROLLED for (int tile = 0; tile < WINDOW_TILES; tile++) {
-        if (tile >= STATE_TILES && tile >= tiles) break;
-        accumulate(sums, workspace->window + tile, workspace->matrices + first_matrix + tile * step);
-    }
-    read_half(sums, outputs);
-    read_half(sums + HALF_SUMS, outputs + 2);
+// Adds the window's tile `place` times the next matrix to `sums`, which the first product of a sum sets.
+DEVICE void add_product(Workspace *workspace, int place, bool is_first, u32 *sums) {
+    if (is_first) UNROLLED for (int i = 0; i < LANE_SUMS; i++) sums[i] = 0;
+    accumulate(sums, workspace->tiles + place, workspace->matrices++);
 }
 
-// A tile of outputs from the window's first `tiles` tiles, by the next matrices.
-DEVICE void combine_heads(Workspace *workspace, int tiles, Element *outputs) {
-    combine(workspace, tiles, 0, 1, outputs);
-    workspace->matrices += tiles;
-}
+// Makes this warp's stores visible to its products and loads.
+#define publish_tiles() warp_barrier()
 
-// Replaces the window's first three tiles by outputs from the whole of it, by the last matrices.
-DEVICE void combine_state(const Workspace *workspace) {
-    Element outputs[WIDTH];
-    // The outputs shift down, since registers cannot be indexed in a loop that stays rolled.
-    ROLLED for (int tile = 0; tile < STATE_TILES; tile++) {
-        UNROLLED for (int i = 0; i < WIDTH - 4; i++) outputs[i] = outputs[i + 4];
-        combine(workspace, WINDOW_TILES, tile, STATE_TILES, outputs + WIDTH - 4);
-    }
-    warp_barrier();
-    UNROLLED for (int tile = 0; tile < STATE_TILES; tile++)
-        store_outputs(workspace->window + tile, outputs + 4 * tile);
-}
+// These products are not asynchronous.
+DEVICE void await_sums(u32 *sums) {}

@@ -4,8 +4,10 @@
 DEVICE u32 carry_from_64(u64 *low, u64 added, u32 high, u32 more);
 DEVICE u64 carry_to_64(u32 *low, u32 added, u64 high, u64 more);
 DEVICE u32 carry_32(u32 *low, u32 added, u32 high);
+DEVICE u64 carry_64(u64 *low, u64 added, u64 high);
 // The same, with the carry passing through `*middle += word` on its way.
-DEVICE u32 carry_twice(u64 *low, u64 added, u32 *middle, u32 word, u32 high);
+DEVICE u32 carry_twice_from_64(u64 *low, u64 added, u32 *middle, u32 word, u32 high);
+DEVICE u32 carry_twice(u32 *low, u32 added, u32 *middle, u32 word, u32 high);
 
 #if HAS_PTX
 
@@ -43,65 +45,105 @@ DEVICE u32 carry_32(u32 *low, u32 added, u32 high) {
     return high;
 }
 
-DEVICE u32 carry_twice(u64 *low, u64 added, u32 *middle, u32 word, u32 high) {
+DEVICE u64 carry_64(u64 *low, u64 added, u64 high) {
+    asm("add.cc.u64 %0, %0, %2; addc.u64 %1, %1, 0;" : "+l"(*low), "+l"(high) : "l"(added));
+    return high;
+}
+
+DEVICE u32 carry_twice_from_64(u64 *low, u64 added, u32 *middle, u32 word, u32 high) {
     asm("add.cc.u64 %0, %0, %3; addc.cc.u32 %1, %1, %4; addc.u32 %2, %2, 0;"
         : "+l"(*low), "+r"(*middle), "+r"(high) : "l"(added), "r"(word));
     return high;
 }
 
+DEVICE u32 carry_twice(u32 *low, u32 added, u32 *middle, u32 word, u32 high) {
+    asm("add.cc.u32 %0, %0, %3; addc.cc.u32 %1, %1, %4; addc.u32 %2, %2, 0;"
+        : "+r"(*low), "+r"(*middle), "+r"(high) : "r"(added), "r"(word));
+    return high;
+}
+
 #else
 
+#ifdef IS_HOST_C
 DEVICE u64 join(u32 low, u32 high) { return (u64)high << 32 | low; }
+#else
+// As a vector, the pair costs no instruction on AMD's cards.
+DEVICE u64 join(u32 low, u32 high) { return as_ulong((uint2)(low, high)); }
+#endif
 DEVICE u32 high_word(u64 value) { return (u32)(value >> 32); }
 DEVICE u64 product(u32 a, u32 b) { return (u64)a * b; }
 
+// a + b + *carry, which leaves the next carry in *carry. AMD's compiler uses its carry flag only for the
+// built-in function. A CPU's OpenCL takes the same path, so that the tests run it.
+DEVICE u32 add_with_carry(u32 a, u32 b, u32 *carry) {
+#if defined(__AMDGCN__) || (IS_CPU && !defined(IS_HOST_C))
+    u32 next, sum = __builtin_addc(a, b, *carry, &next);
+    *carry = next;
+    return sum;
+#else
+    u64 sum = (u64)a + b + *carry;
+    *carry = high_word(sum);
+    return (u32)sum;
+#endif
+}
+
+DEVICE u64 add_64_with_carry(u64 a, u64 b, u32 *carry) {
+    u32 low = add_with_carry((u32)a, (u32)b, carry);
+    return join(low, add_with_carry(high_word(a), high_word(b), carry));
+}
+
 DEVICE u32 carry_from_64(u64 *low, u64 added, u32 high, u32 more) {
-    *low += added;
-    return high + more + (*low < added);
+    u32 carry = 0;
+    *low = add_64_with_carry(*low, added, &carry);
+    return add_with_carry(high, more, &carry);
 }
 
 DEVICE u64 carry_to_64(u32 *low, u32 added, u64 high, u64 more) {
-    *low += added;
-    return high + more + (*low < added);
+    u32 carry = 0;
+    *low = add_with_carry(*low, added, &carry);
+    return add_64_with_carry(high, more, &carry);
 }
 
 DEVICE u32 carry_32(u32 *low, u32 added, u32 high) { return (u32)carry_to_64(low, added, high, 0); }
 
-DEVICE u32 carry_twice(u64 *low, u64 added, u32 *middle, u32 word, u32 high) {
-    u64 upper = (u64)*middle + word + carry_from_64(low, added, 0, 0);
+DEVICE u64 carry_64(u64 *low, u64 added, u64 high) {
+    u32 carry = 0;
+    *low = add_64_with_carry(*low, added, &carry);
+    return add_64_with_carry(high, 0, &carry);
+}
+
+DEVICE u32 carry_twice_from_64(u64 *low, u64 added, u32 *middle, u32 word, u32 high) {
+    u32 carry = 0;
+    *low = add_64_with_carry(*low, added, &carry);
+    *middle = add_with_carry(*middle, word, &carry);
+    return add_with_carry(high, 0, &carry);
+}
+
+DEVICE u32 carry_twice(u32 *low, u32 added, u32 *middle, u32 word, u32 high) {
+    u64 upper = carry_to_64(low, added, join(*middle, high), word);
     *middle = (u32)upper;
-    return high + high_word(upper);
+    return high_word(upper);
 }
 
 #endif
 
-// Up to sm_100, three 64-bit terms are added in two instructions. sm_120 has a 64-bit adder in their place,
-// which needs every word moved into a register pair first, so there carries are better taken one by one.
+// Up to sm_100, NVIDIA's cards add three 64-bit terms in two instructions. sm_120 has a 64-bit adder in their
+// place, which needs every word moved into a register pair first. There, and on other makers' cards, carries
+// are better taken one by one. Tests set this to check both ways on any device.
+#ifndef THREE_WAY_CARRIES
 #if IS_CUDA && __CUDA_ARCH__ >= 1200
 #define THREE_WAY_CARRIES 0
-
-DEVICE u64 add_words(u32 a, u32 b, u32 c) {
-    u32 carries = carry_32(&a, b, 0);
-    carries = carry_32(&a, c, carries);
-    return join(a, carries);
-}
+#else
+#define THREE_WAY_CARRIES HAS_PTX
+#endif
+#endif
 
 DEVICE u64 subtract_word(u64 value, u32 word) {
+#if HAS_PTX && !THREE_WAY_CARRIES
     u32 low = (u32)value, high = high_word(value);
     asm("sub.cc.u32 %0, %0, %2; subc.u32 %1, %1, 0;" : "+r"(low), "+r"(high) : "r"(word));
     return join(low, high);
-}
-
 #else
-#define THREE_WAY_CARRIES 1
-
-DEVICE u64 add_words(u32 a, u32 b, u32 c) { return (u64)a + b + c; }
-DEVICE u64 subtract_word(u64 value, u32 word) { return value - word; }
-
+    return value - word;
 #endif
-
-// low + (high + gained) 2^32 - a - b, modulo 2^64. Subtracting -gained keeps it to three 64-bit terms.
-DEVICE u64 settle(u32 low, u32 high, u32 gained, u32 a, u32 b) {
-    if (THREE_WAY_CARRIES) return join(low, high) - join(a, -gained) - b;
-    return subtract_word(subtract_word(join(low, high + gained), a), b);
 }
