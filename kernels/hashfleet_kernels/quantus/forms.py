@@ -13,7 +13,7 @@ from hashfleet_kernels.backends.base import Source
 from hashfleet_kernels.quantus.constants import PARTIAL_ROUNDS, P, constants
 from hashfleet_kernels.quantus.nonce_line import LINE_LENGTH, SLOPE
 from hashfleet_kernels.quantus.schedule import schedule
-from hashfleet_kernels.quantus.tensor_tables import tensor_tables
+from hashfleet_kernels.quantus.tensor_tables import opening_weights, tensor_tables
 from hashfleet_kernels.search.scanning import scanning_source
 
 DEVICE_FOLDER = Path(__file__).with_name("device")
@@ -114,7 +114,7 @@ class Form:
             files = ["tiles.h", f"tiles_{name}.h", "partial_tensor.h"]
             macros += _list_macro("PARTIAL_CONSTANT_VALUES", tensor_tables().partial_constants)
             macros += _list_macro("BLOCK_WEIGHT_VALUES", tensor_tables().block_weights)
-            macros += _list_macro("OPENING_WEIGHT_VALUES", tensor_tables().opening_weights)
+            macros += _list_macro("OPENING_WEIGHT_VALUES", opening_weights())
             defines |= self._tile_defines()
         paths = [DEVICE_FOLDER / file for file in (*self.arithmetic.value, "layers.h", *files, "search.h")]
         plain = scanning_source(f"quantus-{name}", paths, defines)

@@ -41,8 +41,12 @@ class TensorTables(NamedTuple):
     block_weights: Row
     # The round constant that the first S-box adds. The matrices add the others.
     partial_constants: Row
-    # What the sum of the full S-box outputs, and the first partial output, weigh in the second input.
-    opening_weights: Row
+
+
+def opening_weights() -> Row:
+    """What the full S-box outputs' sum and the first partial output weigh in the second input."""
+    column_sum = sum(reference.external_layer([1] + [0] * (WIDTH - 1)))
+    return -column_sum % P, -(constants().diagonal[0] + 1) % P
 
 
 def _input_scales() -> list[int]:
@@ -115,6 +119,4 @@ def tensor_tables() -> TensorTables:
         older = [0 * new_heads, *results][-2:]
         results = [*older, np.vstack([block_inputs[1:], block_outputs[-1]])]
     matrices += [_byte_matrices(tile, heads + results) for tile in np.split(final_state, _STATE_TILES)]
-    column_sum = sum(reference.external_layer([1] + [0] * (WIDTH - 1)))
-    opening_weights = -column_sum % P, inputs[1, WIDTH]
-    return TensorTables(np.concatenate(matrices), weights, schedule().partial[:1], opening_weights)
+    return TensorTables(np.concatenate(matrices), weights, schedule().partial[:1])
