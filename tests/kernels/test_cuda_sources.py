@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks import cuda_resources
-from benchmarks.cuda_resources import compile_for
+from benchmarks.cuda_resources import compile_for, loops_of
 from hashfleet_kernels.backends.base import Source
 
 
@@ -41,6 +41,23 @@ def test_spills_are_reported():
     (used,) = compile_for(Source("crowded", text), 86)
     assert (used.kernel, used.registers) == ("crowded", 24)
     assert used.spill_bytes > 0
+
+
+def test_only_innermost_loops_are_counted():
+    text = """extern "C" __global__ void nested(unsigned *data, int turns) {
+        unsigned x = data[threadIdx.x];
+        _Pragma("unroll 1") for (int outer = 0; outer < turns; outer++) {
+            _Pragma("unroll 1") for (int inner = 0; inner < turns; inner++)
+                _Pragma("unroll") for (int i = 0; i < 16; i++) {
+                    unsigned long long square = (unsigned long long)x * x;
+                    x = square ^ square >> 32;
+                }
+            data[outer] = x;
+        }
+    }"""
+    (loop,) = loops_of(Source("nested", text), 86)
+    assert (loop.kernel, loop.wide_multiplies, loop.tensor_products) == ("nested", 16, 0)
+    assert 32 < loop.instructions < 60
 
 
 @pytest.mark.parametrize(
