@@ -28,14 +28,30 @@ def _read_workload() -> Workload:
         "--steady", type=int, default=240, help="seconds on each server; default: %(default)s"
     )
     parser.add_argument("--churn", type=int, default=0, help="seconds of agents joining and leaving")
+    parser.add_argument(
+        "--job-interval", type=float, default=10, help="seconds between jobs; default: %(default)s"
+    )
+    parser.add_argument(
+        "--worker-names", action="store_true", help="give each agent its own pool connection, and pool shares"
+    )
+    parser.add_argument("--database", metavar="URL", help="an empty PostgreSQL database; default: SQLite")
     given = parser.parse_args()
     if not 1 <= given.agents <= MOST_AGENTS:
         parser.error(f"--agents must be from 1 to {MOST_AGENTS}")
     if not (1 <= given.steady <= LONGEST_S and 0 <= given.churn <= LONGEST_S):
         parser.error(f"--steady must be from 1, and --churn from 0, to {LONGEST_S} seconds")
-    if raise_open_files_limit() < (files := given.agents + _SPARE_FILES):
+    if not 0.5 <= given.job_interval <= 60:
+        parser.error("--job-interval must be from 0.5 to 60 seconds")
+    if raise_open_files_limit() < (files := given.agents * (1 + given.worker_names) + _SPARE_FILES):
         parser.error(f"that many agents need {files} open files; raise `ulimit -Hn`")
-    return Workload(given.agents, given.steady, given.churn)
+    return Workload(
+        given.agents,
+        given.steady,
+        given.churn,
+        job_interval_s=given.job_interval,
+        worker_names=given.worker_names,
+        database=given.database,
+    )
 
 
 def _first(error: BaseException) -> BaseException:

@@ -1,6 +1,8 @@
 """The yardstick: a grpc.aio server that passes each job to every stream, and drops all it receives unread.
 
-python -m benchmarks.load.bare_server STATE-FOLDER SOURCE-PORT
+python -m benchmarks.load.bare_server STATE-FOLDER SOURCE-PORT 0|1
+
+With 1, each stream has its own connection to the source, as it has with worker names.
 """
 
 import asyncio
@@ -8,6 +10,7 @@ import gc
 import json
 import secrets
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import grpc
@@ -31,41 +34,57 @@ def _job_wire(described: object) -> bytes:
     return ConnectResponse(jobs=[job]).SerializeToString()
 
 
-class Relay:
+class Feed:
+    """One connection to the source, and the streams that get its jobs."""
+
     def __init__(self) -> None:
-        self._queues: set[asyncio.Queue[bytes]] = set()
-        self._job_wire = b""
+        self.queues: set[asyncio.Queue[bytes]] = set()
+        self.job_wire = b""
+
+    async def follow(self, source_port: int) -> None:
+        """Pass jobs on until the source hangs up."""
+        reader, writer = await asyncio.open_connection(LOOPBACK, source_port)
+        with closing(writer):
+            writer.write(b'{"id": 1, "method": "login", "params": {"login": "bare"}}\n')
+            async for line in reader:
+                message = json.loads(line)
+                self.job_wire = _job_wire(message.get("params", message.get("result"))["job"])
+                for queue in self.queues:
+                    queue.put_nowait(self.job_wire)
+
+
+class Relay:
+    def __init__(self, source_port: int, shared_feed: Feed | None) -> None:
+        self._source_port = source_port
+        self._shared_feed = shared_feed
 
     async def connect(self, _requests: object, context: ServicerContext) -> None:
+        feed = self._shared_feed or Feed()
         queue: asyncio.Queue[bytes] = asyncio.Queue()
         welcome = ConnectResponse(welcome=Welcome(report_interval_s=REPORT_INTERVAL_S))
-        queue.put_nowait(welcome.SerializeToString() + self._job_wire)
-        self._queues.add(queue)
-        writing = asyncio.create_task(self._write(queue, context))
+        queue.put_nowait(welcome.SerializeToString() + feed.job_wire)
+        feed.queues.add(queue)
+        tasks = [asyncio.create_task(self._write(queue, context))]
+        if not self._shared_feed:
+            tasks.append(asyncio.create_task(feed.follow(self._source_port)))
         try:
             while isinstance(await context.read(), bytes):
                 pass
         finally:
-            writing.cancel()
-            self._queues.remove(queue)
+            for task in tasks:
+                task.cancel()
+            feed.queues.remove(queue)
 
     async def _write(self, queue: asyncio.Queue[bytes], context: ServicerContext) -> None:
         while True:
             await context.write(await queue.get())
 
-    def pass_on(self, line: bytes) -> None:
-        message = json.loads(line)
-        self._job_wire = _job_wire(message.get("params", message.get("result"))["job"])
-        for queue in self._queues:
-            queue.put_nowait(self._job_wire)
 
-
-async def serve(folder: StateFolder, source_port: int) -> None:
-    """Until the source hangs up."""
-    relay, authority = Relay(), Authority.generate()
-    reader, writer = await asyncio.open_connection(LOOPBACK, source_port)
-    writer.write(b'{"id": 1, "method": "login"}\n')
-    relay.pass_on(await reader.readline())
+async def serve(folder: StateFolder, source_port: int, connection_each: bool) -> None:
+    """Serve until the source hangs up."""
+    feed, authority = Feed(), Authority.generate()
+    following = asyncio.create_task(feed.follow(source_port))
+    relay = Relay(source_port, None if connection_each else feed)
 
     server = grpc.aio.server(options=SERVER_OPTIONS)
     connect: grpc.RpcMethodHandler[bytes, bytes] = grpc.stream_stream_rpc_method_handler(relay.connect)
@@ -77,12 +96,11 @@ async def serve(folder: StateFolder, source_port: int) -> None:
     folder.write(folder.join_token, token.encode())
     folder.publish_address(Address(LOOPBACK, port))
 
-    async for line in reader:
-        relay.pass_on(line)
+    await following
     await server.stop(None)
 
 
 if __name__ == "__main__":
     # A pause for collection would make the yardstick easier to meet.
     gc.disable()
-    uvloop.run(serve(StateFolder(Path(sys.argv[1])), int(sys.argv[2])))
+    uvloop.run(serve(StateFolder(Path(sys.argv[1])), int(sys.argv[2]), sys.argv[3] == "1"))

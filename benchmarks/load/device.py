@@ -41,6 +41,8 @@ class Attempt(NamedTuple):
     proof: Proof
     share: Share
     target: int
+    # A hash that meets this job's own target is a pool share.
+    job: Job
 
 
 class SimulatedDevice:
@@ -102,7 +104,7 @@ class SimulatedDevice:
             nonce=nonce_at(self._tries),
         )
         proof = work.proof(int.from_bytes(extranonce), share.nonce)
-        return Attempt(proof, share, int.from_bytes(report_target.target))
+        return Attempt(proof, share, int.from_bytes(report_target.target), job)
 
     def take_status(self, now: float) -> DeviceStatus:
         elapsed_s, work = now - self._reported_at, self._tries - self._reported_tries

@@ -20,6 +20,11 @@ RESTART_S = 30
 TARGET_AGENTS = 1000
 # One every 20 s from each of 8,000 devices, less a tenth for chance and for agents that are joining.
 SHARES_PER_S = 360
+# With worker names, these replace the targets above, and the 99th percentile has none.
+WORKER_NAMES_MEDIAN_RATIO = 2
+WORKER_NAMES_RSS_MB = 600
+# One every 10 s from each agent, less a tenth.
+POOL_SHARES_PER_S = 90
 
 
 class Memory(NamedTuple):
@@ -43,11 +48,13 @@ class Stretch:
     open_files: int
     streams_lost: int
     load_average: float
+    pool_shares_per_s: float = 0
 
     def __str__(self) -> str:
         return (
             f"{self.deliveries} deliveries of {self.jobs} jobs, median {self.median_s * 1000:.1f} ms,"
-            f" p99 {self.p99_s * 1000:.1f} ms; {self.shares_per_s:.1f} proof shares a second;"
+            f" p99 {self.p99_s * 1000:.1f} ms; {self.shares_per_s:.1f} shares a second,"
+            f" {self.pool_shares_per_s:.1f} of them pool shares;"
             f" {self.cores:.1%} of a core, {self.highest_mb:.0f} MB at most,"
             f" {self.open_files} open files; load average {self.load_average:.2f}"
         )
@@ -71,6 +78,17 @@ class Credit:
     verified_hashes: float
 
 
+class PoolShares(NamedTuple):
+    """What became of the pool shares that agents sent."""
+
+    sent: int
+    recorded: int
+    accepted: int
+    # A share is stale when its job was replaced while it was on its way.
+    stale: int
+    misdirected: int
+
+
 class Check(NamedTuple):
     is_met: bool
     text: str
@@ -84,6 +102,8 @@ class Figures:
     credit: Credit
     churn: Stretch | None
     restart_s: float
+    # None for a run without worker names.
+    pool_shares: PoolShares | None = None
 
     def soundness(self) -> Iterator[Check]:
         """Whether the fleet was served at all. The other figures mean nothing unless it was."""
@@ -96,6 +116,13 @@ class Figures:
         yield Check(not lost, f"{lost} streams were lost or cut off")
         sent, credited = self.credit.shares_sent, self.credit.shares_credited
         yield Check(0 < sent == credited, f"{credited} of {sent} proof shares were credited")
+        if shares := self.pool_shares:
+            yield Check(
+                0 < shares.sent == shares.recorded == shares.accepted + shares.stale
+                and not shares.misdirected,
+                f"of {shares.sent} pool shares, {shares.recorded} are in the history; {shares.accepted} were"
+                f" accepted, {shares.stale} stale, and {shares.misdirected} sent on a wrong connection",
+            )
         yield Check(isfinite(self.restart_s), "every device must mine again after the restart")
 
     def targets(self) -> Iterator[Check]:
@@ -104,17 +131,25 @@ class Figures:
         median, p99 = self.steady.median_s / self.bare.median_s, self.steady.p99_s / self.bare.p99_s
         cores = max(stretch.cores for stretch in stretches)
         rss_mb = max(stretch.highest_mb for stretch in stretches)
-        yield Check(
-            median <= MEDIAN_RATIO, f"median: {median:.2f} times the bare server's, of {MEDIAN_RATIO}"
+        most_median, most_mb = (
+            (WORKER_NAMES_MEDIAN_RATIO, WORKER_NAMES_RSS_MB) if self.pool_shares else (MEDIAN_RATIO, RSS_MB)
         )
-        yield Check(p99 <= P99_RATIO, f"p99: {p99:.2f} times the bare server's, of {P99_RATIO}")
+        yield Check(median <= most_median, f"median: {median:.2f} times the bare server's, of {most_median}")
+        if self.pool_shares:
+            flow = min(stretch.pool_shares_per_s for stretch in stretches)
+            yield Check(
+                flow >= POOL_SHARES_PER_S,
+                f"pool shares: {flow:.0f} a second, of {POOL_SHARES_PER_S} at least",
+            )
+        else:
+            yield Check(p99 <= P99_RATIO, f"p99: {p99:.2f} times the bare server's, of {P99_RATIO}")
         shares_per_s = min(stretch.shares_per_s for stretch in stretches)
         yield Check(
             shares_per_s >= SHARES_PER_S,
             f"load: {shares_per_s:.0f} proof shares a second, of {SHARES_PER_S} at least",
         )
         yield Check(cores < CORES, f"CPU: {cores:.1%} of a core, of {CORES:.0%}")
-        yield Check(rss_mb < RSS_MB, f"memory: {rss_mb:.0f} MB, of {RSS_MB}")
+        yield Check(rss_mb < most_mb, f"memory: {rss_mb:.0f} MB, of {most_mb}")
         if self.churn:
             minutes = self.churn.anonymous_mb_by_minute()
             warm, later = minutes[:WARM_UP_MINUTES][-1], minutes[WARM_UP_MINUTES:]

@@ -12,12 +12,13 @@ from random import Random
 
 import numpy as np
 
-from benchmarks.load.figures import Credit, Figures, Stretch
-from benchmarks.load.pacing import RunFailed, ticks, wait_until
+from benchmarks.load.figures import Credit, Figures, PoolShares, Stretch
+from benchmarks.load.pacing import PATIENCE_S, RunFailed, ticks, wait_until
 from benchmarks.load.servers import Coordinator, Server, bare_server
 from benchmarks.load.source import Source, sent_at_ns
 from benchmarks.load.swarm import Swarm
 from benchmarks.load.workload import Workload
+from hashfleet_coordinator.pools.clients import LOGINS_PER_S
 from hashfleet_proto.tokens import read_token
 
 # Scrapes begin this long before the jobs do, so a job that shares its moment with one meets it under way.
@@ -51,7 +52,7 @@ class Trial:
         jobs = ceil(duration_s / interval_s)
         seen.deliveries_s.clear()
         losses, cpu_s, began = seen.stream_losses.total(), server.cpu_s, time.monotonic()
-        shares = seen.shares_found
+        shares, pool_shares = seen.shares_found, seen.pool_shares_found
         async with _collecting_by_hand(), asyncio.TaskGroup() as tasks:
             for each in (*alongside, self._push_jobs(jobs)):
                 tasks.create_task(each)
@@ -70,6 +71,7 @@ class Trial:
             open_files=server.open_files,
             streams_lost=seen.stream_losses.total() - losses,
             load_average=os.getloadavg()[0],
+            pool_shares_per_s=(seen.pool_shares_found - pool_shares) / elapsed_s,
         )
 
     async def _last_job_has_arrived(self) -> bool:
@@ -122,6 +124,33 @@ async def _count_credit(coordinator: Coordinator, swarm: Swarm) -> Credit:
         return Credit(swarm.observations.shares_sent, int(credited), claimed, verified)
 
 
+async def _until_each_is_a_worker(workload: Workload, source: Source) -> None:
+    """Logins are paced, and an agent that waits for its own shares another's connection."""
+    deadline = time.monotonic() + PATIENCE_S + workload.agents / LOGINS_PER_S
+    async for _ in ticks(0.25):
+        if source.workers >= workload.pool_connections:
+            return
+        if time.monotonic() > deadline:
+            raise RunFailed(f"the pool has only {source.workers} of {workload.pool_connections} workers")
+
+
+async def _count_pool_shares(coordinator: Coordinator, swarm: Swarm, source: Source) -> PoolShares:
+    seen = swarm.observations
+    with swarm.withholding_shares():
+        async for _ in ticks(2, _CREDIT_SCRAPES, delay_s=0.5):
+            (stale,) = await coordinator.totals("hashfleet_shares_total", having='verdict="stale"')
+            counts = PoolShares(
+                seen.pool_shares_sent,
+                seen.pool_shares_acknowledged,
+                source.accepted,
+                int(stale),
+                source.misdirected,
+            )
+            if counts.sent == counts.recorded == counts.accepted + counts.stale:
+                break
+    return counts
+
+
 async def _churn(workload: Workload, coordinator: Coordinator, swarm: Swarm) -> None:
     """Of the agents that leave, half come back. The others are forgotten, and new ones take their place."""
     rng, interval_s = Random(2), workload.stay_s / workload.agents
@@ -155,14 +184,15 @@ async def _time_restart(workload: Workload, coordinator: Coordinator) -> float:
 
 async def run(workload: Workload, folder: Path, tell: Callable[[str], None]) -> Figures:
     """Raises RunFailed, alone or in an ExceptionGroup."""
-    source = Source()
+    source = Source(workload.difficulty)
     async with source.listening():
-        async with _trial(workload, source, bare_server(folder / "bare", source.port)) as trial:
+        async with _trial(workload, source, bare_server(folder / "bare", source.port, workload)) as trial:
             bare = await trial.measure(workload.steady_s)
             tell(f"bare server: {bare}")
 
-        coordinator = Coordinator(folder / "coordinator", source.port)
+        coordinator = Coordinator(folder / "coordinator", source.port, workload)
         async with _trial(workload, source, coordinator) as trial:
+            await _until_each_is_a_worker(workload, source)
             await _until_all_mine(workload, coordinator)
             steady = await trial.measure(
                 workload.steady_s, _scrapes(workload, coordinator, workload.steady_s)
@@ -170,6 +200,9 @@ async def run(workload: Workload, folder: Path, tell: Callable[[str], None]) -> 
             tell(f"coordinator: {steady}")
             credit = await _count_credit(coordinator, trial.swarm)
             tell(f"hashes: {credit.claimed_hashes:.0f} claimed, {credit.verified_hashes:.0f} verified")
+            pool_shares = (
+                await _count_pool_shares(coordinator, trial.swarm, source) if workload.worker_names else None
+            )
 
             churn = None
             if workload.churn_s:
@@ -185,4 +218,4 @@ async def run(workload: Workload, folder: Path, tell: Callable[[str], None]) -> 
             tell(f"restart: all mining after {restart_s:.1f} s; load average {os.getloadavg()[0]:.2f}")
             for line in coordinator.complaints():
                 tell(line)
-    return Figures(workload.agents, bare, steady, credit, churn, restart_s)
+    return Figures(workload.agents, bare, steady, credit, churn, restart_s, pool_shares)

@@ -15,6 +15,7 @@ import psutil
 
 from benchmarks.load.figures import Memory
 from benchmarks.load.pacing import PATIENCE_S, RunFailed, ticks, wait_until
+from benchmarks.load.workload import Workload
 from benchmarks.loopback import LOOPBACK, free_address
 from hashfleet_coordinator.state_folder import StateFolder
 from hashfleet_proto.channels import Address, call_metadata, open_channel
@@ -108,12 +109,12 @@ class Server:
         return address is not None
 
 
-def bare_server(folder: Path, source_port: int) -> Server:
-    return Server(folder, "benchmarks.load.bare_server", folder, source_port)
+def bare_server(folder: Path, source_port: int, workload: Workload) -> Server:
+    return Server(folder, "benchmarks.load.bare_server", folder, source_port, int(workload.worker_names))
 
 
 class Coordinator(Server):
-    def __init__(self, folder: Path, source_port: int) -> None:
+    def __init__(self, folder: Path, source_port: int, workload: Workload) -> None:
         self._metrics_address = free_address()
         super().__init__(
             folder,
@@ -126,8 +127,9 @@ class Coordinator(Server):
                 "--pool",
                 f"stratum+tcp://{LOOPBACK}:{source_port}",
                 "--user",
-                "load",
+                "load.{agent}" if workload.worker_names else "load",
             ),
+            *(("--database", workload.database) if workload.database else ()),
         )
 
     async def scrape(self) -> bytes:
@@ -140,11 +142,12 @@ class Coordinator(Server):
 
         return await asyncio.to_thread(fetch)
 
-    async def totals(self, *metrics: str) -> list[float]:
-        """Each metric's sum over all its series."""
+    async def totals(self, *metrics: str, having: str = "") -> list[float]:
+        """Return each metric's sum over its series, or over those whose labels include `having`."""
 
         def add_up(scrape: bytes) -> list[float]:
             lines = gzip.decompress(scrape).decode().splitlines()
+            lines = [line for line in lines if having in line] if having else lines
             return [
                 sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(metric))
                 for metric in metrics

@@ -140,4 +140,4 @@ class Swarm:
         hashes = await asyncio.wrap_future(hasher.submit(_pow_hashes, [each.proof for _, _, each in tries]))
         for (agent, stream, attempt), pow_hash in zip(tries, hashes, strict=True):
             if pow_hash is not None and pow_hash <= attempt.target:
-                agent.found(attempt.share, stream)
+                agent.found(attempt, pow_hash, stream)

@@ -18,6 +18,19 @@ class Workload:
     joining_s: float = 10
     # While agents join and leave, each stays this long on average.
     stay_s: float = 200
+    # With worker names, each agent has its own pool connection, and sends pool shares on it.
+    worker_names: bool = False
+    # The coordinator's --database. None gives it SQLite.
+    database: str | None = None
+
+    @property
+    def difficulty(self) -> int:
+        """The pool's share difficulty: one share from each agent in each hash interval, or none at all."""
+        return self.devices if self.worker_names else 2**60
+
+    @property
+    def pool_connections(self) -> int:
+        return self.agents if self.worker_names else 1
 
     @property
     def hush_s(self) -> float:

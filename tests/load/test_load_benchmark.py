@@ -5,7 +5,7 @@ from math import inf
 import psutil
 import pytest
 
-from benchmarks.load.figures import Credit, Figures, Memory, Stretch
+from benchmarks.load.figures import Credit, Figures, Memory, PoolShares, Stretch
 from benchmarks.load.pacing import RunFailed
 from benchmarks.load.run import run
 from benchmarks.load.workload import Workload
@@ -24,7 +24,7 @@ SMALL = Workload(
 
 
 async def test_a_small_fleet_gets_every_job_and_credit_for_every_share(tmp_path):
-    figures = await run(SMALL, tmp_path, print)
+    figures = await run(replace(SMALL, worker_names=True), tmp_path, print)
 
     assert [check.text for check in figures.soundness() if not check.is_met] == []
     assert figures.credit.verified_hashes == 2 * figures.credit.shares_sent
@@ -69,6 +69,13 @@ def test_every_check_can_be_missed():
 
     assert all(check.is_met for check in (*met.soundness(), *met.targets()))
     assert not any(check.is_met for check in (*missed.soundness(), *missed.targets()))
+    assert not any(
+        check.is_met for check in replace(missed, pool_shares=PoolShares(5, 5, 4, 0, 1)).soundness()
+    )
+    few_pool_shares = replace(met, pool_shares=PoolShares(5, 5, 4, 1, 0))
+    assert [check.text.split(":")[0] for check in few_pool_shares.targets() if not check.is_met] == [
+        "pool shares"
+    ]
     brief = replace(met, churn=replace(good, memory=good.memory[:1740]))
     assert [check.text.split(":")[0] for check in brief.targets() if not check.is_met] == ["growth"]
 
