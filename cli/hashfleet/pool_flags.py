@@ -20,7 +20,7 @@ from hashfleet_coordinator.config.fleetfile.loading import (
     read_named_file,
     validate,
 )
-from hashfleet_coordinator.config.fleetfile.pool import FILE_KEYS, Pool
+from hashfleet_coordinator.config.fleetfile.pool import FILE_KEYS, PoolEntry
 from hashfleet_coordinator.config.startup import DEFAULT_ALGORITHM, StartupConfiguration
 from hashfleet_coordinator.errors import BadInput
 from hashfleet_coordinator.pools.config import FIELD_OF_KEY, POOL_KEYS, usable_fields
@@ -85,7 +85,7 @@ class _FlagPool:
         usable = usable_fields(choose(self.algorithm).algorithm, self.url)
         return FIELD_OF_KEY[FILE_KEYS.get(flag_key, flag_key)] in usable
 
-    def entry(self) -> Pool:
+    def entry(self) -> PoolEntry:
         keys, flag_keys = dict(self.values), {"ca_certificate": "ca_file"}
         for file_key, key in FILE_KEYS.items():
             if file_key in keys:
@@ -96,7 +96,7 @@ class _FlagPool:
         def locate(path: KeyPath, _is_valid_key: bool) -> str:
             return _flag(flag_keys.get(str(path[0]), str(path[0])))
 
-        return validate(Pool, {"algorithm": self.algorithm, "url": self.typed_url, **keys}, locate)
+        return validate(PoolEntry, {"algorithm": self.algorithm, "url": self.typed_url, **keys}, locate)
 
 
 def startup_configuration(
@@ -137,7 +137,7 @@ def _as_list(value: Any) -> list[Any]:
     return [] if value is None or value is False else [value]
 
 
-def _pools(typed_urls: list[str], algorithms: list[str], given: dict[str, list[Any]]) -> dict[str, Pool]:
+def _pools(typed_urls: list[str], algorithms: list[str], given: dict[str, list[Any]]) -> dict[str, PoolEntry]:
     if len(algorithms) not in (1, len(typed_urls)):
         raise _unpaired("algorithm", len(algorithms), len(typed_urls))
     try:
@@ -151,7 +151,7 @@ def _pools(typed_urls: list[str], algorithms: list[str], given: dict[str, list[A
         raise BadInput(f"--pool: {error}") from None
     for key, values in given.items():
         _hand_out(key, values, pools)
-    entries: list[Pool] = []
+    entries: list[PoolEntry] = []
     for entry in (each.entry() for each in pools):
         if entry not in entries:
             entries.append(entry)

@@ -20,6 +20,11 @@ def test_seeded_schedules_keep_every_promise():
     assert verdicts == {"accepted", "stale", "unanswered", "unknown", "invalid"}
 
 
+def test_seeded_schedules_with_a_connection_for_each_rig_keep_every_promise():
+    for seed in range(50):
+        assert not broken_promises(World(seed, worker_names=True).run()), f"seed {seed}"
+
+
 def test_no_device_starves_when_each_reservation_serves_only_a_few():
     assert not broken_promises(World(9631).run())
 

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 import pytest
 
 from hashfleet_coordinator.mining.pool_terms import PoolState, Verdict
-from hashfleet_coordinator.pools.connection import Timeouts
+from hashfleet_coordinator.pools.connection import PoolTimeouts
 from hashfleet_kernels.decred import BLAKE256
 from tests.support.mocks.decred import Dcrd, Dcrpool
 from tests.support.mocks.miner import mining
@@ -116,11 +116,11 @@ async def test_the_default_deadlines_bear_the_slow_first_getwork_after_a_new_tip
     async def subscribing():
         node = Dcrd()
         node.first_getwork_s = 5.5
-        async with node, mining(node.keys, asdict(Timeouts())) as miner:
+        async with node, mining(node.keys, asdict(PoolTimeouts())) as miner:
             return await miner.submit(await miner.job()), miner.states
 
     async def polling():
-        async with Dcrd(scheme="https") as node, mining(node.keys, asdict(Timeouts())) as miner:
+        async with Dcrd(scheme="https") as node, mining(node.keys, asdict(PoolTimeouts())) as miner:
             job = await miner.job()
             node.first_getwork_s = 5.5
             node.push_job()

@@ -5,7 +5,7 @@ import typer
 
 from hashfleet.application import build_command
 from hashfleet.pool_flags import with_pool_flags
-from hashfleet_coordinator.config.fleetfile.pool import Pool
+from hashfleet_coordinator.config.fleetfile.pool import PoolEntry
 from hashfleet_coordinator.errors import BadInput
 
 PIN = "ab" * 32
@@ -83,7 +83,7 @@ def test_xnsub_turns_on_extranonce_subscribe(ending):
 
 
 def test_a_stored_quic_pool_with_both_user_and_password_still_loads():
-    pool = Pool(algorithm="quantus", url="quic://a", cert_sha256=PIN, user="A", password="token")
+    pool = PoolEntry(algorithm="quantus", url="quic://a", cert_sha256=PIN, user="A", password="token")
     assert (pool.config("").paid_login, len(list(pool.objections()))) == ("", 1)
 
 
@@ -94,4 +94,4 @@ def test_keys_are_stored_in_the_order_of_release_0_1_0():
         " failback_after max_submit_rate max_connections user_agent proxy reconnect_hosts"
         " extranonce_subscribe"
     )
-    assert " ".join(Pool.model_fields).startswith(released)
+    assert " ".join(PoolEntry.model_fields).startswith(released)

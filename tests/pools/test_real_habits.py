@@ -7,7 +7,7 @@ from hashfleet_coordinator.pools.connection import PoolFailure
 from hashfleet_coordinator.pools.dialects import quantus_pool
 from hashfleet_coordinator.pools.dialects.decred_pool import DecredStratum
 from hashfleet_coordinator.pools.dialects.zip301 import Zip301
-from hashfleet_coordinator.pools.job_age import JobAge
+from hashfleet_coordinator.pools.memory import JobAge
 from hashfleet_coordinator.pools.session import REJECTS_TO_STOP
 from hashfleet_coordinator.pools.wire.messages import encode, parse_message
 from tests.support.mocks.decred import Dcrd, Dcrpool

@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from hashfleet.pool_flags import _PARAMETERS, startup_configuration
-from hashfleet_coordinator.config.fleetfile.pool import Pool
+from hashfleet_coordinator.config.fleetfile.pool import PoolEntry
 from hashfleet_coordinator.errors import BadInput
 from tests.support.modelled_fleet import apply
 
@@ -81,4 +81,4 @@ def test_a_bad_flag_is_named(flags, words):
 
 
 def test_every_pool_key_has_a_flag():
-    assert set(Pool.known_keys()) - {each.name for each in _PARAMETERS} == {"url", "ca_certificate"}
+    assert set(PoolEntry.known_keys()) - {each.name for each in _PARAMETERS} == {"url", "ca_certificate"}

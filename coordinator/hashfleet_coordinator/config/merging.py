@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from hashfleet_coordinator.config.fleetfile.configuration import SECTIONS, Configuration
 from hashfleet_coordinator.config.fleetfile.errors import KeyPath, dotted
-from hashfleet_coordinator.config.fleetfile.pool import REDACTED, Pool
+from hashfleet_coordinator.config.fleetfile.pool import REDACTED, PoolEntry
 from hashfleet_coordinator.config.fleetfile.profile import FAN_KEYS
 from hashfleet_coordinator.config.fleetfile.values import Entry
 
@@ -64,12 +64,12 @@ def merge_edits(
     return Merge(live.model_copy(update=sections), merger.clashes)
 
 
-def login_of(pool: Pool) -> tuple[str | None, str | None]:
+def login_of(pool: PoolEntry) -> tuple[str | None, str | None]:
     return pool.user, pool.password
 
 
 def _renamed_pools(
-    old: Mapping[str, Pool], new: Mapping[str, Pool], live: Mapping[str, Pool]
+    old: Mapping[str, PoolEntry], new: Mapping[str, PoolEntry], live: Mapping[str, PoolEntry]
 ) -> dict[str, str]:
     """Find pools that the file has renamed while it still has a login that a command has since replaced.
 

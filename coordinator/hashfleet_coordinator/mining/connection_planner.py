@@ -47,7 +47,8 @@ class ConnectionPlanner:
     def plan(self, now: float) -> None:
         """Bring the pool's connections in line with what its devices want."""
         pool = self._pool
-        if now >= self._full_until:
+        # Connections that failed just before the whole pool did were no sign of a limit.
+        if now >= self._full_until or pool.health.live_since is None:
             pool.observed_limit = None
         if pool.live_connections:
             self._resize(self._allot(now), now)

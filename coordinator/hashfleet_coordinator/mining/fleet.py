@@ -245,6 +245,7 @@ class Fleet:
         is_routine = cause is DisconnectCause.RENEWAL or (
             cause is DisconnectCause.HANG_UP and connection.is_idle(now)
         )
+        may_be_one_rigs_fault = pool.template.is_per_agent and cause in LOGIN_CAUSES
         self._drop_job(connection, now)
         connection.state = PoolState.CONNECTING if is_routine else state
         connection.reason, connection.cause = reason, cause
@@ -254,7 +255,7 @@ class Fleet:
         if not pool.live_connections:
             if is_routine:
                 pool.health.was_interrupted(now)
-            elif was_live or not (pool.template.is_per_agent and cause in LOGIN_CAUSES):
+            elif pool.health.live_since is not None or not may_be_one_rigs_fault:
                 pool.health.failed(now)
             if (pool.state, pool.reason, pool.health.is_awaited(now)) != shown_before:
                 if not is_routine and (pool.state, pool.reason) != shown_before[:2]:

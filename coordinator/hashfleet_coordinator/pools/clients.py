@@ -19,7 +19,8 @@ from hashfleet_coordinator.mining.pool_terms import (
 from hashfleet_coordinator.mining.pools import PoolConnection
 from hashfleet_coordinator.pacing import Backoff, TokenBucket
 from hashfleet_coordinator.pools.config import PoolConfig
-from hashfleet_coordinator.pools.connection import PoolFailure, PoolMemory, Redirect, Timeouts
+from hashfleet_coordinator.pools.connection import PoolFailure, PoolTimeouts, Redirect
+from hashfleet_coordinator.pools.memory import PoolMemory
 from hashfleet_coordinator.pools.redaction import redact
 from hashfleet_coordinator.pools.session import (
     CONNECTION_GONE,
@@ -37,7 +38,7 @@ LOGINS_PER_S = 20
 # A client comes straight back after a hang-up or a redirect, unless the pool does that more often than this.
 _QUICK_RETURNS = 10
 _QUICK_RETURNS_PER_S = 0.5
-_DEFAULT_TIMEOUTS = Timeouts()
+_DEFAULT_TIMEOUTS = PoolTimeouts()
 
 
 @dataclass(slots=True)
@@ -45,7 +46,7 @@ class ClientGroup:
     """What all the clients of one pool share."""
 
     config: PoolConfig
-    timeouts: Timeouts = _DEFAULT_TIMEOUTS
+    timeouts: PoolTimeouts = _DEFAULT_TIMEOUTS
     memory: PoolMemory = field(default_factory=PoolMemory)
     _logins: TokenBucket = field(default_factory=lambda: TokenBucket(LOGIN_BURST, LOGINS_PER_S))
     _queue: asyncio.Lock = field(default_factory=asyncio.Lock)

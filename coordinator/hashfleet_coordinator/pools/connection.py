@@ -6,16 +6,15 @@ from typing import NoReturn, Protocol
 
 from hashfleet_coordinator.mining.pool_terms import Answer, DisconnectCause, PoolJob, PoolState, Submission
 from hashfleet_coordinator.pools.config import PoolConfig
-from hashfleet_coordinator.pools.job_age import JobAge
+from hashfleet_coordinator.pools.memory import PoolMemory
 from hashfleet_coordinator.pools.urls import PoolUrl
-from hashfleet_kernels.algorithm import Algorithm
 from hashfleet_proto.protocol import VERSION
 
 USER_AGENT = f"hashfleet/{VERSION}"
 
 
 @dataclass(frozen=True, slots=True)
-class Timeouts:
+class PoolTimeouts:
     """Every wait that a pool client makes, in seconds."""
 
     # The limit for each step before the first job. dcrd can take 5.5 s to give work.
@@ -68,19 +67,6 @@ class Throttled(Exception):
     """The pool's rate limit turned a share away unexamined, so the share may be sent again."""
 
 
-@dataclass(slots=True)
-class PoolMemory:
-    """What has been learnt about one pool. All its connections share this, and it outlasts them."""
-
-    # Set by the first job. The URL and the algorithm are then known to be right, which narrows the advice.
-    has_worked: bool = False
-    newest_job: JobAge | None = None
-    # The Equihash set and personalization that the pool last named.
-    named_algorithm: Algorithm | None = None
-    named_personalization: bytes = b""
-    open_clients: int = 0
-
-
 class Session(Protocol):
     """What a dialect may ask of the session that runs it."""
 
@@ -89,7 +75,7 @@ class Session(Protocol):
     user: str
     # After a redirect, this differs from the configured URL.
     url: PoolUrl
-    timeouts: Timeouts
+    timeouts: PoolTimeouts
     memory: PoolMemory
 
     @property

@@ -19,12 +19,11 @@ from hashfleet_coordinator.pools.config import PoolConfig
 from hashfleet_coordinator.pools.connection import (
     Connection,
     PoolFailure,
-    PoolMemory,
+    PoolTimeouts,
     Refusal,
     Throttled,
-    Timeouts,
 )
-from hashfleet_coordinator.pools.job_age import JobAge
+from hashfleet_coordinator.pools.memory import JobAge, PoolMemory
 from hashfleet_coordinator.pools.redaction import redact
 from hashfleet_coordinator.pools.submit_queue import QueuedShare, SubmitQueue
 from hashfleet_coordinator.pools.urls import PoolUrl
@@ -87,7 +86,7 @@ class PoolSession:
         config: PoolConfig,
         user: str,
         url: PoolUrl,
-        timeouts: Timeouts,
+        timeouts: PoolTimeouts,
         listener: PoolListener,
         memory: PoolMemory,
         carried: ClientMemory,

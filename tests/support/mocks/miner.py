@@ -8,13 +8,13 @@ from itertools import count
 from hashfleet_coordinator.mining.pool_terms import Submission
 from hashfleet_coordinator.pools.clients import ClientGroup, PoolClient
 from hashfleet_coordinator.pools.config import PoolConfig
-from hashfleet_coordinator.pools.connection import Timeouts
+from hashfleet_coordinator.pools.connection import PoolTimeouts
 from hashfleet_coordinator.pools.urls import parse_url
 from hashfleet_kernels.registry import ALGORITHMS
 from tests.support.waiting import eventually
 
 # Nothing times out unless a test shortens it.
-PATIENT = Timeouts(handshake_s=80, pong_s=80, answer_s=80, poll_s=0.02, retry_s=(0.01, 0.05))
+PATIENT = PoolTimeouts(handshake_s=80, pong_s=80, answer_s=80, poll_s=0.02, retry_s=(0.01, 0.05))
 
 
 def pool_config(keys, **changes):

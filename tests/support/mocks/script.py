@@ -2,7 +2,7 @@
 
 import json
 
-from hashfleet_coordinator.pools.connection import PoolMemory
+from hashfleet_coordinator.pools.memory import PoolMemory
 from tests.support.mocks.miner import pool_config
 
 

@@ -1,4 +1,7 @@
-"""Run many schedules: python -m tests.support.simulation [COUNT] [FIRST_SEED]"""
+"""Run many schedules: python -m tests.support.simulation [COUNT] [FIRST_SEED]
+
+In a schedule with an even seed, each rig has its own pool connection.
+"""
 
 import sys
 from collections import Counter
@@ -12,7 +15,7 @@ _PROGRESS_EVERY = 250
 def main(count=10_000, first_seed=0):
     totals = Counter()
     for done, seed in enumerate(range(first_seed, first_seed + count), 1):
-        world = World(seed)
+        world = World(seed, worker_names=seed % 2 == 0)
         record = world.run()
         broken = broken_promises(record)
         totals.update(record.rows.values())

@@ -4,7 +4,7 @@ from collections import deque
 
 from hashfleet_coordinator.errors import Conflict, OverLimit
 from hashfleet_coordinator.mining.outgoing import take_outgoing
-from hashfleet_coordinator.mining.pool_terms import Answer, PoolState, Verdict
+from hashfleet_coordinator.mining.pool_terms import Answer, DisconnectCause, PoolState, Verdict
 from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_proto.v1.agent_pb2 import ConnectResponse
 from tests.support.promises import Claim
@@ -113,20 +113,29 @@ class ModelCoordinator:
                 self._listen(pool_connection, session, now)
             else:
                 self._hang_up(pool_connection, now)
-        for pool_connection in [
-            pool_connection
-            for pool_connection in self.edges.connections
-            if pool_connection not in self._sessions
-        ]:
-            if (pool := self._world.pools[pool_connection.pool.name]).is_up:
-                self._sessions[pool_connection] = pool.connect()
-            else:
-                self.fleet.connection_changed(pool_connection, PoolState.DOWN, "refused", now)
+        for pool_connection in list(self.edges.connections):
+            if pool_connection in self.edges.connections and pool_connection not in self._sessions:
+                self._connect(pool_connection, now)
+
+    def _connect(self, pool_connection, now):
+        pool = self._world.pools[pool_connection.pool.name]
+        if not pool.is_up:
+            cause = DisconnectCause.UNREACHABLE
+        elif pool_connection.login.user == pool.refused_user:
+            cause = DisconnectCause.LOGIN_FAILED
+        elif sum(each.pool is pool_connection.pool for each in self._sessions) >= pool.admits:
+            cause = DisconnectCause.TURNED_AWAY
+        else:
+            self._sessions[pool_connection] = pool.connect()
+            return
+        self.fleet.connection_changed(pool_connection, PoolState.DOWN, "refused", now, cause)
 
     def _listen(self, pool_connection, session, now):
         for on_answer, answer in self._due(session.answers):
             on_answer(answer)
         for job in self._due(session.jobs):
+            if pool_connection not in self.edges.connections:
+                return
             self.fleet.job_arrived(pool_connection, job, now)
             self._world.note_job(job)
 
@@ -136,7 +145,9 @@ class ModelCoordinator:
         for on_answer, _ in session.answers:
             on_answer(Answer(Verdict.UNANSWERED))
         if pool_connection in self.edges.connections:
-            self.fleet.connection_changed(pool_connection, PoolState.DOWN, "it hung up", now)
+            self.fleet.connection_changed(
+                pool_connection, PoolState.DOWN, "it hung up", now, DisconnectCause.HANG_UP
+            )
 
     def _use_database(self, now):
         # A tiny space needs several reservations to feed its devices for one round.

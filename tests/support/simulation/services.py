@@ -1,7 +1,7 @@
 """The pools and the database of a simulated fleet."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hashfleet_coordinator.mining.cursors import Cursor, reserve
 from hashfleet_coordinator.mining.pool_terms import Answer, Verdict
@@ -19,10 +19,15 @@ class PoolSession:
 
 
 class ModelPool:
-    def __init__(self, name, rng, record):
+    def __init__(self, name, rng, record, worker_names=False):
         self.name, self.is_up, self.sessions = name, True, []
         self._rng, self._record = rng, record
         self.spec = PoolSpec(name, name, TOY, failback_after_s=10, max_connections=rng.choice([1, 3]))
+        self.refused_user, self.admits = None, 1000
+        if worker_names:
+            self.spec = replace(self.spec, login="W.{agent}", max_connections=rng.choice([1, 2, None]))
+            # The limit is on each coordinator's connections, as it would be on each address.
+            self.admits = rng.choice([1, 2, 1000])
         self._width = rng.choice([1, 1, 2, 4, WIDE])
         # With few to choose from, connections and coordinators are often given the same.
         self._extranonces = [rng.randbytes(2) for _ in range(rng.choice([1, 1, 2, 50]))]

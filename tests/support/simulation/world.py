@@ -16,19 +16,22 @@ _DRAINING_ROUNDS = 8
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, *, worker_names=False):
         self.rng = rng = Random(seed)
         self.now, self.record, self.faults = 0.0, Record(), Counter()
         self.paused = set()
         self.database = ModelDatabase(rng, self.record)
         self.pools = {
-            name: ModelPool(name, rng, self.record) for name in ("main", "backup")[: rng.randint(1, 2)]
+            name: ModelPool(name, rng, self.record, worker_names)
+            for name in ("main", "backup")[: rng.randint(1, 2)]
         }
         self.coordinators = [ModelCoordinator(self) for _ in range(rng.choice([1, 2, 2, 3]))]
         self.agents = [ModelAgent(f"rig-{n}", rng.randint(1, 2), self) for n in range(rng.randint(1, 3))]
         self._luck = rng.choice([0.7, 0.9, 0.98])
         # Each schedule has only some kinds of fault, so that the rare ones are not drowned out.
         self._kinds = [fault for fault in FAULTS if rng.random() < 0.5] or FAULTS
+        if worker_names:
+            self._kinds = [*self._kinds, *LOGIN_FAULTS]
         self._found, self._narrow_spaces, self._warned, self._recovered = set(), {}, set(), set()
 
     def is_lucky(self):
@@ -78,7 +81,7 @@ class World:
         for coordinator in self.coordinators:
             coordinator.configure()
         for pool in self.pools.values():
-            pool.is_up = True
+            pool.is_up, pool.refused_user = True, None
             pool.new_job()
         for agent in self.agents:
             if agent.connection and agent.connection.is_one_way:
@@ -179,6 +182,15 @@ def pool_hangs_up(world):
     pool.hang_up()
 
 
+def drop_one_connection(world):
+    if sessions := _any_pool(world).sessions:
+        world.rng.choice(sessions).is_open = False
+
+
+def refuse_one_login(world):
+    _any_pool(world).refused_user = f"W.{_any_agent(world).name}"
+
+
 def repeat_job(world):
     _any_pool(world).repeat_job()
 
@@ -208,6 +220,7 @@ def stall_everything(world):
     world.now += world.rng.choice([30, 130, 400])
 
 
+LOGIN_FAULTS = [drop_one_connection, refuse_one_login]
 FAULTS = [
     *(kill_worker, kill_agent, freeze_agent, break_stream, lose_responses, forge_share),
     *(kill_coordinator, freeze_coordinator, pause_or_resume, reconfigure_pool),

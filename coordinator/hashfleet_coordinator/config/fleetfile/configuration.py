@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from hashfleet_coordinator.config.fleetfile.errors import FieldError, nearest, shown
 from hashfleet_coordinator.config.fleetfile.matching import HostMatch
-from hashfleet_coordinator.config.fleetfile.pool import Pool
+from hashfleet_coordinator.config.fleetfile.pool import PoolEntry
 from hashfleet_coordinator.config.fleetfile.prices import Price
 from hashfleet_coordinator.config.fleetfile.profile import Profile
 from hashfleet_coordinator.config.fleetfile.values import WATTS, Entry, Word, number
@@ -36,7 +36,7 @@ class Budget(Entry):
 class Configuration(Entry):
     """Every section of a fleet file. An entry's full name is "SECTION.NAME", as in "pools.backup"."""
 
-    pools: dict[Name, Pool] = Field(default_factory=dict)
+    pools: dict[Name, PoolEntry] = Field(default_factory=dict)
     profiles: dict[Name, Profile] = Field(default_factory=dict)
     budgets: dict[Name, Budget] = Field(default_factory=dict)
     prices: dict[Name, Price] = Field(default_factory=dict)

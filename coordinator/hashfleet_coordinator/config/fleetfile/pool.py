@@ -25,7 +25,7 @@ class _PoolAddress(Entry):
 if TYPE_CHECKING:
 
     class _PoolKeys(_PoolAddress):
-        """A type checker cannot see generated fields. `Pool.config` gives the same values with types."""
+        """A type checker cannot see generated fields. `PoolEntry.config` gives the same values with types."""
 
         def __getattr__(self, key: str) -> Any: ...
 
@@ -37,7 +37,7 @@ else:
     )
 
 
-class Pool(_PoolKeys):
+class PoolEntry(_PoolKeys):
     """A pool's keys in their stored form. A key that was not given is None."""
 
     @classmethod
@@ -95,7 +95,7 @@ class Pool(_PoolKeys):
     def _redacted_proxy(self) -> str | None:
         return parse_proxy(self.proxy).with_password(REDACTED) if self.proxy else None
 
-    def with_secrets_of(self, stored: "Pool | None") -> Self:
+    def with_secrets_of(self, stored: "PoolEntry | None") -> Self:
         """Undo `redacted`, unless a secret would then travel to somewhere new."""
         restored: dict[str, str | None] = {}
         if self.proxy and parse_proxy(self.proxy).password == REDACTED:

@@ -33,7 +33,7 @@ for _logger in (_QUIET, logging.getLogger("httpcore"), logging.getLogger("httpx"
 
 
 def _authorization(session: Session) -> tuple[str, str]:
-    return "Authorization", f"Basic {basic_credentials(session.config)}"
+    return "Authorization", f"Basic {basic_credentials(session.config.user, session.config.password)}"
 
 
 def _url_advice(session: Session) -> str:
