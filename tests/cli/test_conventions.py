@@ -24,6 +24,7 @@ OWN_VARIABLES = {
         for name in ("shares", "events", "history")
     },
     ("coordinatorctl tokens revoke", "--agent"): "HASHFLEET_REVOKE_AGENT",
+    ("hashfleet import", "--agent"): "HASHFLEET_IMPORT_AGENT",
 }
 
 

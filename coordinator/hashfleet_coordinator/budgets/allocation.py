@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from hashfleet_coordinator.config.fleetfile.configuration import Budget
+from hashfleet_coordinator.config.selectors import facts_of
 from hashfleet_coordinator.config.state import Grant
 from hashfleet_coordinator.mining.policy import DeviceFacts
 from hashfleet_proto.v1.device_pb2 import DeviceState
@@ -42,7 +43,7 @@ class BudgetedDevice:
 
     @classmethod
     def of(cls, view: DeviceView, budgets: Sequence[str], profile_limit_w: float | None) -> "BudgetedDevice":
-        limits = power_range(DeviceFacts(view.agent, view.info, view.labels))
+        limits = power_range(facts_of(view))
         if limits:
             unbudgeted = profile_limit_w or view.info.tunable[POWER_KEY].baseline or limits[-1]
             limits = range(limits.start, max(min(int(unbudgeted), limits[-1]), limits.start) + 1)

@@ -8,19 +8,18 @@ from difflib import get_close_matches
 from typing import Any
 
 from hashfleet_coordinator.config.fleetfile.loading import validate
-from hashfleet_coordinator.config.fleetfile.matching import DeviceMatch, fits
+from hashfleet_coordinator.config.fleetfile.matching import DeviceMatch, is_card_number
 from hashfleet_coordinator.errors import BadInput, NotFound
 from hashfleet_coordinator.mining.policy import DeviceFacts
 from hashfleet_proto.v1.fleet_pb2 import AgentView, DeviceView
 
 _DEVICE_KEYS = ("agent", "device", "model", "vendor", "algorithm")
 _LONGEST_SELECTOR = 4096
-_BY_NUMBER = re.compile(r"(.*/)?[0-9]{1,3}")
 _FORMS = "write all, AGENT, AGENT/DEVICE, AGENT/NUMBER, or K=V such as model='*4090*',site=garage"
 
 
 def facts_of(view: DeviceView) -> DeviceFacts:
-    return DeviceFacts(view.agent, view.info, view.labels)
+    return DeviceFacts(view.agent, view.info, view.labels, view.number if view.HasField("number") else None)
 
 
 def name_of(view: DeviceView) -> str:
@@ -49,23 +48,14 @@ class Selector:
         return cls(text, validate(DeviceMatch, keys, lambda _path, _is_valid: f'the selector "{text}"'))
 
     def fits(self, view: DeviceView) -> bool:
-        device = facts_of(view)
-        if self._has_number_of(view):
-            return self.match.model_copy(update={"device": ()}).fits_device(device, view.algorithm)
-        return self.match.fits_device(device, view.algorithm)
-
-    def _has_number_of(self, view: DeviceView) -> bool:
-        numbered = tuple(filter(_BY_NUMBER.fullmatch, self.match.device))
-        if not numbered or not view.HasField("number"):
-            return False
-        return fits(numbered, f"{view.agent}/{view.number}") or str(view.number) in numbered
+        return self.match.fits_device(facts_of(view), view.algorithm)
 
     def by_address(self, views: Iterable[DeviceView]) -> "Selector":
         """Replace card numbers with addresses, so that a stored rule keeps its card if numbers shift."""
-        names = [glob.escape(name_of(view)) for view in views if self._has_number_of(view)]
+        names = [glob.escape(name_of(view)) for view in views if self.match.has_number_of(facts_of(view))]
         if not names:
             return self
-        others = (pattern for pattern in self.match.device if not _BY_NUMBER.fullmatch(pattern))
+        others = (pattern for pattern in self.match.device if not is_card_number(pattern))
         return Selector(self.text, self.match.model_copy(update={"device": (*others, *names)}))
 
     def select(self, views: Iterable[DeviceView]) -> list[DeviceView]:

@@ -168,8 +168,10 @@ class Fleet:
         earlier, agent.hello, agent.devices = agent.devices, hello, {}
         agent.logins.clear()
         labels = dict(hello.labels)
-        for address, info in {info.address: info for info in hello.devices}.items():
-            facts = DeviceFacts(agent.name, info, labels)
+        infos = {info.address: info for info in hello.devices}
+        numbers = {address: number for number, address in enumerate(sorted(infos))}
+        for address, info in infos.items():
+            facts = DeviceFacts(agent.name, info, labels, numbers[address])
             device = earlier.pop(address, None) or FleetDevice(agent, address, facts, reported_at=now)
             agent.devices[address] = device
             device.facts = facts

@@ -15,6 +15,8 @@ class DeviceFacts:
     agent: str
     info: DeviceInfo
     labels: Mapping[str, str]
+    # The device's place among its agent's, from 0, in PCI order. Missing cards keep their places.
+    number: int | None = None
 
     @property
     def name(self) -> str:

@@ -17,6 +17,7 @@ from hashfleet_kernels.registry import ALGORITHMS
 
 _VENDORS = ("nvidia", "amd", "intel", "other")
 _PCI_ADDRESS = re.compile(r"(.*/)?(?:(?:0000)?([0-9a-f]{4}):)?([0-9a-f]{2}:[0-9a-f]{2}\.\d)", re.IGNORECASE)
+_BY_NUMBER = re.compile(r"(.*/)?[0-9]{1,3}")
 
 
 @lru_cache(maxsize=1 << 14)
@@ -31,6 +32,11 @@ def fits(patterns: tuple[str, ...], value: str) -> bool:
 
 def is_glob(pattern: str) -> bool:
     return any(mark in pattern for mark in "*?[")
+
+
+def is_card_number(pattern: str) -> bool:
+    """Return whether a `device` pattern is NUMBER or AGENT/NUMBER."""
+    return _BY_NUMBER.fullmatch(pattern) is not None
 
 
 def _full_addresses(patterns: tuple[str, ...]) -> tuple[str, ...]:
@@ -82,7 +88,7 @@ class TimedHostMatch(HostMatch):
 
 
 class DeviceMatch(TimedHostMatch):
-    # An address, AGENT/ADDRESS or a UUID.
+    # An address or a card's number, either with or without "AGENT/" before it, or a UUID.
     device: Annotated[Words, AfterValidator(_full_addresses)] = ()
     model: Words = ()
     vendor: Annotated[Words, AfterValidator(_vendors)] = ()
@@ -95,8 +101,13 @@ class DeviceMatch(TimedHostMatch):
             and self._fits_model(device)
             and fits(self.vendor, device.info.vendor)
             and fits(self.algorithm, algorithm)
-            and (not self.device or any(fits(self.device, name) for name in names_of(device)))
+            and (any(fits(self.device, name) for name in names_of(device)) or self.has_number_of(device))
         )
+
+    def has_number_of(self, device: DeviceFacts) -> bool:
+        """Only a number that is written out counts, so that a glob meant for addresses fits no more cards."""
+        numbered = tuple(filter(is_card_number, self.device))
+        return bool(numbered) and any(fits(numbered, name) for name in _numbered_names(device))
 
     def _fits_model(self, device: DeviceFacts) -> bool:
         alias = device.info.model_alias
@@ -106,6 +117,10 @@ class DeviceMatch(TimedHostMatch):
 def names_of(device: DeviceFacts) -> tuple[str, str, str]:
     """Return the names that `match.device` is compared with."""
     return device.name, device.info.address, device.info.uuid
+
+
+def _numbered_names(device: DeviceFacts) -> tuple[str, ...]:
+    return () if device.number is None else (f"{device.agent}/{device.number}", str(device.number))
 
 
 class MatchIndex:
@@ -133,6 +148,6 @@ class MatchIndex:
         """Return the positions of the matches that may fit, in order. No match that fits is left out."""
         if not self._by_value:
             return self._general
-        values = (*names_of(device), device.agent, *device.labels.values())
+        values = (*names_of(device), *_numbered_names(device), device.agent, *device.labels.values())
         named = (position for value in values for position in self._by_value.get(value.lower(), ()))
         return sorted({*self._general, *named})

@@ -26,10 +26,15 @@ class Change:
 
 
 def to_yaml(configuration: Configuration, revision: int) -> str:
+    """Write a revision as a fleet file, without its secrets."""
+    return keys_to_yaml({"revision": revision, **configuration.redacted().stated()})
+
+
+def keys_to_yaml(keys: Mapping[str, Any]) -> str:
     yaml, output = YAML(), StringIO()
     yaml.width = 4096
     yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump({"revision": revision, **_tidy(configuration.redacted().stated())}, output)
+    yaml.dump(_tidy(dict(keys)), output)
     return output.getvalue()
 
 
