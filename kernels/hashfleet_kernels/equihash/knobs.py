@@ -6,7 +6,7 @@ from hashfleet_kernels.knobs import Knob
 MOST_NONCES_IN_LAUNCH = 64
 MOST_HEADROOM = 12
 GROUP_SIZES = (64, 128, 256, 512, 1024)
-# What a GeForce 30 to 50 gives a group. A larger round would need more registers than any card has.
+# What a GeForce 30 to 50 gives a group. More would not help, as larger buckets do not fit the registers.
 MOST_SHARED_KIB = 99
 # With more buckets, their spare room would take too much memory.
 _MOST_BUCKET_BITS = 16

@@ -4,14 +4,15 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from math import ceil, exp, sqrt
 
-from hashfleet_kernels.equihash.knobs import GROUP_SIZES
+from hashfleet_kernels.equihash.knobs import GROUP_SIZES, MOST_SHARED_KIB
 from hashfleet_kernels.equihash.parameters import Parameters
 
 WORD_BYTES = 4
 WORD_BITS = 32
+# A wide row, which fills one sector of memory. No row is longer.
+ROW_WORDS = 8
 # A bucket's rows lie together in runs of this many, which fill whole cache lines whatever a row's size.
 RUN_SLOTS = 32
-_SECTOR_WORDS = 8
 _CACHE_LINE_WORDS = 32
 # Counters get a cache line each until a table's would take more than this of the cache.
 _MOST_COUNTER_WORDS = 1 << 19
@@ -55,6 +56,10 @@ class Table:
         return 1 << self.bucket_bits
 
     @property
+    def hash_words(self) -> int:
+        return ceil(self.hash_bits / WORD_BITS)
+
+    @property
     def slot_bits(self) -> int:
         return (self.slots - 1).bit_length()
 
@@ -65,6 +70,18 @@ class Table:
     @property
     def memory_bytes(self) -> int:
         return self.buckets * self.slots * self.row_words * WORD_BYTES
+
+    # The solver does not need the next two members. They are part of the package's released interface.
+
+    @property
+    def ids(self) -> int:
+        """How many things a row's origin names: one leaf, or two parents."""
+        return 2 if self.number else 1
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether the table lasts until the solutions are read out, as all do."""
+        return True
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +117,7 @@ class Round:
 
     @property
     def staged_words(self) -> int:
-        planes = ceil(self.destination.hash_bits / WORD_BITS) if self.destination else 0
+        planes = self.destination.hash_words if self.destination else 0
         return planes * (self.source.slots + 1)
 
     @property
@@ -122,8 +139,8 @@ class Layout:
     batch: int
     group_size: int
     packed_counters: int
-    wide_tables: int
-    shared_kib: int
+    wide_tables: int = 0
+    shared_kib: int = MOST_SHARED_KIB
 
     @property
     def knobs(self) -> dict[str, int]:
@@ -189,6 +206,34 @@ class Layout:
     def memory_bytes(self) -> int:
         return sum(self.buffer_bytes) + WORD_BYTES * (self.counter_words + self.candidate_words)
 
+    # The solver does not need the next six members. They are part of the package's released interface.
+
+    @property
+    def buckets(self) -> int:
+        """Table 0's buckets. No table has more."""
+        return self.tables[0].buckets
+
+    @property
+    def counter_stride(self) -> int:
+        return self.tables[0].counter_stride
+
+    @property
+    def most_slots(self) -> int:
+        return max(table.slots for table in self.tables)
+
+    @property
+    def buffer_numbers(self) -> tuple[int, ...]:
+        """For each table, its place in `buffer_bytes`."""
+        return tuple(table.number for table in self.tables)
+
+    def pair_room(self, table: Table) -> int:
+        """The room for the pairs that are found in one bucket of `table`."""
+        return self.rounds[table.number].pair_room
+
+    def scratch_words(self, table: Table) -> int:
+        """The shared memory of the round that reads `table`."""
+        return self.rounds[table.number].shared_bytes // WORD_BYTES
+
     def _rounds(self, unchecked_bits: int) -> tuple[Round, ...]:
         """Rows shrink from table to table, so the last tables get buckets of double the size where those fit.
 
@@ -214,7 +259,7 @@ class Layout:
             hash_bits = parameters.n - unchecked_bits - number * parameters.digit_bits - bucket_bits
             # Table 1 is widened before table 0, whose writes hide behind the hashing.
             is_wide = number == 1 if self.wide_tables == 1 else number < self.wide_tables
-            words = _SECTOR_WORDS if is_wide else ceil((hash_bits + origin_bits) / WORD_BITS)
+            words = ROW_WORDS if is_wide else ceil((hash_bits + origin_bits) / WORD_BITS)
             # Unpacked counters are spread out, as atomics on one cache line wait for each other.
             is_packed = self.packed_counters and number > 0
             stride = 0 if is_packed else min(_CACHE_LINE_WORDS, _MOST_COUNTER_WORDS >> bucket_bits)

@@ -26,7 +26,7 @@ each_set = pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda algorithm
 
 @each_set
 def test_every_set_fits_its_smallest_card(algorithm):
-    size = 6 * GIB if algorithm.parameters.digit_bits == 24 else 2 * GIB
+    size = {"equihash-192-7": 6, "equihash-144-5": 4}.get(algorithm.name, 2) * GIB
     quartered = replace(PORTABLE, max_allocation_bytes=size // 4)
     for card in (TURING, GEFORCE, quartered):
         layout = fit_layout(algorithm.parameters, card, size - DRIVER_BYTES, {})
