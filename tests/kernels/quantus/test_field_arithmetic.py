@@ -13,7 +13,7 @@ from hashfleet_kernels.backends.sources import packaged_source
 from hashfleet_kernels.quantus.constants import WIDTH, P, constants
 from hashfleet_kernels.quantus.forms import DEVICE_FOLDER, Arithmetic
 from hashfleet_kernels.quantus.reference import external_layer
-from tests.support.cards import card_infos
+from tests.support.cards import require_cards
 from tests.support.cpu_device import cpu_info, opencl_cpu_info
 
 WORD = 2**32
@@ -106,8 +106,9 @@ def test_the_cpus_arithmetic_is_exact_everywhere():
     [(Arithmetic.WORDS, 0), (Arithmetic.WORDS, 1), (Arithmetic.DOUBLES, 1)],
     ids=["two-way", "three-way", "doubles"],
 )
-def test_a_gpus_arithmetic_is_wrong_only_where_it_says(arithmetic, three_way):
-    for info in (cpu_info(), *(card for card in card_infos() if card.compute_capability)):
+@pytest.mark.parametrize("on_cards", [False, True], ids=["cpu", "cards"])
+def test_a_gpus_arithmetic_is_wrong_only_where_it_says(arithmetic, three_way, on_cards):
+    for info in require_cards(nvidia_only=True) if on_cards else [cpu_info()]:
         assert_wrong_only_at_edges(info, arithmetic, three_way)
 
 

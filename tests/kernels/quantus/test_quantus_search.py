@@ -16,7 +16,7 @@ from hashfleet_kernels.quantus.searcher import QuantusSearcher
 from hashfleet_kernels.search.hits import Outcome, check_hits
 from hashfleet_kernels.search.plan import load_plan
 from hashfleet_kernels.search.selftest import self_test
-from tests.support.cards import card_infos
+from tests.support.cards import require_cards
 from tests.support.cpu_device import cpu_info
 
 PLAN = load_plan(QUANTUS)
@@ -24,10 +24,11 @@ EASIEST = 2**512 - 1
 WORK = QUANTUS.sample_work(Random(7))
 
 
-@pytest.fixture(scope="module")
-def searchers():
-    opened = [PLAN.open(open_device(cpu_info()), {})]
-    for info in card_infos():
+@pytest.fixture(scope="module", params=["cpu", "cards"])
+def searchers(request):
+    on_cards = request.param == "cards"
+    opened = [] if on_cards else [PLAN.open(open_device(cpu_info()), {})]
+    for info in require_cards() if on_cards else ():
         is_hopper = (info.language, info.compute_capability) == (Language.CUDA, 90)
         choices = range(3 if is_hopper else 2 if info.compute_capability >= 80 else 1)
         opened += [PLAN.open(open_device(info), {"tensor_cores": choice}) for choice in choices]
