@@ -16,8 +16,8 @@ from hashfleet_coordinator.config.fleetfile.document import Document
 from hashfleet_coordinator.config.fleetfile.errors import KeyPath
 from hashfleet_coordinator.config.fleetfile.loading import (
     FleetFile,
-    read_fleet_file,
     read_named_file,
+    read_startup_file,
     validate,
 )
 from hashfleet_coordinator.config.fleetfile.pool import FILE_KEYS, PoolEntry
@@ -121,7 +121,7 @@ def startup_configuration(
     (practice_entry,) = _pools([str(PRACTICE_URL)], *practice_flags).values()
     practice = practice_entry.config("practice")
     if files:
-        return StartupConfiguration(read_fleet_file(Path(files[0])), practice)
+        return StartupConfiguration(read_startup_file(Path(files[0])), practice)
     if not (algorithms or pool or given):
         return StartupConfiguration(None, practice)
     configuration = Configuration(pools=_pools(pool, chosen, given) if pool else {})

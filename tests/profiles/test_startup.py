@@ -3,6 +3,7 @@ import logging
 import pytest
 
 from hashfleet.pool_flags import _PARAMETERS, startup_configuration
+from hashfleet_coordinator.config.fleetfile import loading
 from hashfleet_coordinator.config.fleetfile.pool import PoolEntry
 from hashfleet_coordinator.errors import BadInput
 from tests.support.modelled_fleet import apply
@@ -82,3 +83,19 @@ def test_a_bad_flag_is_named(flags, words):
 
 def test_every_pool_key_has_a_flag():
     assert set(PoolEntry.known_keys()) - {each.name for each in _PARAMETERS} == {"url", "ca_certificate"}
+
+
+async def test_pasted_text_stops_a_start_only_when_it_is_new(start, fleet, tmp_path, monkeypatch):
+    config = tmp_path / "fleet.yaml"
+    config.write_text(POOL.replace("NAME", "a") + "profiles:\n  old: {match: {model: \u201c*4090*\u201d}}\n")
+    with pytest.raises(BadInput, match=r"fleet\.yaml:3"):
+        await start(config=config)
+    with monkeypatch.context() as as_in_0_1_0:
+        as_in_0_1_0.setattr(loading, "pasted_characters", lambda _: [])
+        await start(config=config)
+
+    pools, said = await start(config=config)
+    assert (pools, "pasted" in said) == (["a"], True)
+    config.write_text(config.read_text() + "  new: {match: {model: \u201c*3060*\u201d}}\n")
+    with pytest.raises(BadInput, match=r"^\S*fleet.yaml:4[^\n]*$"):
+        await start(config=config)

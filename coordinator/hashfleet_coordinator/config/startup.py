@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
-from hashfleet_coordinator.config.fleetfile.errors import KeyPath
+from hashfleet_coordinator.config.fleetfile.errors import KeyPath, dotted
 from hashfleet_coordinator.config.fleetfile.loading import FleetFile, load_stored
 from hashfleet_coordinator.config.fleetfile.profile import Profile
 from hashfleet_coordinator.config.fleetfile.writing import changes_between
@@ -78,6 +78,7 @@ def note_applied(edit: Edit, file: FleetFile, origin: str) -> None:
 
 def _apply_edits(edit: Edit, file: FleetFile, origin: str) -> list[str]:
     name, last = file.document.name, _last_supplied(edit, file, origin)
+    _refuse_new_objections(file, _content(last))
     is_same = _digest(_content(last)) == _digest(file.configuration)
     merge, notes = _merge(edit, file, last), []
     if changes_between(edit.settled_configuration, merge.configuration):
@@ -96,6 +97,13 @@ def _apply_edits(edit: Edit, file: FleetFile, origin: str) -> list[str]:
         cause = "the same as at the last start" if is_same else "only its edits were applied"
         notes.append(f"{name}: {cause}, so later changes stay in force: {listed(differing)}")
     return notes
+
+
+def _refuse_new_objections(file: FleetFile, earlier: Configuration) -> None:
+    """An entry that an earlier release accepted must not stop a restart. It gets a warning instead."""
+    old, new = earlier.entries(), file.configuration.entries()
+    unchanged = {name for name, entry in new.items() if old.get(name) == entry}
+    file.refuse(each for each in file.objections if dotted(each.path[:2]) not in unchanged)
 
 
 def _merge(edit: Edit, file: FleetFile, last: SuppliedFile) -> Merge:

@@ -41,6 +41,8 @@ class FleetFile:
     seen_revision: int | None
     # Where it can be read again on this host. None for flags, a pipe, or a file that a caller sent.
     path: Path | None = None
+    # What refuses it as new input. Only `read_startup_file` returns a file that has any.
+    objections: tuple[FieldError, ...] = ()
 
     def refuse(self, errors: Iterable[FieldError]) -> None:
         """Raise BadInput with the file and line of each error, if there are any."""
@@ -56,6 +58,11 @@ class FleetFile:
 
 def read_fleet_file(path: Path) -> FleetFile:
     """Read a file on this host, or standard input for "-", and the files that it names."""
+    return _as_new_input(read_startup_file(path))
+
+
+def read_startup_file(path: Path) -> FleetFile:
+    """Read a --config file, and leave its objections to the caller, who knows whether its text is new."""
     is_stdin = str(path) == "-"
     try:
         data = sys.stdin.buffer.read(LARGEST_FILE_BYTES + 1) if is_stdin else _read_bounded(path)
@@ -75,7 +82,12 @@ def receive_fleet_file(data: bytes, name: str, attachments: Mapping[str, str]) -
             )
         return attachments[typed]
 
-    return _load(data, name, attached)
+    return _as_new_input(_load(data, name, attached))
+
+
+def _as_new_input(file: FleetFile) -> FleetFile:
+    file.refuse(file.objections)
+    return file
 
 
 def read_named_file(folder: Path, typed: str) -> str:
@@ -196,9 +208,11 @@ def _load(data: bytes, name: str, read: Callable[[str], str]) -> FleetFile:
     # A pool whose file could not be read would also be blamed for lacking that file's content.
     lacking = {(*each.path[:2], FILE_KEYS[str(each.path[2])]) for each in unread}
     errors = [*unread, *(each for each in errors if each.path not in lacking)]
-    refuse(sorted(errors, key=lambda each: document.line_of(each.path)), document.locate)
+    errors.sort(key=lambda each: document.line_of(each.path))
+    if unread or configuration is None:
+        refuse(errors, document.locate)
     assert configuration is not None
-    return FleetFile(configuration, document, data, attachments, seen_revision)
+    return FleetFile(configuration, document, data, attachments, seen_revision, objections=tuple(errors))
 
 
 def _take_revision(content: dict[str, Any], document: Document) -> int | None:
