@@ -18,9 +18,9 @@ import uvloop
 
 from benchmarks.loopback import LOOPBACK
 from hashfleet_coordinator.api.rpc.agents import REPORT_INTERVAL_S
+from hashfleet_coordinator.api.rpc.guard import ServicerContext
 from hashfleet_coordinator.api.rpc.server import SERVER_OPTIONS
 from hashfleet_coordinator.auth.authority import Authority, server_credentials
-from hashfleet_coordinator.context import ServicerContext
 from hashfleet_coordinator.pools.dialects.quantus_pool import read_job
 from hashfleet_coordinator.state_folder import StateFolder
 from hashfleet_proto.channels import Address

@@ -8,8 +8,8 @@ from typing import TypeVar
 import grpc
 from sqlalchemy import Connection, Double, cast, delete, extract, func, select
 
-from hashfleet_coordinator.context import IsLeader
 from hashfleet_coordinator.database.database import Database
+from hashfleet_coordinator.database.leadership import IsLeader
 from hashfleet_coordinator.database.tables.fleet import coordinators
 from hashfleet_proto.channels import Address, call_metadata, explain_failure, open_channel
 from hashfleet_proto.tokens import Token

@@ -165,7 +165,9 @@ def print_problems(found: Sequence[Problem]) -> None:
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     for number, problem in enumerate(found):
         age = (
-            "" if problem.since is None else f", for {display.duration(max(time.time() - problem.since, 1))}"
+            ""
+            if problem.since is None
+            else f", for {display.duration(max(int(time.time()) - problem.since, 1))}"
         )
         print("\n" * (number > 0) + display.plain(f"{problem.severity.upper()}  {problem.kind}{age}"))
         for text in (problem.message, f"What to do: {problem.advice}"):

@@ -22,7 +22,7 @@ def top(context: typer.Context) -> None:
     Keys:
       arrows, PgUp, PgDn  Select a device.
       s, S                Sort by the next column; reverse the order.
-      /, Esc              Filter by words, or by ! for trouble; show all.
+      /, Esc              Filter by words, or by ! for problems; show all.
       p, r                Pause or resume the device.
       - +, [ ], { }       Step its power limit, core offset or memory offset.
       0                   Remove its own power limit and offsets.

@@ -156,7 +156,7 @@ class TopApp(App[None]):
         pools = panels.pool_lines(snapshot.merged_pools, width)
         events = panels.event_lines(self._events, "" if self._contact_problem else self._events_problem)
         self._panels["totals"].show(self._totals(width))
-        self._panels["problems"].show(panels.problem_lines(snapshot.problems, max(2, height // 6)))
+        self._panels["problems"].show(panels.problem_lines(snapshot.problems, max(2, height // 8)))
         self._panels["pools"].show(at_most(max(3, height // 4), pools, "coordinatorctl pools"))
         self._panels["events"].show(events[: height // 6])
         keys = _KEYS if width >= FULL_WIDTH else {key: _KEYS[key] for key in _KEYS_ON_A_PHONE}

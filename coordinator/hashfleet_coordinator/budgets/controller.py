@@ -11,9 +11,9 @@ from hashfleet_coordinator.config.policy import NO_POWER_CONTROL, FleetPolicy
 from hashfleet_coordinator.config.selectors import facts_of, name_of
 from hashfleet_coordinator.config.state import Grant, State
 from hashfleet_coordinator.config.store import Edit
-from hashfleet_coordinator.context import DeviceLister, IsLeader
+from hashfleet_coordinator.database.leadership import IsLeader
 from hashfleet_coordinator.queries.problems import Problem, Severity
-from hashfleet_coordinator.queries.snapshot import FleetSnapshot
+from hashfleet_coordinator.queries.snapshot import DeviceLister, FleetSnapshot
 from hashfleet_proto.v1.device_pb2 import DeviceState
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
 

@@ -18,12 +18,13 @@ from hashfleet_coordinator.config.startup import StartupConfiguration, note_appl
 from hashfleet_coordinator.config.state import PauseRule
 from hashfleet_coordinator.config.store import Edit, Store
 from hashfleet_coordinator.config.watching import ConfigFileWatch, configuration_problems
-from hashfleet_coordinator.context import DeviceLister, IsLeader
 from hashfleet_coordinator.database.database import Database
+from hashfleet_coordinator.database.leadership import IsLeader
 from hashfleet_coordinator.errors import Conflict, DatabaseUnavailable, listed
 from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_coordinator.process import in_daemon_thread
 from hashfleet_coordinator.queries.problems import Problem
+from hashfleet_coordinator.queries.snapshot import DeviceLister
 from hashfleet_coordinator.rollouts.controller import RolloutController
 from hashfleet_coordinator.rollouts.judging import Trial
 from hashfleet_proto.protocol import KNOB_PREFIX

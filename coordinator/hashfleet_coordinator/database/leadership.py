@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from sqlalchemy import Connection, func, select
@@ -11,6 +12,9 @@ from hashfleet_coordinator.database.database import AdvisoryLock, Database
 from hashfleet_coordinator.errors import DatabaseUnavailable
 
 log = logging.getLogger(__name__)
+
+# Tells whether this coordinator now leads. Only the leader runs rollouts, budgets and retention.
+IsLeader = Callable[[], bool]
 
 _CHECK_INTERVAL_S = 1
 # A frozen or cut-off leader must step down before the server frees its lock, or two would lead.

@@ -8,8 +8,8 @@ from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Connection, and_, exists, literal, select
 
-from hashfleet_coordinator.context import IsLeader
 from hashfleet_coordinator.database.database import Database
+from hashfleet_coordinator.database.leadership import IsLeader
 from hashfleet_coordinator.database.tables.history import (
     agent_labels,
     events,

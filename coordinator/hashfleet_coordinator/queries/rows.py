@@ -15,9 +15,9 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from hashfleet_coordinator.queries import units
 from hashfleet_coordinator.queries.problems import Problem
 from hashfleet_coordinator.queries.snapshot import (
+    DeviceTotals,
     Earning,
     FleetSnapshot,
-    Totals,
     device_name,
     reading,
     state_name,
@@ -101,7 +101,7 @@ def agent_rows(fleet: FleetSnapshot) -> list[Row]:
 
 
 def agent_row(view: AgentView, devices: Iterable[DeviceView] = ()) -> Row:
-    totals = Totals.of(devices)
+    totals = DeviceTotals.of(devices)
     hottest = totals.hottest
     return {
         "agent": view.name,

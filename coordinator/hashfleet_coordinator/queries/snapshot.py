@@ -1,12 +1,12 @@
 """The whole fleet at one moment, with its totals."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from math import isfinite
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 from google.protobuf.message import Message
 
@@ -16,6 +16,12 @@ from hashfleet_proto.v1.fleet_pb2 import AgentView, CoordinatorView, DeviceView,
 
 POOL_IS_LIVE = "live"
 _STATE_NAMES = {number: name.removeprefix("DEVICE_STATE_").lower() for name, number in DeviceState.items()}
+
+
+class DeviceLister(Protocol):
+    """`FleetQueries.devices`, as the controllers that act on devices see it."""
+
+    def __call__(self, *, agent: str = "", with_worker_log: bool = False) -> Awaitable[list[DeviceView]]: ...
 
 
 def device_name(view: DeviceView) -> str:
@@ -58,7 +64,7 @@ class Rate(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Totals:
+class DeviceTotals:
     """The sums over some devices, such as one rig's or the fleet's."""
 
     # The number of devices in each state, by the state's word.
@@ -108,8 +114,8 @@ class FleetSnapshot:
     taken_at: float = 0.0
 
     @cached_property
-    def totals(self) -> Totals:
-        return Totals.of(self.devices)
+    def totals(self) -> DeviceTotals:
+        return DeviceTotals.of(self.devices)
 
     @cached_property
     def earning(self) -> Earning:

@@ -13,9 +13,10 @@ from hashfleet_coordinator.config.revising import abandon_rollout
 from hashfleet_coordinator.config.selectors import facts_of, name_of
 from hashfleet_coordinator.config.state import Phase, Rollout
 from hashfleet_coordinator.config.store import Edit
-from hashfleet_coordinator.context import DeviceLister, IsLeader
+from hashfleet_coordinator.database.leadership import IsLeader
 from hashfleet_coordinator.errors import CoordinatorError
 from hashfleet_coordinator.mining.records import EventKind
+from hashfleet_coordinator.queries.snapshot import DeviceLister
 from hashfleet_coordinator.rollouts import canary
 from hashfleet_coordinator.rollouts.judging import Trial, TrialResult
 from hashfleet_kernels.registry import ALGORITHMS

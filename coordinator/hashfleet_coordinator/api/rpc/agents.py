@@ -9,11 +9,10 @@ from urllib.parse import unquote
 
 import grpc
 
-from hashfleet_coordinator.api.rpc.guard import errors_as_status, metadata_text
+from hashfleet_coordinator.api.rpc.guard import ServicerContext, errors_as_status, metadata_text
 from hashfleet_coordinator.api.share_hashing import ShareHasher
 from hashfleet_coordinator.auth.agent_registry import AgentRegistry
 from hashfleet_coordinator.benchmarks.routing import Router
-from hashfleet_coordinator.context import ServicerContext
 from hashfleet_coordinator.errors import Conflict, CoordinatorError
 from hashfleet_coordinator.mining.fleet import Fleet
 from hashfleet_coordinator.mining.members import Agent

@@ -1,8 +1,7 @@
 """FleetService: the fleet's present state over gRPC."""
 
-from hashfleet_coordinator.api.rpc.guard import caller_is_peer, caller_name
+from hashfleet_coordinator.api.rpc.guard import ServicerContext, caller_is_peer, caller_name
 from hashfleet_coordinator.auth.agent_registry import AgentRegistry
-from hashfleet_coordinator.context import ServicerContext
 from hashfleet_coordinator.queries.fleet import FleetQueries
 from hashfleet_proto.v1 import fleet_pb2 as pb
 from hashfleet_proto.v1.fleet_pb2_grpc import FleetServiceServicer

@@ -11,8 +11,9 @@ from google.protobuf.descriptor_pb2 import MethodOptions
 
 from hashfleet_coordinator import errors
 from hashfleet_coordinator.auth.tokens import Role, StoredToken, TokenStore
-from hashfleet_coordinator.context import ServicerContext
 from hashfleet_proto.protocol import AUTHORIZATION_KEY
+
+ServicerContext = grpc.aio.ServicerContext[Any, Any]
 
 # An agent proves itself with its own key, and a health check needs no credential.
 _UNGUARDED = ("/hashfleet.v1.AgentService/", "/grpc.health.v1.Health/")

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from hashfleet_coordinator.context import ServicerContext
+from hashfleet_coordinator.api.rpc.guard import ServicerContext
 from hashfleet_coordinator.queries.history import HistoryQueries
 from hashfleet_proto.v1 import history_pb2 as pb
 from hashfleet_proto.v1.history_pb2_grpc import HistoryServiceServicer

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from cachetools import TTLCache
 from google.protobuf.duration_pb2 import Duration
 
-from hashfleet_coordinator.api.rpc.guard import caller_name
+from hashfleet_coordinator.api.rpc.guard import ServicerContext, caller_name
 from hashfleet_coordinator.config import reports
 from hashfleet_coordinator.config.applying import Application, Deletion
 from hashfleet_coordinator.config.effects import Comparison
@@ -17,7 +17,6 @@ from hashfleet_coordinator.config.fleetfile.writing import Change, to_yaml
 from hashfleet_coordinator.config.revising import RevisionResult, failed_canaries
 from hashfleet_coordinator.config.selectors import Selector, name_of
 from hashfleet_coordinator.config.steering import Steering
-from hashfleet_coordinator.context import ServicerContext
 from hashfleet_coordinator.database.backup import backup_chunks
 from hashfleet_coordinator.errors import BadInput
 from hashfleet_coordinator.process import in_daemon_thread

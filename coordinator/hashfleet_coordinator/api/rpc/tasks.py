@@ -7,14 +7,13 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 
-from hashfleet_coordinator.api.rpc.guard import caller_is_peer, caller_name
+from hashfleet_coordinator.api.rpc.guard import ServicerContext, caller_is_peer, caller_name
 from hashfleet_coordinator.benchmarks import results
 from hashfleet_coordinator.benchmarks.orders import TUNED_KEYS, check_bench, check_measurement, check_tune
 from hashfleet_coordinator.benchmarks.routing import Router, TaskFailed
 from hashfleet_coordinator.config.live import RecordEvent
 from hashfleet_coordinator.config.selectors import Selector, name_of
 from hashfleet_coordinator.config.steering import Steering
-from hashfleet_coordinator.context import ServicerContext
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.errors import BadInput, Conflict, CoordinatorError, DatabaseUnavailable
 from hashfleet_coordinator.mining.records import EventKind, EventRecord

@@ -4,10 +4,9 @@ import time
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from hashfleet_coordinator.api.rpc.guard import caller_name
+from hashfleet_coordinator.api.rpc.guard import ServicerContext, caller_name
 from hashfleet_coordinator.auth.agent_registry import AgentRegistry
 from hashfleet_coordinator.auth.tokens import StoredToken, TokenStore
-from hashfleet_coordinator.context import ServicerContext
 from hashfleet_coordinator.mining.effects import History
 from hashfleet_coordinator.mining.records import EventKind, EventRecord
 from hashfleet_proto.v1 import tokens_pb2 as pb
