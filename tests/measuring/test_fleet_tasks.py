@@ -80,7 +80,7 @@ def test_a_tune_backs_away_from_a_crash_and_saves_a_revision(fleet, host):
 
     with in_background(up, "tune", "host", "--only", "memory_offset_mts", "--trial", "2s") as caller:
         wait_until(lambda: card["memory_offset"] and measuring_processes(up), "the first offset")[0].kill()
-        wait_for_line(caller, "memory_offset_mts=400: past the edge")
+        wait_for_line(caller, "memory_offset_mts=400: unstable")
         wait_until(lambda: 0 < card["memory_offset"] < 400, "a lower offset")
     up.wait_for_devices()
     wait_until(lambda: not card.changes(), "the card to be put back")

@@ -1,4 +1,7 @@
-"""The trials that hung or crashed one card. Each is noted first, since a hang may take the host with it."""
+"""The log of a tune's trials that hung or crashed a card.
+
+Each trial is logged before it runs and removed afterwards, since a hang can take the whole host with it.
+"""
 
 import json
 from collections.abc import Iterator
@@ -12,12 +15,12 @@ from hashfleet_agent.measuring.search import Changes
 from hashfleet_proto.state_files import write_durably
 from hashfleet_proto.v1.device_pb2 import DeviceInfo
 
-# For these, what is higher than a failure would fail as well.
+# For these keys, any value above one that failed would fail as well.
 _RISING = (Key.CORE_OFFSET, Key.MEMORY_OFFSET)
 
 
 class CrashLog:
-    """Its calls block. A trial is blamed on the key that changed last."""
+    """One card's crashes on one algorithm. Each is blamed on the key that changed last. Calls block."""
 
     def __init__(self, state_dir: Path, device: DeviceInfo, algorithm: str) -> None:
         self.path = state_dir / f"tune-{device.uuid or device.address}-{algorithm}.json".replace("/", "-")
@@ -38,7 +41,7 @@ class CrashLog:
 
     @contextmanager
     def noting(self, changes: Changes) -> Iterator[None]:
-        """The note stays if the trial crashes, or if this process does not live to take it back."""
+        """Log a trial while it runs. The entry stays if the trial crashes or this process dies."""
         earlier = self._notes
         self._write([*earlier, *list(changes.items())[-1:]])
         try:

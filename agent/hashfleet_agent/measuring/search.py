@@ -1,4 +1,4 @@
-"""The search for a device's best settings. It has no I/O of its own: it only asks for trials."""
+"""The search for a device's best settings. It does no I/O itself, and only asks for trials."""
 
 import math
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
@@ -8,13 +8,13 @@ from statistics import fmean, variance
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.hardware.keys import Key
 
-# What differs from the present settings. The key that changed last comes last.
+# The settings that differ from the present ones, in the order in which they were changed.
 Changes = Mapping[str, float]
 
 # A smaller gain is not worth a change.
 _LEAST_GAIN = 0.002
 _LEAST_GAIN_FOR_MORE_POWER = 0.01
-# A close race may take this many times the rounds.
+# A close contest may take this many times the rounds.
 _EXTRA_ROUNDS = 3
 _DOUBT_IN_ERRORS = 2.5
 # Memory that corrects its own errors slows down before it gives a wrong result.
@@ -33,6 +33,8 @@ class Score:
 
 @dataclass(frozen=True, slots=True)
 class Offset:
+    """How a clock offset is searched."""
+
     highest: float
     # The climb goes by strides, which are short enough to meet wrong results before a hang. Steps follow.
     stride: int
@@ -47,6 +49,8 @@ class Offset:
 
 @dataclass(frozen=True, slots=True)
 class Space:
+    """What a search may try."""
+
     # The value in force of each key below.
     present: Mapping[str, float]
     choices: Mapping[str, Sequence[float]] = field(default_factory=dict)
@@ -54,10 +58,12 @@ class Space:
     more_power_w: float | None = None
     power_w: tuple[float, float] | None = None
     offsets: Mapping[str, Offset] = field(default_factory=dict)
+    # Knobs that may only gain together, as those of one memory layout do. The device's race lists them.
+    knob_sets: Sequence[Changes] = ()
 
     @property
     def is_empty(self) -> bool:
-        return not (self.choices or self.more_power_w or self.power_w or self.offsets)
+        return not (self.choices or self.knob_sets or self.more_power_w or self.power_w or self.offsets)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +74,8 @@ class Result:
 
 @dataclass
 class Search:
+    """Improves one key at a time, keeping each gain."""
+
     space: Space
     rounds: int
     trial: Callable[[Changes], Awaitable[Score]]
@@ -76,6 +84,7 @@ class Search:
     async def run(self) -> Result:
         """Raises AgentError when the device fails at its present settings."""
         space = self.space
+        await self._keep_best([{}, *space.knob_sets], _LEAST_GAIN)
         for key, values in space.choices.items():
             await self._choose(key, values)
         if space.more_power_w:
@@ -99,22 +108,27 @@ class Search:
     async def _choose(
         self, key: str, values: Sequence[float], least_gain: float = _LEAST_GAIN
     ) -> Collection[float]:
-        """Keep the best of `values`, if it beats the value so far. Returns those that never failed."""
-        held = self._value(key)
-        scores: dict[float, list[float]] = {value: [] for value in (held, *values)}
+        """Keep the best of `values`, if it beats the value so far. Return the values that never failed."""
+        distinct = list(dict.fromkeys((self._value(key), *values)))
+        sound = await self._keep_best([self._with(key, value) for value in distinct], least_gain)
+        return [distinct[option] for option in sound]
+
+    async def _keep_best(self, options: Sequence[Changes], least_gain: float) -> Collection[int]:
+        """Try `options` in turns, and keep the best if it beats the first. Return those that never failed."""
+        scores: dict[int, list[float]] = {option: [] for option in range(len(options))}
         for number in range(_EXTRA_ROUNDS * self.rounds):
-            racing = list(scores) if number < self.rounds else _close_to_leader(scores)
-            if len(racing) < 2:
+            in_play = list(scores) if number < self.rounds else _close_to_leader(scores)
+            if len(in_play) < 2:
                 break
-            for value in racing[:: -1 if number % 2 else 1]:
-                if (score := await self.trial(self._with(key, value))).fault:
-                    del scores[value]
+            for option in in_play[:: -1 if number % 2 else 1]:
+                if (score := await self.trial(options[option])).fault:
+                    del scores[option]
                 else:
-                    scores[value].append(score.value)
-        if means := {value: fmean(each) for value, each in scores.items() if each}:
+                    scores[option].append(score.value)
+        if means := {option: fmean(each) for option, each in scores.items() if each}:
             leader = max(means, key=means.__getitem__)
-            if means[leader] > means.get(held, 0) * (1 + max(least_gain, _error(scores) / 2)):
-                self._best = self._with(key, leader)
+            if means[leader] > means.get(0, 0) * (1 + max(least_gain, _error(scores) / 2)):
+                self._best = options[leader]
         return scores.keys()
 
     async def _narrow_power(self, *levels: int) -> None:
@@ -132,21 +146,21 @@ class Search:
             await self._choose(Key.POWER_LIMIT, [min(max(each, lowest), highest) for each in watts], 0)
 
     async def _climb(self, key: str, offset: Offset) -> float:
-        """The highest value that is a margin below the edge."""
+        """Raise an offset until it is unstable, and return the highest value that keeps a margin below."""
         start = good = self._value(key)
-        edge, top = math.inf, 0.0
-        while good < offset.highest and edge - good > offset.step:
-            rise = min(offset.stride, (edge - good) / 2)
+        unstable, top = math.inf, 0.0
+        while good < offset.highest and unstable - good > offset.step:
+            rise = min(offset.stride, (unstable - good) / 2)
             value = min(good + max(rise // offset.step, 1) * offset.step, offset.highest)
             score = await self.trial(self._with(key, value))
             if score.fault or score.value < _COLLAPSE * top:
-                edge = value
+                unstable = value
             else:
                 good, top = value, max(top, score.value)
-        return max(start, min(good, edge - offset.margin))
+        return max(start, min(good, unstable - offset.margin))
 
     async def _confirm(self) -> Result:
-        """Each key has been tried alone. Now all of them together take turns with the present settings."""
+        """Try all the changes together against the present settings, backing offsets off if they fail."""
         for _ in range(_BACK_OFFS):
             if not self._best:
                 break
@@ -161,7 +175,7 @@ class Search:
         return Result({}, 1.0)
 
     async def _gain(self) -> float | None:
-        """None when the changes fail."""
+        """Return the best changes' score over the present settings', or None if the changes fail."""
         before, after = 0.0, 0.0
         for _ in range(self.rounds):
             if (present := await self.trial({})).fault:
@@ -172,8 +186,8 @@ class Search:
         return after / before
 
 
-def _error(scores: Mapping[float, Sequence[float]]) -> float:
-    """The standard error of the difference between two contenders, as a part of their score."""
+def _error(scores: Mapping[int, Sequence[float]]) -> float:
+    """Return the standard error of the difference between two options, as a share of their score."""
     repeated = [each for each in scores.values() if len(each) > 1]
     if not repeated:
         return 0.0
@@ -181,10 +195,10 @@ def _error(scores: Mapping[float, Sequence[float]]) -> float:
     return math.sqrt(2 * noise / max(map(len, repeated)))
 
 
-def _close_to_leader(scores: Mapping[float, Sequence[float]]) -> list[float]:
-    """Those that more rounds could still tell apart."""
+def _close_to_leader(scores: Mapping[int, Sequence[float]]) -> list[int]:
+    """Return the options within the error margin of the best, which more rounds could tell apart."""
     doubt = _DOUBT_IN_ERRORS * _error(scores)
     if doubt < _LEAST_GAIN:
         return []
     top = max(map(fmean, scores.values()))
-    return [value for value, each in scores.items() if fmean(each) > top * (1 - doubt)]
+    return [option for option, each in scores.items() if fmean(each) > top * (1 - doubt)]

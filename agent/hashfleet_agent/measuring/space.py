@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 
 from hashfleet_agent.hardware.keys import Key, optional
-from hashfleet_agent.measuring.search import Offset, Space
+from hashfleet_agent.measuring.search import Changes, Offset, Space
 from hashfleet_kernels.algorithm import Algorithm
 from hashfleet_proto.protocol import KNOB_PREFIX, LAUNCH_KEY
-from hashfleet_proto.v1.device_pb2 import TunableRange
+from hashfleet_proto.v1.device_pb2 import Race, TunableRange
 from hashfleet_proto.v1.settings_pb2 import Settings
 from hashfleet_proto.v1.tasks_pb2 import GOAL_SPEED, Measurement, TuneOrder
 
-# A trial has no job switches. Past these lengths, their delay costs about what the longer launch gains.
+# For a device that keeps short launches. A trial has no job switches, so it cannot see what longer ones cost.
 LAUNCHES_MS = (4, 8, 16)
 
 
@@ -20,8 +20,9 @@ def space_for(
     settings: Settings,
     tunable: Mapping[str, TunableRange],
     first_trial: Measurement,
+    race: Race | None = None,
 ) -> Space:
-    """`first_trial` tells the knobs that the launch plan picked."""
+    """Return what `order` may try. `first_trial` tells which knobs the race or the launch plan picked."""
     present: dict[str, float] = {LAUNCH_KEY: first_trial.launch_ms}
     present |= {KNOB_PREFIX + name: value for name, value in first_trial.knobs.items()}
     for key, limits in tunable.items():
@@ -33,8 +34,10 @@ def space_for(
         if value is not None:
             present[key] = value
     searched = present.keys() & (order.keys or present)
+    # Short launches cannot beat long ones, and if they won by chance they would load the host for nothing.
+    tries_launches = LAUNCH_KEY in order.keys or first_trial.launch_ms <= 2 * max(LAUNCHES_MS)
     choices = {
-        LAUNCH_KEY: LAUNCHES_MS,
+        LAUNCH_KEY: LAUNCHES_MS if tries_launches else (),
         **{KNOB_PREFIX + knob.name: knob.candidates for knob in algorithm.knobs},
     }
     climbs = {
@@ -53,4 +56,17 @@ def space_for(
         power_w[1] if power_w and order.goal == GOAL_SPEED else None,
         None if order.goal == GOAL_SPEED else power_w,
         {key: Offset(tunable[key].max, *climb) for key, climb in climbs.items() if key in searched},
+        [] if order.keys else _knob_sets(race or Race(), present),
     )
+
+
+def _knob_sets(race: Race, present: Mapping[str, float]) -> list[Changes]:
+    """Return the changes that lead to each candidate that ran in the device's race."""
+    raced = sorted({name for entry in race.entries for name in entry.candidate})
+    sets: list[Changes] = []
+    for entry in race.entries:
+        values = {KNOB_PREFIX + name: entry.knobs[name] for name in raced if name in entry.knobs}
+        changes = {key: value for key, value in values.items() if value != present.get(key)}
+        if entry.rate and changes and changes not in sets:
+            sets.append(changes)
+    return sets

@@ -9,11 +9,11 @@ from hashfleet_agent.measuring.process import MeasuringError
 from hashfleet_agent.measuring.search import Changes, Score, Search
 from hashfleet_agent.measuring.session import BenchSession
 from hashfleet_agent.measuring.space import space_for
-from hashfleet_proto.protocol import LEAST_TRIAL_HITS
+from hashfleet_proto.protocol import KNOB_PREFIX, LEAST_TRIAL_HITS
 from hashfleet_proto.v1.device_pb2 import TunableRange
 from hashfleet_proto.v1.tasks_pb2 import GOAL_EFFICIENCY, BenchOrder, Measurement, TuneOrder, Tuning
 
-# Parts of a trial's length.
+# Warm-ups, as shares of a trial's length.
 _WARM_UP = 0.2
 _FIRST_WARM_UP = 1.0
 # A card's power reading is an average over the last second, and is read once a second.
@@ -36,7 +36,7 @@ class Tune:
         if first.parity_fault:
             raise AgentError(f"at its present settings {first.parity_fault}; take back any overclock first")
         self._first_score = self._score(first)
-        space = space_for(self.order, session.algorithm, session.settings, self.tunable, first)
+        space = space_for(self.order, session.algorithm, session.settings, self.tunable, first, session.race)
         if space.is_empty:
             raise AgentError(
                 f"it cannot tune {', '.join(self.order.keys)}; a hardware key needs --allow-tuning,"
@@ -55,6 +55,9 @@ class Tune:
         if self.crash_log.forbids(changes):
             fault = f"it crashed or hung before, as {self.crash_log.path} notes"
             return Score(fault=fault), f"skipped: {fault}"
+        if self._crashed_in_race(changes):
+            fault = "it crashed or hung in this model's race"
+            return Score(fault=fault), f"skipped: {fault}"
         try:
             measurement = await self._measure(changes, _WARM_UP)
             fault = measurement.parity_fault
@@ -62,9 +65,13 @@ class Tune:
             fault = str(error)
         if fault:
             self.session.write_to_card({})
-            return Score(fault=fault), f"past the edge: {fault}"
+            return Score(fault=fault), f"unstable: {fault}"
         value = self._score(measurement)
         return Score(value), f"{value / self._first_score - 1:+.2%}, {measurement.hits_checked} hits checked"
+
+    def _crashed_in_race(self, changes: Changes) -> bool:
+        crashed = (entry.candidate for entry in self.session.race.entries if entry.crashed and entry.candidate)
+        return any(all(changes.get(KNOB_PREFIX + name) == each[name] for name in each) for each in crashed)
 
     async def _measure(self, changes: Changes, warm_up: float) -> Measurement:
         self._trials += 1
@@ -75,7 +82,7 @@ class Tune:
             return await self.session.window(await self.session.set_up(changes, order))
 
     def _score(self, measurement: Measurement) -> float:
-        # Positions, since a few hundred solutions vary by 5% from chance alone. Parity covers the yield.
+        # Positions are counted, since a few hundred solutions vary by 5% by chance. Parity checks the yield.
         speed = measurement.positions / measurement.elapsed_s
         if self.order.goal != GOAL_EFFICIENCY:
             return speed

@@ -36,20 +36,35 @@ _LONGEST_SLEEP_S = 0.05
 _POLL_SHARE = 0.1
 _SHORTEST_POLL_S = 0.0002
 _LONGEST_POLL_S = 0.002
+_OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+
+
+def _code(error: cl.Error) -> int:
+    # pyopencl raises some errors with only a text, and then has no code to give.
+    return getattr(error, "code", 0)
+
+
+def _device_error(action: str, code: int, cause: object, *, allocates: bool = False) -> DeviceError:
+    """Convert an OpenCL error code. Drivers allocate lazily, so any call may run out of memory."""
+    # NVIDIA's driver also gives OUT_OF_RESOURCES for a kernel that has crashed.
+    if code in _OUT_OF_MEMORY or (allocates and code == cl.status_code.OUT_OF_RESOURCES):
+        return OutOfDeviceMemory(f"OpenCL has too little memory to {action}: {cause}")
+    return DeviceError(f"OpenCL could not {action}: {cause}")
 
 
 @dataclass(slots=True)
 class _TryingTo:
-    """Words the driver's errors. A class, since a generator costs too much to enter at every launch."""
+    """Converts `cl.Error` to DeviceError. It is a class because a generator costs too much at each launch."""
 
     action: str
+    allocates: bool = False
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         if isinstance(error, cl.Error):
-            raise DeviceError(f"OpenCL could not {self.action}: {error}") from error
+            raise _device_error(self.action, _code(error), error, allocates=self.allocates) from error
 
 
 def list_devices() -> list[DeviceInfo]:
@@ -61,7 +76,7 @@ def open_device(info: DeviceInfo) -> ComputeDevice:
     # Without a linker, PoCL aborts the process or returns wrong results, depending on its version.
     if info.is_cpu and not shutil.which("ld"):
         raise DeviceError("OpenCL on the CPU needs the linker `ld` on PATH; install gcc and libc6-dev")
-    with _TryingTo(f"use {info.model}"):
+    with _TryingTo(f"use {info.model}", allocates=True):
         for index, device in enumerate(usable_devices()):
             found = describe(index, device)
             if found == info:
@@ -99,7 +114,7 @@ class _Program(Program):
 def _has_ended(event: cl.Event) -> bool:
     status = event.command_execution_status
     if status < 0:
-        raise DeviceError(f"an OpenCL command failed on the device with error {status}")
+        raise _device_error("run a command", status, f"the device gave error {status}")
     return status == cl.command_execution_status.COMPLETE
 
 
@@ -182,6 +197,8 @@ class _Device(ComputeDevice):
                 program = cl.Program(self._context, source.text)
                 program.build([*traits, *source.options()], cache_dir=str(cache_folder() / "opencl"))
         except cl.Error as error:
+            if _code(error) in _OUT_OF_MEMORY:
+                raise _device_error(f"compile {source.name}", _code(error), error) from error
             message = f"OpenCL could not compile {source.name}; update its driver, {self.info.driver}"
             raise CompileError(message, str(error)) from error
         return _Program(program)
@@ -189,12 +206,12 @@ class _Device(ComputeDevice):
     def allocate(self, size: int) -> Buffer:
         if size > self.info.max_allocation_bytes:
             raise OutOfDeviceMemory.wanting(size, self.info.max_allocation_bytes)
-        with _TryingTo(f"allocate {size:,} bytes"):
+        with _TryingTo(f"allocate {size:,} bytes", allocates=True):
             return _Buffer(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size), size)
 
     def host_array(self, size: int) -> NDArray[np.uint8]:
         # Mapping a buffer that the driver allocated is OpenCL's way to get pinned memory.
-        with _TryingTo("pin host memory"):
+        with _TryingTo("pin host memory", allocates=True):
             pinned = cl.Buffer(self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
             access = cl.map_flags.READ | cl.map_flags.WRITE
             # pyopencl's stubs leave out the event that comes with the array.
@@ -208,5 +225,5 @@ class _Device(ComputeDevice):
         return self.info.memory_bytes
 
     def create_queue(self) -> Queue:
-        with _TryingTo("create a queue"):
+        with _TryingTo("create a queue", allocates=True):
             return _Queue(self._context)

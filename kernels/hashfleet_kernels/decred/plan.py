@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashfleet_kernels.algorithm import Algorithm
-from hashfleet_kernels.backends.base import ComputeDevice, DeviceError, Kernel, Source
+from hashfleet_kernels.backends.base import ComputeDevice, DeviceError, DeviceInfo, Kernel, Source
 from hashfleet_kernels.decred.header import NONCE, SOLO_NONCE
 from hashfleet_kernels.decred.last_block import DEVICE_HASHES, word_number
 from hashfleet_kernels.knobs import KnobValues
@@ -37,7 +37,7 @@ def _default_knobs(compute_capability: int, *, is_cpu: bool = False) -> KnobValu
         "nonces_per_thread": 128 if is_cpu else 64,
         # Before Volta a 32-bit multiply takes three instructions.
         "multiplier_adds": int(compute_capability >= 70),
-        # Measured on Hopper alone.
+        # This was measured on Hopper alone. On other cards the race decides.
         "multiplier_rotations": 5 if compute_capability == 90 else 0,
     }
 
@@ -61,6 +61,18 @@ class _Plan(Plan):
 
     def open(self, device: ComputeDevice, knobs: KnobValues, *, profile: bool = False) -> Searcher:
         return _Searcher(self._algorithm, device, knobs, profile)
+
+    def race_candidates(self, info: DeviceInfo) -> Sequence[KnobValues]:
+        defaults = _default_knobs(info.compute_capability)
+        if not defaults["multiplier_adds"]:
+            return [{}, {"multiplier_adds": 1}, {"group_size": 64}, {"group_size": 128}]
+        # How much work the multiplier can take over differs from one generation of NVIDIA's to the next.
+        rotations = [each for each in (0, 3, 5) if each != defaults["multiplier_rotations"]]
+        return [
+            {},
+            *({"multiplier_rotations": each} for each in rotations),
+            {"multiplier_adds": 0, "multiplier_rotations": 0},
+        ]
 
     def known_answers(self) -> Sequence[KnownAnswer]:
         return [

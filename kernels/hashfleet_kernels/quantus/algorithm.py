@@ -61,6 +61,7 @@ class Quantus(Algorithm):
             "tensor_cores",
             (0, 1, 2),
             "0 for none, 1 for mma (NVIDIA sm_80 on), 2 for wgmma (CUDA on sm_90). Unset, the fastest.",
+            candidates=(0, 1, 2),
         ),
     )
     plan_module = "hashfleet_kernels.quantus.plan"

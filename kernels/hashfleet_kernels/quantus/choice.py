@@ -1,15 +1,16 @@
-"""Choosing between forms of the kernel by a short race, which is run once for each model and driver."""
+"""Timing forms of the kernel against each other, for programs that use this package as a library.
+
+The agent does not call this. It races `Plan.race_candidates`, as it does for every algorithm.
+"""
 
 import logging
 from collections.abc import Sequence
-from contextlib import closing, suppress
-from hashlib import sha256
+from contextlib import closing
 from math import inf
 from random import Random
 
 from hashfleet_kernels.algorithm import Algorithm
 from hashfleet_kernels.backends.base import ComputeDevice, DeviceError
-from hashfleet_kernels.backends.cache import cache_folder
 from hashfleet_kernels.quantus.forms import Form
 from hashfleet_kernels.quantus.searcher import QuantusSearcher
 from hashfleet_kernels.search.plan import Plan
@@ -25,20 +26,8 @@ _LAUNCHES = 12
 
 
 def fastest_form(algorithm: Algorithm, plan: Plan, device: ComputeDevice, forms: Sequence[Form]) -> Form:
-    info = device.info
-    race = repr((info.language, info.model, info.driver, [form.source() for form in forms]))
-    record = cache_folder() / f"quantus-form-{sha256(race.encode()).hexdigest()[:32]}"
-    by_name = {repr(form).encode(): form for form in forms}
-    # A record that is missing or damaged only costs another race.
-    with suppress(OSError, KeyError):
-        return by_name[record.read_bytes()]
-    seconds = {form: _seconds_per_hash(algorithm, plan, device, form) for form in forms}
-    winner = min(forms, key=seconds.__getitem__)
-    # What kept a form out of the race may pass, so such a race is not remembered.
-    if inf not in seconds.values():
-        with suppress(OSError):
-            record.write_bytes(repr(winner).encode())
-    return winner
+    """Return the fastest of `forms` that passes its self-test on `device`, or the first if none does."""
+    return min(forms, key=lambda form: _seconds_per_hash(algorithm, plan, device, form))
 
 
 def _seconds_per_hash(algorithm: Algorithm, plan: Plan, device: ComputeDevice, form: Form) -> float:

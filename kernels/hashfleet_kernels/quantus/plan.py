@@ -7,7 +7,6 @@ from random import Random
 from hashfleet_kernels.algorithm import Algorithm
 from hashfleet_kernels.backends.base import ComputeDevice, DeviceError, DeviceInfo, Language, Source
 from hashfleet_kernels.knobs import KnobValues, check_knobs
-from hashfleet_kernels.quantus.choice import fastest_form
 from hashfleet_kernels.quantus.forms import Arithmetic, Form, TensorCores
 from hashfleet_kernels.quantus.nonce_line import LINE_LENGTH, nonce_at
 from hashfleet_kernels.quantus.searcher import QuantusSearcher
@@ -51,9 +50,17 @@ class QuantusPlan(Plan):
 
     def open(self, device: ComputeDevice, knobs: KnobValues, *, profile: bool = False) -> Searcher:
         check_knobs(self._algorithm.knobs, knobs)
-        forms = _allowed_forms(device.info, knobs)
-        form = fastest_form(self._algorithm, self, device, forms) if len(forms) > 1 else forms[0]
+        # The forms are listed oldest first, and the newest that a card can run is usually its fastest.
+        form = _allowed_forms(device.info, knobs)[-1]
         return QuantusSearcher(self._algorithm, device, form, profile=profile)
+
+    def race_candidates(self, info: DeviceInfo) -> Sequence[KnobValues]:
+        forms = _allowed_forms(info, {})[::-1]
+        resizable = next(form for form in forms if not form.stays_resident)
+        return [
+            *({"tensor_cores": int(form.tensor_cores)} for form in forms),
+            {"tensor_cores": int(resizable.tensor_cores), "group_size": _GPU_GROUP_SIZE // 2},
+        ]
 
     def known_answers(self) -> Sequence[KnownAnswer]:
         return [_known_answer(self._algorithm)]

@@ -1,6 +1,5 @@
-"""The race between the kernel's forms, on a stand-in card whose speeds the test sets."""
+"""`fastest_form`, on a stand-in card whose speeds the test sets."""
 
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -36,32 +35,17 @@ def stand_in_self_test(algorithm, plan, searcher):
 
 
 @pytest.fixture(autouse=True)
-def stand_ins(monkeypatch, tmp_path):
+def stand_ins(monkeypatch):
     monkeypatch.setattr(choice, "QuantusSearcher", TimedSearcher)
     monkeypatch.setattr(choice, "self_test", stand_in_self_test)
-    monkeypatch.setattr(choice, "cache_folder", lambda: tmp_path)
 
 
-def winner(seconds, **info):
-    device = SimpleNamespace(info=replace(cpu_info(), **info), seconds=seconds)
+def winner(seconds):
+    device = SimpleNamespace(info=cpu_info(), seconds=seconds)
     return choice.fastest_form(QUANTUS, load_plan(QUANTUS), device, [SCALAR, TENSOR])
 
 
-def test_the_winner_is_remembered_for_one_model_and_driver():
-    assert winner({SCALAR: 2, TENSOR: 1}) == TENSOR
-    assert winner({SCALAR: 1, TENSOR: 2}) == TENSOR
-    assert winner({SCALAR: 1, TENSOR: 2}, model="another") == SCALAR
-    assert winner({SCALAR: 1, TENSOR: 2}, driver="newer") == SCALAR
-
-
-def test_a_damaged_record_costs_only_another_race(tmp_path):
-    winner({SCALAR: 2, TENSOR: 1})
-    (record,) = tmp_path.iterdir()
-    record.write_bytes(b"\xff\x00")
-    assert winner({SCALAR: 1, TENSOR: 2}) == SCALAR
-
-
-def test_a_form_that_cannot_run_loses_with_a_reason_and_is_tried_again(caplog):
+def test_a_form_that_cannot_run_loses_with_a_reason(caplog):
     assert winner({SCALAR: 2}) == SCALAR
     assert "cannot run quantus-warp: the compiler refused it" in caplog.text
     assert winner({SCALAR: 2, TENSOR: 1}) == TENSOR
