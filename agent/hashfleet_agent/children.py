@@ -188,7 +188,7 @@ class ParentChannel:
         self._connection.sendall(frame(message))
 
     def receive(self, timeout_s: float | None = None) -> Any:
-        """Return the next message, or None if none comes in time."""
+        """Return the next message, or None if none comes in time or a silent parent is back."""
         try:
             return self._arrived.get(timeout=timeout_s)
         except Empty:
@@ -200,8 +200,8 @@ class ParentChannel:
                 while True:
                     (size,) = LENGTH.unpack(self._read(LENGTH.size))
                     message = pickle.loads(self._read(size))
-                    self.is_parent_silent = False
-                    if message is not None:
+                    was_silent, self.is_parent_silent = self.is_parent_silent, False
+                    if message is not None or was_silent:
                         self._arrived.put(message)
                         self.on_message(message)
         finally:

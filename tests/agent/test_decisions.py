@@ -12,7 +12,7 @@ from hashfleet_agent.link.outbox import Outbox
 from hashfleet_agent.supervision.fallbacks import FallbackChain, KernelRequest
 from hashfleet_agent.supervision.intent import Halt, decide
 from hashfleet_agent.supervision.jobs import Dispatch
-from hashfleet_agent.supervision.restarts import RestartPolicy
+from hashfleet_agent.supervision.restarts import FallbackTimer, RestartPolicy
 from hashfleet_agent.worker.health import Health
 from hashfleet_agent.worker.leases import LeaseCursor
 from hashfleet_agent.worker.messages import Job, JobKey, Lease, TargetedJob, VerifiedHit
@@ -65,7 +65,14 @@ def test_lack_of_memory_never_quarantines():
     assert max(backoff.note_failure(0, lasted_s=1, is_fault=False) for _ in range(20)) == 30
 
 
-def test_a_loadout_gives_up_its_knobs_and_then_its_backend():
+def test_a_fallback_is_left_after_ever_longer_waits_until_the_first_choice_works():
+    timer = FallbackTimer(Timeouts(first_fallback_s=10, longest_fallback_s=30))
+    assert [now for now in range(100) if timer.is_due(now, is_on_fallback=True)] == [10, 31, 62, 93]
+    assert not any(timer.is_due(now, is_on_fallback=False) for now in range(100, 200))
+    assert [now for now in range(200, 220) if timer.is_due(now, is_on_fallback=True)] == [210]
+
+
+def test_a_device_gives_up_its_knobs_and_then_its_backend():
     fallbacks = FallbackChain(
         KernelRequest(BLAKE3, "cuda", {"group_size": 1024}, (Language.CUDA, Language.OPENCL))
     )
@@ -134,6 +141,15 @@ def test_the_pacer_holds_a_duty_cycle(percent):
         now += 0.008
         pacer.note_launch(0.008, now)
     assert 8 / now == pytest.approx(percent / 100, rel=0.01)
+
+
+def test_launches_are_long_unless_a_profile_a_duty_cycle_or_rapid_jobs_shorten_them():
+    pacer = Pacer(default_launch_ms=150)
+    pacer.note_new_job(now=0)
+    assert [pacer.launch_ms(asked, duty, 0) for asked, duty in ((None, 100), (None, 90))] == [150, 50]
+    assert [pacer.launch_ms(asked, 90, 0) for asked in (4, 500)] == [4, 500]
+    pacer.note_new_job(now=0.1)
+    assert [pacer.launch_ms(None, 100, now) for now in (0.2, 1)] == [12, 150]
 
 
 def test_a_rest_ends_when_the_duty_cycle_rises():

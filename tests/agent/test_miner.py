@@ -31,6 +31,7 @@ class MadeUpLaunch(Launch):
         self.result = result
         self.is_endless = is_endless
         self.abandoned = threading.Event()
+        self.is_cut_short = False
 
     def wait(self):
         assert not self.is_endless or self.abandoned.wait(DEADLINE_S)
@@ -38,6 +39,9 @@ class MadeUpLaunch(Launch):
 
     def abandon(self):
         self.abandoned.set()
+
+    def cut_short(self):
+        self.is_cut_short = True
 
 
 class MadeUpSearcher(Searcher):
@@ -62,12 +66,14 @@ class MadeUpSearcher(Searcher):
 
 
 class Rig:
-    def __init__(self, pool, searcher, launch_log):
+    def __init__(self, pool, searcher, launch_log, silence_s):
         self.socket, theirs = socket.socketpair()
         self.socket.settimeout(DEADLINE_S)
         self.reports = []
         self._stream = self.socket.makefile("rb")
-        self.running = pool.submit(Miner(ALGORITHM, searcher, ParentChannel(theirs), launch_log).run)
+        self.running = pool.submit(
+            Miner(ALGORITHM, searcher, ParentChannel(theirs, silence_s), launch_log).run
+        )
         self.running.add_done_callback(lambda _: theirs.shutdown(socket.SHUT_WR))
         self.order(JOB)
 
@@ -94,8 +100,8 @@ def mine():
     rigs = []
     with ThreadPoolExecutor() as pool:
 
-        def start(searcher, launch_log=None):
-            rigs.append(Rig(pool, searcher, launch_log))
+        def start(searcher, launch_log=None, silence_s=DEADLINE_S):
+            rigs.append(Rig(pool, searcher, launch_log, silence_s))
             return rigs[-1]
 
         yield start
@@ -149,3 +155,33 @@ def test_a_clean_job_abandons_the_launch_that_is_being_waited_for(mine):
     for launch in searcher.launches:
         launch.is_endless = searcher.is_endless = False
         launch.abandon()
+
+
+def test_any_new_job_cuts_launches_short_and_only_what_was_searched_is_counted(mine, tmp_path):
+    searcher = MadeUpSearcher(is_endless=True)
+    rig = mine(searcher, LaunchLog(tmp_path / "log"))
+    rig.send(Lease(1, 3, 0, 4))
+    wait_until(lambda: len(searcher.launches) == 2, "a full pipeline")
+    rig.order(replace(JOB, key=JobKey(1, 1, 2)))
+    wait_until(lambda: all(launch.is_cut_short for launch in searcher.launches), "both to be cut short")
+    first, second = searcher.launches
+    assert not first.abandoned.is_set()
+    searcher.is_endless, second.result = False, LaunchResult([], 0, 0, 0.001)
+    second.abandon()
+    first.abandon()
+    rig.read_until(lambda report: report.finished_lease == 1)
+    assert (searcher.positions, rig.total("positions")) == ([0, 1, 2, 3], 3)
+    assert [json.loads(line)["count"] for line in (tmp_path / "log").read_text().splitlines()] == [1, 0, 1, 1]
+
+
+def test_a_worker_stops_while_its_agent_is_silent_and_resumes_when_it_is_back(mine):
+    searcher = MadeUpSearcher(is_endless=True)
+    rig = mine(searcher, silence_s=0.3)
+    rig.send(Lease(1, 3, 0, 1000))
+    rig.read_until(lambda report: report.tally.positions and not report.is_mining)
+    launches = len(searcher.launches)
+    rig.read_until(lambda report: True)
+    assert len(searcher.launches) == launches
+    assert all(launch.abandoned.is_set() for launch in searcher.launches)
+    rig.send(None)
+    wait_until(lambda: len(searcher.launches) > launches, "mining to resume at a heartbeat")

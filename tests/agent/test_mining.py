@@ -150,3 +150,35 @@ async def test_pool_shares_are_resent_until_acknowledged(coordinator, start_agen
     await coordinator.post_job()
     await coordinator.assign(restart_count=1)
     assert (await coordinator.loaded(other_than=worker_id)).worker_id != worker_id, "a restart was lost"
+
+
+async def test_a_gpu_races_then_mines_in_long_launches_that_a_new_job_cuts_short(
+    coordinator, start_agent, set_cards, tmp_path, monkeypatch
+):
+    card = "0000:01:00.0"
+    monkeypatch.setattr("hashfleet_agent.measuring.race.cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("hashfleet_agent.measuring.race._TIMING_S", 0.02)
+    monkeypatch.setattr("hashfleet_agent.measuring.race._WARM_UP_S", 0.01)
+    set_cards({card: "gpu"})
+    agent = start_agent(devices=card)
+    await coordinator.state("WAITING", card)
+    work = await coordinator.post_job()
+    await coordinator.assign(card)
+    await coordinator.set_mining(card)
+    detail = coordinator.details[card]
+    best = max(detail.race.entries, key=lambda entry: entry.rate)
+    assert (detail.knobs, detail.launch_ms) == (best.knobs, 150)
+    assert len({entry.knobs["group_size"] for entry in detail.race.entries}) > 1
+
+    # With no hits to end them, only a new job can cut launches short.
+    no_hits = {"number": 6, "algorithm": "decred", "target": coordinator.target(2**60)}
+    await coordinator.assign(card, report_target=no_hits)
+    for _ in range(2):
+        lines = len(launches(tmp_path))
+        await eventually(lambda lines=lines: len(launches(tmp_path)) > lines + 3, "more launches")
+        await coordinator.post_job(work=work, clean=False)
+    await agent.stop()
+    ranges = launches(tmp_path)
+    assert any(each["count"] == 0 for each in ranges[:-2])
+    assert all(one["first"] + one["count"] <= after["first"] for one, after in pairwise(ranges))
+    assert coordinator.total("work", card) == sum(each["count"] for each in ranges)

@@ -85,6 +85,8 @@ def test_solve_prints_the_listed_solutions():
     [
         ("bench --algorithm decred --knob group_size=big", "a name and a whole number"),
         ("bench --algorithm decred --against /nowhere", "is not a hashfleet command"),
+        ("bench --algorithm all --knob group_size=64", "needs one algorithm"),
+        ("bench --algorithm all --report /nowhere/report.md", "cannot write --report"),
         ("solve --algorithm decred --header 00", "has no solutions"),
         ("solve --algorithm zcash --header 0g", "pairs of hex digits"),
     ],

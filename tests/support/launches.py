@@ -59,7 +59,7 @@ def overlaps(folder):
 
 def plant_overlap(folder):
     """Add a worker that searched again just the last position of a real launch."""
-    real = launches(folder)[-1]
+    real = [each for each in launches(folder) if each.count][-1]
     line = {"algorithm": real.algorithm, "header": real.header.hex(), "extranonce": [real.offset, real.size]}
     line |= {"first": real.first + real.count - 1, "count": 1}
     (folder / "planted.jsonl").write_text(json.dumps(line) + "\n")

@@ -3,8 +3,17 @@
 import time
 
 from hashfleet_agent.children import ParentChannel, Stop, connect_to_parent
-from hashfleet_agent.measuring.runner import Alive, ListCandidates, Load, Request, Run, Runner
-from hashfleet_agent.worker.loading import load_kernel, race_candidates
+from hashfleet_agent.measuring.bandwidth import measure_bandwidth
+from hashfleet_agent.measuring.runner import (
+    Alive,
+    ListCandidates,
+    Load,
+    MeasureBandwidth,
+    Request,
+    Run,
+    Runner,
+)
+from hashfleet_agent.worker.loading import load_kernel, open_at, race_candidates
 from hashfleet_agent.worker.messages import DEVICE_ERRORS, Failure
 
 _ALIVE_INTERVAL_S = 1
@@ -23,7 +32,8 @@ class Server:
     def serve(self) -> None:
         try:
             while not isinstance(message := self._channel.receive(), Stop):
-                self._send(self._answer(*message))
+                if message:
+                    self._send(self._answer(*message))
         except DEVICE_ERRORS as error:
             self._send(Failure.from_error(error))
         except _ParentSilent:
@@ -33,6 +43,8 @@ class Server:
     def _answer(self, address: str, request: Request) -> object:
         if isinstance(request, ListCandidates):
             return race_candidates(address, request.config)
+        if isinstance(request, MeasureBandwidth):
+            return measure_bandwidth(open_at(address, request.backend))
         if isinstance(request, Load):
             if self._runner:
                 self._runner.close()

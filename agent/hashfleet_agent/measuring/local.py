@@ -12,6 +12,7 @@ from hashfleet_agent.discovery.selection import select_devices, wants_all_gpus
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.hardware.card import Card
 from hashfleet_agent.hardware.meter import CardMeter
+from hashfleet_agent.measuring.bandwidth import Bandwidth
 from hashfleet_agent.measuring.process import MeasuringError, MeasuringProcess
 from hashfleet_agent.measuring.race import run_race, with_winner
 from hashfleet_agent.measuring.runner import Load
@@ -43,6 +44,27 @@ async def choose_devices(
     if wants_all_gpus(selection) and [device.address for device in chosen] == [CPU]:
         log.warning("no usable GPU was found, so the CPU is used; `hashfleet doctor` says why")
     return chosen
+
+
+def one_of_each_model(devices: Sequence[DiscoveredDevice]) -> list[DiscoveredDevice]:
+    firsts: dict[str, DiscoveredDevice] = {}
+    for device in devices:
+        firsts.setdefault(device.model, device)
+    return list(firsts.values())
+
+
+async def measure_bandwidths(devices: Sequence[DiscoveredDevice]) -> dict[str, Bandwidth]:
+    """Return the memory bandwidth of each device that can be measured, by its address."""
+    bandwidths = {}
+    for device in devices:
+        process = MeasuringProcess(device)
+        try:
+            bandwidths[device.address] = await process.measure_bandwidth()
+        except MeasuringError as error:
+            log.warning("%s: its memory bandwidth could not be measured: %s", device.address, error)
+        finally:
+            await process.close()
+    return bandwidths
 
 
 def warn_of_other_processes(card: Card) -> None:

@@ -10,7 +10,17 @@ from hashfleet_agent.backoff import Timeouts
 from hashfleet_agent.children import ChildProcess
 from hashfleet_agent.discovery.devices import DiscoveredDevice
 from hashfleet_agent.errors import AgentError
-from hashfleet_agent.measuring.runner import Alive, Check, ListCandidates, Load, Request, Run, Speed
+from hashfleet_agent.measuring.bandwidth import Bandwidth
+from hashfleet_agent.measuring.runner import (
+    Alive,
+    Check,
+    ListCandidates,
+    Load,
+    MeasureBandwidth,
+    Request,
+    Run,
+    Speed,
+)
 from hashfleet_agent.worker.messages import Failure, KernelConfig
 from hashfleet_kernels.knobs import KnobValues
 from hashfleet_proto.v1.tasks_pb2 import Measurement
@@ -49,6 +59,10 @@ class MeasuringProcess:
     async def list_candidates(self, config: KernelConfig) -> Sequence[KnobValues]:
         candidates: Sequence[KnobValues] = await self._ask(ListCandidates(config))
         return candidates
+
+    async def measure_bandwidth(self) -> Bandwidth:
+        bandwidth: Bandwidth = await self._ask(MeasureBandwidth(self.device.backends[0]))
+        return bandwidth
 
     async def load(self, load: Load) -> bool:
         """Return False if this was loaded already."""

@@ -11,6 +11,7 @@ from hashfleet_agent.worker.health import Health
 from hashfleet_agent.worker.loading import LoadedKernel, default_launch_ms
 from hashfleet_agent.worker.messages import KernelConfig
 from hashfleet_kernels.algorithm import Unit
+from hashfleet_kernels.backends.base import Language
 from hashfleet_kernels.knobs import KnobValues
 from hashfleet_kernels.search.hits import repeats_on_device
 from hashfleet_kernels.search.pipeline import Finished, Pipeline, Range, Totals
@@ -33,6 +34,13 @@ class ListCandidates:
     """Asks for the knob sets that are worth racing on the device."""
 
     config: KernelConfig
+
+
+@dataclass(frozen=True, slots=True)
+class MeasureBandwidth:
+    """Asks for the device's Bandwidth."""
+
+    backend: Language
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +68,7 @@ class Check:
     """Asks to hash the last run's hits again on the CPU. The answer is that run's Measurement."""
 
 
-Request = ListCandidates | Load | Run | Check
+Request = ListCandidates | MeasureBandwidth | Load | Run | Check
 
 
 @dataclass(frozen=True, slots=True)

@@ -70,7 +70,9 @@ class Tune:
         return Score(value), f"{value / self._first_score - 1:+.2%}, {measurement.hits_checked} hits checked"
 
     def _crashed_in_race(self, changes: Changes) -> bool:
-        crashed = (entry.candidate for entry in self.session.race.entries if entry.crashed and entry.candidate)
+        crashed = (
+            entry.candidate for entry in self.session.race.entries if entry.crashed and entry.candidate
+        )
         return any(all(changes.get(KNOB_PREFIX + name) == each[name] for name in each) for each in crashed)
 
     async def _measure(self, changes: Changes, warm_up: float) -> Measurement:

@@ -11,7 +11,13 @@ from typing import NamedTuple
 from hashfleet_agent.discovery.probe import CPU, address_of
 from hashfleet_agent.worker.messages import KernelConfig, Ready
 from hashfleet_kernels.algorithm import Algorithm
-from hashfleet_kernels.backends.base import ComputeDevice, DeviceError, DeviceInfo, OutOfDeviceMemory
+from hashfleet_kernels.backends.base import (
+    ComputeDevice,
+    DeviceError,
+    DeviceInfo,
+    Language,
+    OutOfDeviceMemory,
+)
 from hashfleet_kernels.backends.loading import cpu_runtimes, list_devices, open_device
 from hashfleet_kernels.knobs import KnobError, KnobValues
 from hashfleet_kernels.registry import ALGORITHMS
@@ -38,7 +44,7 @@ def load_kernel(address: str, config: KernelConfig, *, profile: bool = False) ->
     """Open the device, compile the algorithm and pass its known-answer test, or raise DeviceError."""
     failures: list[DeviceError] = []
     # The CPU may have several runtimes, and one that fails is passed over for the next.
-    for info in _runtimes(address, config):
+    for info in _runtimes(address, config.backend):
         try:
             return _load_on(info, config, profile)
         except OutOfDeviceMemory:
@@ -50,21 +56,25 @@ def load_kernel(address: str, config: KernelConfig, *, profile: bool = False) ->
     raise failures[0]
 
 
+def open_at(address: str, backend: Language) -> ComputeDevice:
+    return open_device(next(_runtimes(address, backend)))
+
+
 def race_candidates(address: str, config: KernelConfig) -> Sequence[KnobValues]:
     """Return the knob sets worth racing on a device. A CPU has none."""
     if address == CPU:
         return []
-    info = open_device(next(_runtimes(address, config))).info
+    info = open_at(address, config.backend).info
     return [] if info.is_cpu else load_plan(ALGORITHMS[config.algorithm]).race_candidates(info)
 
 
-def _runtimes(address: str, config: KernelConfig) -> Iterator[DeviceInfo]:
+def _runtimes(address: str, backend: Language) -> Iterator[DeviceInfo]:
     """Return the ways to run the device at `address`, best first. There is at least one."""
     if address == CPU:
         return cpu_runtimes()
-    if listed := [info for info in list_devices(config.backend) if address_of(info) == address]:
+    if listed := [info for info in list_devices(backend) if address_of(info) == address]:
         return iter(listed)
-    raise DeviceError(f"the {config.backend} driver no longer lists {address}")
+    raise DeviceError(f"the {backend} driver no longer lists {address}")
 
 
 def _load_on(info: DeviceInfo, config: KernelConfig, profile: bool) -> LoadedKernel:

@@ -1,6 +1,6 @@
 """explain: why a device runs as it does."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
@@ -28,6 +28,11 @@ EXPLAIN_EXAMPLES = examples(
 )
 
 _COLUMNS = [*map(Column, ("key", "desired", "source", "applied")), Column("refusal", "refused because")]
+_RACE_COLUMNS = (
+    Column("knobs", "raced form", lambda row: _knobs_text(row["knobs"]) or "the defaults"),
+    Column("rate", render=lambda row: rate(row["rate"], row["unit"])),
+    Column("result"),
+)
 _PLANNED = ("device", "model", "revision", "pause_reason")
 _OBSERVED = ("state", "reason", "algorithm", "backend", "backend_reason", "last_error", "last_xid")
 _FIGURES = (
@@ -122,7 +127,32 @@ def _row(explanation: DeviceExplanation, problems: Sequence[Problem]) -> dict[st
         "worker_log": list(view.detail.worker_log),
         **{key: listed[key] for key in _FIGURES},
         "problems": list(map(problem_row, problems)),
+        "knobs": dict(sorted(view.detail.knobs.items())),
+        "launch_ms": view.detail.launch_ms or None,
+        "race": _race_rows(view),
     }
+
+
+def _race_rows(view: DeviceView) -> list[dict[str, Any]]:
+    """Return the candidates of the device's race, the winner first."""
+    entries = sorted(view.detail.race.entries, key=lambda entry: -entry.rate)
+    # A candidate names only the knobs that it sets, so each row shows all the knobs that any of them sets.
+    raced = sorted({name for entry in entries for name in entry.candidate})
+    return [
+        {
+            "knobs": {name: entry.knobs[name] for name in raced if name in entry.knobs}
+            or dict(entry.candidate),
+            "rate": entry.rate or None,
+            "unit": view.unit,
+            "result": entry.failure
+            or ("won" if entry is entries[0] else f"{entry.rate / (entries[0].rate or 1) - 1:+.1%}"),
+        }
+        for entry in entries
+    ]
+
+
+def _knobs_text(knobs: Mapping[str, int]) -> str:
+    return " ".join(f"{name}={value}" for name, value in knobs.items())
 
 
 def _figures(row: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -138,6 +168,9 @@ def _figures(row: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "fan", f"{row['fan_percent']:.0f}%"
     if row["throttling"] is not None:
         yield "throttling", ", ".join(_THROTTLING_WORDS[cause] for cause in row["throttling"]) or "none"
+    yield "knobs", _knobs_text(row["knobs"])
+    if row["launch_ms"]:
+        yield "launches", f"{row['launch_ms']:g} ms"
 
 
 def _print_page(row: dict[str, Any], problems: Sequence[Problem], preview: datetime | None) -> None:
@@ -151,6 +184,9 @@ def _print_page(row: dict[str, Any], problems: Sequence[Problem], preview: datet
             print(f"{key.replace('_', ' ') + ':':<16}{plain(str(value))}")
     print()
     print_rows(row["settings"], _COLUMNS[:3] if preview else _COLUMNS, Format.TABLE)
+    if row["race"] and not preview:
+        print()
+        print_rows(row["race"], _RACE_COLUMNS, Format.TABLE)
     if problems:
         print()
         print_problems(problems)

@@ -135,6 +135,7 @@ class LocalViews:
         )
         if not with_worker_log:
             view.detail.ClearField("worker_log")
+            view.detail.ClearField("race")
         if algorithm:
             view.algorithm, view.unit = algorithm.name, algorithm.unit
         if device.agent.stream is None:

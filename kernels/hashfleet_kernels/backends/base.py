@@ -74,6 +74,8 @@ class DeviceInfo:
     has_watchdog: bool = False
     # Set for the CPU when no OpenCL driver runs it: the C compiler's command, or "" for prebuilt libraries.
     c_compiler: str | None = None
+    # 0 where the driver does not tell.
+    memory_bus_bits: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -64,6 +64,7 @@ _OUT_OF_MEMORY = 2
 _DRIVER_TOO_OLD = 35
 _NO_DEVICE = 100
 _KERNEL_TIMEOUT_ATTRIBUTE = 17
+_MEMORY_BUS_WIDTH_ATTRIBUTE = 37
 
 
 class _Using:
@@ -114,7 +115,7 @@ def list_devices() -> list[DeviceInfo]:
 
 
 def _uuid(index: int) -> str | None:
-    """Asked of the driver, because CuPy reads a UUID as a C string, which a zero byte cuts short."""
+    """Ask the driver for a card's UUID. CuPy reads it as a C string, which a zero byte cuts short."""
     answer = ctypes.create_string_buffer(16)
     failed = ctypes.CDLL("libcuda.so.1").cuDeviceGetUuid(answer, index)
     return None if failed else f"GPU-{UUID(bytes=answer.raw)}"
@@ -138,6 +139,7 @@ def _describe(index: int) -> DeviceInfo:
         max_allocation_bytes=properties["totalGlobalMem"],
         compute_capability=properties["major"] * 10 + properties["minor"],
         has_watchdog=bool(runtime.deviceGetAttribute(_KERNEL_TIMEOUT_ATTRIBUTE, index)),
+        memory_bus_bits=runtime.deviceGetAttribute(_MEMORY_BUS_WIDTH_ATTRIBUTE, index),
     )
 
 

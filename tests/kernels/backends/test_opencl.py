@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks import amd_resources
-from hashfleet_kernels.backends.base import DeviceError, Language, Source
+from hashfleet_kernels.backends.base import DeviceError, Language, OutOfDeviceMemory, Source
 from hashfleet_kernels.backends.loading import cpu_runtimes, list_devices, open_device
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_kernels.search.plan import load_plan
@@ -40,6 +40,34 @@ def test_a_missing_linker_is_named(monkeypatch, tmp_path):
 def test_a_device_that_has_gone_is_refused():
     with pytest.raises(DeviceError, match="no longer lists Vanished"):
         open_device(replace(opencl_cpu_info(), model="Vanished"))
+
+
+@pytest.mark.parametrize(
+    ("call", "code", "lacks_memory"),
+    [
+        ("Context", "OUT_OF_HOST_MEMORY", True),
+        ("Context", "OUT_OF_RESOURCES", True),
+        ("Context", "INVALID_DEVICE", False),
+        ("Buffer", "MEM_OBJECT_ALLOCATION_FAILURE", True),
+        ("enqueue_fill_buffer", "MEM_OBJECT_ALLOCATION_FAILURE", True),
+        ("enqueue_fill_buffer", "OUT_OF_RESOURCES", False),
+    ],
+)
+def test_lack_of_memory_is_told_from_a_fault_wherever_it_shows(monkeypatch, call, code, lacks_memory):
+    info = opencl_cpu_info()
+    import pyopencl as cl
+
+    def fail(*_):
+        raise cl.RuntimeError(cl._cl._ErrorRecord(call, getattr(cl.status_code, code), ""))
+
+    def use_device():
+        device = open_device(info)
+        device.create_queue().clear(device.allocate(64))
+
+    monkeypatch.setattr(cl, call, fail)
+    with pytest.raises(DeviceError, match=code) as raised:
+        use_device()
+    assert isinstance(raised.value, OutOfDeviceMemory) == lacks_memory
 
 
 @pytest.fixture

@@ -1,7 +1,8 @@
 """Gives child processes a "cuda" backend whose cards are listed in a file and really run on the CPU.
 
 Put this folder on PYTHONPATH, and name a JSON file of {PCI address: fault} in STAND_IN_CUDA_CARDS. A fault
-is "", "memory", "broken" or "abort". The file is read at each call, so cards can come and go.
+is "", "memory", "broken" or "abort". The file is read at each call, so cards can come and go. An open card
+admits to being the CPU, and so does not race, unless "gpu" stands in place of its fault.
 """
 
 import json
@@ -36,7 +37,9 @@ def open_device(info):
         case "abort":
             print("the driver's last words")
             os._exit(134)
-    return loading.open_device(next(loading.cpu_runtimes()))
+    device = loading.open_device(next(loading.cpu_runtimes()))
+    device.info = replace(device.info, is_cpu=_cards()[info.pci_address] != "gpu")
+    return device
 
 
 sys.modules["hashfleet_kernels.backends.cuda"] = SimpleNamespace(

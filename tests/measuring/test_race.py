@@ -1,0 +1,175 @@
+"""The race between a kernel's forms, on a stand-in for the measuring process whose speeds a test sets."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from hashfleet.ctl.profiles_explain import _race_rows
+from hashfleet.ctl.tune import Goal, tune_order
+from hashfleet_agent.discovery.devices import DiscoveredDevice
+from hashfleet_agent.measuring import race as racing
+from hashfleet_agent.measuring.process import Crashed, MeasuringError
+from hashfleet_agent.measuring.race import RaceRecord, run_race, with_winner
+from hashfleet_agent.measuring.runner import Speed
+from hashfleet_agent.measuring.search import Score, Search
+from hashfleet_agent.measuring.space import space_for
+from hashfleet_agent.supervision.racing import RaceScheduler
+from hashfleet_agent.worker.loading import load_kernel
+from hashfleet_agent.worker.messages import KernelConfig
+from hashfleet_kernels.backends.base import Language
+from hashfleet_kernels.equihash.plan import typical_cuda_card
+from hashfleet_kernels.knobs import check_knobs
+from hashfleet_kernels.registry import ALGORITHMS
+from hashfleet_kernels.search.plan import load_plan
+from hashfleet_proto.v1.device_pb2 import Race
+from hashfleet_proto.v1.fleet_pb2 import DeviceView
+from hashfleet_proto.v1.settings_pb2 import Settings
+from hashfleet_proto.v1.tasks_pb2 import Measurement
+
+CARD = DiscoveredDevice("0000:01:00.0", "", "RTX", "nvidia", "570", 2**33, (Language.CUDA,), "")
+CONFIG = KernelConfig("quantus", Language.CUDA, {})
+HANGS = "hangs"
+
+
+class StandInProcess:
+    """`outcomes` has a speed, an error or HANGS for each value of tensor_cores."""
+
+    def __init__(self, *outcomes, **changes):
+        self.device, self.outcomes = replace(CARD, **changes), outcomes
+        self.loaded = []
+
+    async def list_candidates(self, config):
+        return [{"tensor_cores": number} for number in range(len(self.outcomes))]
+
+    async def load(self, load):
+        self.loaded.append(load.config.knobs["tensor_cores"])
+        outcome = self.outcomes[self.loaded[-1]]
+        await asyncio.sleep(3600 if outcome is HANGS else 0)
+        if isinstance(outcome, Exception):
+            raise outcome
+
+    async def run(self, run):
+        return Speed(self.outcomes[self.loaded[-1]], {"tensor_cores": self.loaded[-1], "group_size": 128})
+
+
+@pytest.fixture(autouse=True)
+def cache(monkeypatch, tmp_path):
+    monkeypatch.setattr(racing, "cache_folder", lambda: tmp_path)
+
+
+async def winner(process, config=CONFIG, **options):
+    return with_winner(config, await run_race(process, config, **options)).raced_knobs.get("tensor_cores")
+
+
+async def test_the_winner_is_kept_by_model_driver_and_source(monkeypatch):
+    assert await winner(StandInProcess(1, 3, 2)) == 1
+    assert await winner(StandInProcess(3, 1, 2, address="0000:02:00.0")) == 1
+    assert await winner(StandInProcess(3, 1, 2, model="another")) == 0
+    assert await winner(StandInProcess(3, 1, 2, driver="newer")) == 0
+    monkeypatch.setattr(racing, "_source_digest", lambda algorithm: "changed")
+    assert await winner(StandInProcess(1, 2, 3)) == 2
+
+
+async def test_identical_cards_race_once_and_the_cpu_never():
+    processes = [StandInProcess(1, 2), StandInProcess(2, 1), StandInProcess(2, 1, address="cpu")]
+    assert await asyncio.gather(*map(winner, processes)) == [1, 1, None]
+    assert [process.loaded for process in processes] == [[0, 1], [], []]
+
+
+@pytest.mark.parametrize("damage", [b"\xff\x00", b"", b"[1]", b'{"entries": 5}'])
+async def test_a_damaged_record_costs_only_another_race(damage):
+    await winner(StandInProcess(1, 2))
+    RaceRecord(CARD, CONFIG).path.write_bytes(damage)
+    assert await winner(StandInProcess(2, 1)) == 0
+
+
+async def test_a_candidate_that_fails_loses_and_explain_says_why():
+    race = await run_race(
+        StandInProcess(90, MeasuringError("self-test failed"), Crashed("signal 11"), 100), CONFIG
+    )
+    rows = _race_rows(DeviceView(detail={"race": race}))
+    assert [(row["knobs"]["tensor_cores"], row["result"]) for row in rows] == [
+        (3, "won"),
+        (0, "-10.0%"),
+        (1, "self-test failed"),
+        (2, "signal 11"),
+    ]
+
+
+async def test_only_a_crash_outlasts_a_race_that_nothing_finished():
+    assert await winner(StandInProcess(Crashed("signal 11"), MeasuringError("no memory"))) is None
+    again = StandInProcess(2, 1)
+    assert (await winner(again), again.loaded) == (1, [1])
+
+
+@pytest.mark.parametrize(("host_went_down", "loaded"), [(True, [0]), (False, [0, 1])])
+async def test_a_candidate_is_blamed_for_taking_the_host_down_but_not_for_a_cancellation(
+    host_went_down, loaded
+):
+    process, path = StandInProcess(1, HANGS), RaceRecord(CARD, CONFIG).path
+    running = asyncio.create_task(run_race(process, CONFIG))
+    while len(process.loaded) < 2:
+        await asyncio.sleep(0)
+    while_running = path.read_bytes()
+    running.cancel()
+    await asyncio.wait([running])
+    if host_went_down:
+        path.write_bytes(while_running)
+    again = StandInProcess(1, 2)
+    await run_race(again, CONFIG)
+    assert again.loaded == loaded
+
+
+async def test_a_race_ends_at_its_time_limit_with_the_best_so_far():
+    assert await winner(StandInProcess(1, 2, HANGS, 9), limit_s=0.5) == 1
+    assert RaceRecord(CARD, CONFIG).read().is_finished
+
+
+async def test_a_profile_that_sets_every_raced_knob_needs_no_race():
+    pinned = StandInProcess(1, 2)
+    assert await winner(pinned, replace(CONFIG, knobs={"tensor_cores": 0})) is None
+    assert not pinned.loaded
+    assert await winner(StandInProcess(1, 2)) == 1
+
+
+def test_a_failover_postpones_the_race():
+    scheduler = RaceScheduler(delay_s=600, on_change=lambda: None)
+    assert scheduler.is_due(CONFIG, now=5)
+    scheduler.postpone(now=5)
+    assert [scheduler.is_due(CONFIG, now) for now in (5, 604, 605)] == [False, False, True]
+
+
+def test_a_profile_overrides_the_winner_and_a_winner_that_does_not_load_is_dropped():
+    def knobs_with(raced):
+        config = KernelConfig("decred", Language.OPENCL, {"nonces_per_thread": 5}, raced)
+        return load_kernel("cpu", config).searcher.knobs
+
+    assert knobs_with({"group_size": 64, "nonces_per_thread": 9}).items() >= {
+        ("group_size", 64),
+        ("nonces_per_thread", 5),
+    }
+    assert knobs_with({"group_size": 4096}).items() >= {("group_size", 32), ("nonces_per_thread", 5)}
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=ALGORITHMS)
+def test_every_candidate_is_one_that_a_profile_could_set(algorithm):
+    for capability in (75, 86, 90):
+        candidates = load_plan(algorithm).race_candidates(typical_cuda_card(capability))
+        assert 1 <= len(candidates) <= 8
+        for candidate in candidates:
+            check_knobs(algorithm.knobs, candidate)
+
+
+async def test_a_tune_revisits_the_race_even_where_knobs_gain_only_together():
+    present, better = {"tensor_cores": 0, "group_size": 128}, {"tensor_cores": 1, "group_size": 64}
+    race = Race(entries=[{"candidate": knobs, "knobs": knobs, "rate": 1} for knobs in (present, better)])
+    first = Measurement(launch_ms=150, knobs=present)
+    space = space_for(tune_order(Goal.SPEED), ALGORITHMS["quantus"], Settings(), {}, first, race)
+    assert space.choices.keys() == {"knobs.tensor_cores", "knobs.group_size"}
+    best = {f"knobs.{name}": value for name, value in better.items()}
+
+    async def trial(changes):
+        return Score(2 if changes == best else 0.5 if changes else 1)
+
+    assert (await Search(space, 2, trial).run()).changes == best
