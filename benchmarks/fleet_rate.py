@@ -1,18 +1,24 @@
-"""How much of a kernel's rate is kept through a coordinator and an agent, and what that costs the host.
+"""What mining costs the host, and how much of a kernel's rate is kept through a coordinator and an agent.
 
-It runs `hashfleet bench`, then the two as processes on the practice pool, which sends a job every 8 s.
-The figures are differences between two scrapes of /metrics, and between two readings of CPU time.
+Each algorithm's kernel is first timed alone, on one device. A coordinator and an agent then mine it with the
+same knobs, as processes on loopback, on two practice pools in turn:
+
+- The first sends a job every half second, which gives enough job switches to take their mean.
+- The second sends a job every 4 s, twice as often as Quantus does. The kept rate and the CPU are taken there.
+
 Rates are in nonces, since the solutions that an Equihash nonce yields vary by chance.
 """
 
 import argparse
+import asyncio
+import ctypes
 import json
 import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,32 +28,132 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.loopback import free_address
-from hashfleet_proto.channels import Address
+from hashfleet.ctl.connection import Connection
+from hashfleet_agent.discovery.devices import DiscoveredDevice
+from hashfleet_agent.hardware.inventory import find_cards
+from hashfleet_agent.measuring.local import choose_devices
+from hashfleet_agent.measuring.process import MeasuringProcess
+from hashfleet_agent.measuring.race import RaceRecord, with_winner
+from hashfleet_agent.measuring.runner import Load, Run, Speed
+from hashfleet_agent.worker.messages import KernelConfig
+from hashfleet_kernels.backends.base import Language
+from hashfleet_proto.v1.profiles_pb2 import ApplyRequest
+from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
 
 HASHFLEET = (sys.executable, "-m", "hashfleet")
-COORDINATORCTL = (sys.executable, "-m", "hashfleet.ctl")
-# The practice pool changes its difficulty, and so its job, as soon as it learns the rate.
-SETTLING_S = 3
-QUICK_BENCH = ("--windows", "3", "--window", "2s", "--warm-up", "1s", "--format", "json")
+MINED_ALGORITHMS = (
+    "decred",
+    "decred-blake256",
+    "quantus",
+    "equihash-192-7",
+    "equihash-144-5",
+    "equihash-200-9",
+    "equihash-210-9",
+)
+RAPID_JOB_S = 0.5
+STEADY_JOB_S = 4
+_KERNEL_WARM_UP_S = 0.3
+_KERNEL_TIMING_S = 1.2
+_POLL_S = 0.1
+_LONGEST_WAIT_S = 120
+
+
+def add_device_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--algorithm", action="append", help="repeatable; by default, each that coins use")
+    parser.add_argument("--devices", help="as for `hashfleet bench`; only the first is used")
+    parser.add_argument("--backend", type=Language)
+
+
+async def first_device(options: argparse.Namespace) -> DiscoveredDevice:
+    return (await choose_devices(find_cards(), options.devices, options.backend))[0]
+
+
+def mined_config(device: DiscoveredDevice, algorithm: str, backend: Language | None) -> KernelConfig:
+    """Return what a worker would run: the race's winner if there has been a race, or else the defaults."""
+    config = KernelConfig(algorithm, backend or device.backends[0], {})
+    return with_winner(config, RaceRecord(device, config).read())
+
+
+async def time_kernels(device: DiscoveredDevice, configs: Sequence[KernelConfig]) -> list[Speed]:
+    async def time_one(config: KernelConfig) -> Speed:
+        process = MeasuringProcess(device)
+        try:
+            await process.load(Load(config))
+            await process.run(Run(_KERNEL_WARM_UP_S, None))
+            return await process.run(Run(_KERNEL_TIMING_S, None))
+        finally:
+            await process.close()
+
+    return [await time_one(config) for config in configs]
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    """Return the CPU time of all a process's threads. /proc gives it only in steps of 10 ms."""
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(process.pid, ctypes.byref(clock)):
+        raise psutil.NoSuchProcess(process.pid)
+    return time.clock_gettime(clock.value)
 
 
 @dataclass(frozen=True)
 class Reading:
     at: float
-    cpu_s: float
-    # Summed over all labels but a histogram's bound, by name and bound.
-    samples: Counter[tuple[str, str]]
+    agent_cpu_s: float
+    worker_cpu_s: float
+    # By metric name, summed over labels. A series of another algorithm is left out.
+    samples: Counter[str]
 
 
-def read(metrics_address: Address, agent: psutil.Process) -> Reading:
-    with build_opener(ProxyHandler({})).open(f"http://{metrics_address}/metrics") as response:
-        families = text_string_to_metric_families(response.read().decode())
-    samples: Counter[tuple[str, str]] = Counter()
-    for sample in (sample for family in families for sample in family.samples):
-        name = sample.name.removeprefix("hashfleet_")
-        samples.update({(name, sample.labels.get("le", "")): sample.value})
-    cpu_s = sum(sum(process.cpu_times()[:2]) for process in (agent, *agent.children(recursive=True)))
-    return Reading(time.monotonic(), cpu_s, samples)
+class Fleet:
+    """A running coordinator and its one agent."""
+
+    def __init__(self, folder: Path, metrics_url: str, agent: psutil.Process) -> None:
+        self._connection = Connection(None, None, folder)
+        self._metrics_url = metrics_url
+        self._agent = agent
+
+    def apply(self, fleet_file: bytes) -> None:
+        request = ApplyRequest(file=fleet_file, file_name="fleet.yaml", prune=True)
+        self._connection.call(ProfileServiceStub(self._connection.channel).Apply, request)
+
+    def read(self, algorithm: str) -> Reading:
+        with build_opener(ProxyHandler({})).open(self._metrics_url) as response:
+            families = text_string_to_metric_families(response.read().decode())
+        samples: Counter[str] = Counter()
+        for sample in (sample for family in families for sample in family.samples):
+            if sample.labels.get("algorithm", algorithm) == algorithm:
+                samples.update({sample.name.removeprefix("hashfleet_"): sample.value})
+        worker_cpu_s = 0.0
+        for worker in self._agent.children():
+            with suppress(psutil.NoSuchProcess, OSError):
+                worker_cpu_s += cpu_seconds(worker)
+        return Reading(time.monotonic(), cpu_seconds(self._agent), worker_cpu_s, samples)
+
+    def read_when(self, algorithm: str, condition: Callable[[Reading], bool]) -> Reading:
+        deadline = time.monotonic() + _LONGEST_WAIT_S
+        while not condition(reading := self.read(algorithm)):
+            if reading.at > deadline:
+                sys.exit(f"the agent has stopped reporting work on {algorithm}")
+            time.sleep(_POLL_S)
+        return reading
+
+    def read_after(self, earlier: Reading, algorithm: str, mining_s: float) -> Reading:
+        """Wait for the report that shows more than `mining_s` of mining since `earlier`."""
+        wanted = earlier.samples["mining_seconds_total"] + mining_s
+        return self.read_when(algorithm, lambda reading: reading.samples["mining_seconds_total"] > wanted)
+
+
+def fleet_file(config: KernelConfig, speed: Speed, job_s: float, launch_ms: float | None) -> bytes:
+    # A practice pool sends a job when half of max_job_age has passed.
+    pool = {"algorithm": config.algorithm, "url": "practice://", "max_job_age": 2 * job_s}
+    profile = {
+        "backend": config.backend,
+        "knobs": speed.knobs,
+        **({"launch_ms": launch_ms} if launch_ms else {}),
+    }
+    return json.dumps(
+        {"pools": {f"{config.algorithm}-{job_s}": pool}, "profiles": {"default": profile}}
+    ).encode()
 
 
 @contextmanager
@@ -59,81 +165,91 @@ def running(*arguments: object) -> Iterator[psutil.Process]:
             process.terminate()
 
 
-def kernel_rate(options: argparse.Namespace) -> float:
-    command = [*HASHFLEET, "bench", "--algorithm", options.algorithm, "--devices", options.devices]
-    report = (
-        options.bench.read_bytes() if options.bench else subprocess.check_output([*command, *QUICK_BENCH])
-    )
-    return float(sum(row["positions"] / row["elapsed_s"] for row in json.loads(report)))
-
-
-def mine(options: argparse.Namespace, folder: Path) -> tuple[Reading, Reading]:
+@contextmanager
+def running_fleet(device: DiscoveredDevice, first_fleet_file: bytes) -> Iterator[Fleet]:
     address, metrics_address = free_address(), free_address()
-    profile = {"launch_ms": options.launch_ms} if options.launch_ms else {}
-    (folder / "fleet.yaml").write_text(json.dumps({"profiles": {"default": profile}}))
-    state = ("--state-dir", str(folder))
-    serving = ("--listen", address, "--metrics-listen", metrics_address, "--config", folder / "fleet.yaml")
-    joining = ("--coordinator", address, "--token-file", folder / "join-token", "--devices", options.devices)
-    with running("coordinator", "--algorithm", options.algorithm, *serving, *state) as coordinator:
-        while not (folder / "coordinator-address").exists():
-            if coordinator.status() == psutil.STATUS_ZOMBIE:
-                sys.exit("the coordinator did not start")
-            time.sleep(0.1)
-        with running("agent", *joining, *state) as agent:
-            subprocess.run(
-                [*COORDINATORCTL, *state, "status", "--within", "30s"], check=True, stdout=sys.stderr
-            )
-            time.sleep(SETTLING_S)
-            before = read(metrics_address, agent)
-            time.sleep(options.seconds)
-            return before, read(metrics_address, agent)
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "fleet.yaml").write_bytes(first_fleet_file)
+        serving = (
+            "--listen",
+            address,
+            "--metrics-listen",
+            metrics_address,
+            "--config",
+            folder / "fleet.yaml",
+        )
+        joining = (
+            "--coordinator",
+            address,
+            "--token-file",
+            folder / "join-token",
+            "--devices",
+            device.address,
+        )
+        with running("coordinator", *serving, "--state-dir", folder) as coordinator:
+            while not (folder / "coordinator-address").exists():
+                if coordinator.status() == psutil.STATUS_ZOMBIE:
+                    sys.exit("the coordinator did not start")
+                time.sleep(_POLL_S)
+            with running("agent", *joining, "--state-dir", folder) as agent:
+                yield Fleet(folder, f"http://{metrics_address}/metrics", agent)
 
 
-def summarise(before: Reading, after: Reading, kernel: float) -> dict[str, object]:
-    def rise(name: str, bound: str = "") -> float:
-        return after.samples[name, bound] - before.samples[name, bound]
+def measure(
+    fleet: Fleet, config: KernelConfig, speed: Speed, options: argparse.Namespace
+) -> dict[str, object]:
+    algorithm = config.algorithm
+    start = fleet.read(algorithm)
+    fleet.apply(fleet_file(config, speed, RAPID_JOB_S, options.launch_ms))
+    # The first report of this algorithm also ends the counts of the one before.
+    first = fleet.read_after(start, algorithm, 0)
+    switched = fleet.read_after(first, algorithm, options.seconds / 2 - 1)
+    fleet.apply(fleet_file(config, speed, STEADY_JOB_S, options.launch_ms))
+    before = fleet.read_after(switched, algorithm, 1)
+    after = fleet.read_after(before, algorithm, options.seconds - 1)
+
+    def rise(name: str, since: Reading = before) -> float:
+        return after.samples[name] - since.samples[name]
 
     def mean_ms(histogram: str) -> float:
-        return 1000 * rise(f"{histogram}_sum") / rise(f"{histogram}_count")
+        return 1000 * rise(f"{histogram}_sum", first) / rise(f"{histogram}_count", first)
 
-    switches = rise("job_switch_seconds_count")
-    bounds = (bound for name, bound in after.samples if name == "job_switch_seconds_bucket")
-    median_bound = min(
-        float(each) for each in bounds if rise("job_switch_seconds_bucket", each) > switches / 2
-    )
     superseded = rise("superseded_hashes_total") / rise("hashes_total")
     nonces = rise("solver_nonces_total") or rise("hashes_total")
-    fleet = nonces * (1 - superseded) / rise("mining_seconds_total")
+    fleet_rate = nonces * (1 - superseded) / rise("mining_seconds_total")
+    seconds = after.at - before.at
     return {
-        "kernel_rate": kernel,
-        "fleet_rate": fleet,
-        "kept": fleet / kernel,
-        "superseded": superseded,
-        # Counters move only with reports, so these two agree to within a report interval.
-        "seconds": after.at - before.at,
-        "mining_seconds": rise("mining_seconds_total"),
-        "job_switches": switches,
-        "job_fan_out_mean_ms": mean_ms("job_fan_out_seconds"),
-        "job_switch_mean_ms": mean_ms("job_switch_seconds"),
-        "job_switch_median_at_most_ms": 1000 * median_bound,
-        "agent_cores": (after.cpu_s - before.cpu_s) / (after.at - before.at),
-        "pool_shares": rise("shares_total"),
-        "wrong_results": rise("wrong_results_total"),
+        "algorithm": algorithm,
+        "backend": config.backend,
+        "knobs": speed.knobs,
+        "kernel_nonces_per_s": round(speed.positions_per_s, 1),
+        "kept_percent": round(100 * fleet_rate / speed.positions_per_s, 2),
+        "agent_core_percent": round(100 * (after.agent_cpu_s - before.agent_cpu_s) / seconds, 2),
+        "worker_core_percent": round(100 * (after.worker_cpu_s - before.worker_cpu_s) / seconds, 2),
+        # These two agree unless the device idled.
+        "seconds": round(seconds, 1),
+        "mining_seconds": round(rise("mining_seconds_total"), 1),
+        "job_switches": int(rise("job_switch_seconds_count", first)),
+        # From a job's arrival at the agent to its first hash, and before that from the pool to the agent.
+        "job_switch_mean_ms": round(mean_ms("job_switch_seconds"), 1),
+        "job_fan_out_mean_ms": round(mean_ms("job_fan_out_seconds"), 1),
+        "wrong_results": int(rise("wrong_results_total", start)),
     }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--algorithm", default="quantus")
-    parser.add_argument("--devices", default="all")
-    parser.add_argument("--launch-ms", type=float, help="for the fleet; the bench uses the default")
-    parser.add_argument("--seconds", type=float, default=64, help="best a multiple of 8")
-    parser.add_argument("--bench", type=Path, help="the JSON of a `hashfleet bench` that has just been run")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    add_device_options(parser)
+    parser.add_argument("--launch-ms", type=float, help="for the fleet; the kernel alone uses the default")
+    parser.add_argument("--seconds", type=float, default=4, help="on the second pool; best a multiple of 4")
     options = parser.parse_args()
-    kernel = kernel_rate(options)
-    with TemporaryDirectory() as folder:
-        figures = summarise(*mine(options, Path(folder)), kernel)
-    print(json.dumps({"algorithm": options.algorithm, "launch_ms": options.launch_ms, **figures}))
+    device = asyncio.run(first_device(options))
+    configs = [mined_config(device, name, options.backend) for name in options.algorithm or MINED_ALGORITHMS]
+    speeds = asyncio.run(time_kernels(device, configs))
+    with running_fleet(device, fleet_file(configs[0], speeds[0], RAPID_JOB_S, options.launch_ms)) as fleet:
+        for config, speed in zip(configs, speeds, strict=True):
+            print(json.dumps(measure(fleet, config, speed, options)), flush=True)
 
 
 if __name__ == "__main__":
