@@ -54,6 +54,8 @@ RAPID_JOB_S = 0.5
 STEADY_JOB_S = 4
 _KERNEL_WARM_UP_S = 0.3
 _KERNEL_TIMING_S = 1.2
+# For a device to move to another pool, and for that pool to settle its difficulty.
+_NEW_POOL_S = 0.3
 _POLL_S = 0.1
 _LONGEST_WAIT_S = 120
 
@@ -202,18 +204,18 @@ def measure(
     algorithm = config.algorithm
     start = fleet.read(algorithm)
     fleet.apply(fleet_file(config, speed, RAPID_JOB_S, options.launch_ms))
-    # The first report of this algorithm also ends the counts of the one before.
-    first = fleet.read_after(start, algorithm, 0)
-    switched = fleet.read_after(first, algorithm, options.seconds / 2 - 1)
+    fleet.read_after(start, algorithm, 0)
+    time.sleep(options.switch_seconds)
     fleet.apply(fleet_file(config, speed, STEADY_JOB_S, options.launch_ms))
-    before = fleet.read_after(switched, algorithm, 1)
+    time.sleep(_NEW_POOL_S)
+    before = fleet.read_after(fleet.read(algorithm), algorithm, 0)
     after = fleet.read_after(before, algorithm, options.seconds - 1)
 
     def rise(name: str, since: Reading = before) -> float:
         return after.samples[name] - since.samples[name]
 
     def mean_ms(histogram: str) -> float:
-        return 1000 * rise(f"{histogram}_sum", first) / rise(f"{histogram}_count", first)
+        return 1000 * rise(f"{histogram}_sum", start) / rise(f"{histogram}_count", start)
 
     superseded = rise("superseded_hashes_total") / rise("hashes_total")
     nonces = rise("solver_nonces_total") or rise("hashes_total")
@@ -230,7 +232,7 @@ def measure(
         # These two agree unless the device idled.
         "seconds": round(seconds, 1),
         "mining_seconds": round(rise("mining_seconds_total"), 1),
-        "job_switches": int(rise("job_switch_seconds_count", first)),
+        "job_switches": int(rise("job_switch_seconds_count", start)),
         # From a job's arrival at the agent to its first hash, and before that from the pool to the agent.
         "job_switch_mean_ms": round(mean_ms("job_switch_seconds"), 1),
         "job_fan_out_mean_ms": round(mean_ms("job_fan_out_seconds"), 1),
@@ -243,6 +245,7 @@ def main() -> None:
     add_device_options(parser)
     parser.add_argument("--launch-ms", type=float, help="for the fleet; the kernel alone uses the default")
     parser.add_argument("--seconds", type=float, default=4, help="on the second pool; best a multiple of 4")
+    parser.add_argument("--switch-seconds", type=float, default=1.4, help="at least, on the first pool")
     options = parser.parse_args()
     device = asyncio.run(first_device(options))
     configs = [mined_config(device, name, options.backend) for name in options.algorithm or MINED_ALGORITHMS]

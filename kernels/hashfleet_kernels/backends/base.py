@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from threading import Event
 from typing import Any, Self
 
 import numpy as np
@@ -122,6 +123,10 @@ class Marker(ABC):
 
         A backend that has to poll does so less when it is told how long that is likely to take.
         """
+
+    def wait_long(self, hurry: Event) -> None:
+        """Like `wait`, but a backend that has to poll may be some milliseconds late until `hurry` is set."""
+        self.wait()
 
     @abstractmethod
     def seconds_since(self, earlier: "Marker") -> float:

@@ -6,6 +6,7 @@ import warnings
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from threading import Event
 from typing import Any, cast
 
 import numpy as np
@@ -36,6 +37,7 @@ _LONGEST_SLEEP_S = 0.05
 _POLL_SHARE = 0.1
 _SHORTEST_POLL_S = 0.0002
 _LONGEST_POLL_S = 0.002
+_UNHURRIED_POLL_S = 0.01
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
 
@@ -131,6 +133,12 @@ class _Marker(Marker):
                 time.sleep(pause_s)
                 slept_s += pause_s
                 pause_s = min(max(slept_s * _POLL_SHARE, _SHORTEST_POLL_S), _LONGEST_POLL_S)
+
+    def wait_long(self, hurry: Event) -> None:
+        with _TryingTo("finish a launch"):
+            while not (_has_ended(self.event) or hurry.wait(_UNHURRIED_POLL_S)):
+                pass
+        self.wait()
 
     def seconds_since(self, earlier: Marker) -> float:
         with _TryingTo("time a launch"):

@@ -207,7 +207,10 @@ class EquihashSearcher(Searcher):
 
     def _finish(self, launch: _Launch) -> LaunchResult:
         slot = launch.slot
-        launch.end.wait()
+        if launch.is_sliced:
+            launch.end.wait_long(slot.stop.is_requested)
+        else:
+            launch.end.wait()
         slot.stop.release()
         self._free_slots.append(slot)
         solutions, hits = int(slot.totals[Word.SOLUTIONS]), int(slot.hits[0])

@@ -177,8 +177,10 @@ class ScanningSearcher(Searcher):
 
     def _finish(self, launch: "_ScanLaunch") -> LaunchResult:
         slot, words = launch.slot, launch.slot.on_host
-        # A sliced launch may end at any moment, so a backend that polls must not sleep through it.
-        launch.end.wait(0.0 if launch.is_sliced else self._time_left_s(launch))
+        if launch.is_sliced:
+            launch.end.wait_long(slot.stop.is_requested)
+        else:
+            launch.end.wait(self._time_left_s(launch))
         device_s = launch.end.seconds_since(launch.start)
         self._last_nonces, self._last_s, self._last_ended_at = launch.count, device_s, time.monotonic()
         searched = launch.scans[: words[_SLICES_WORD]] if launch.is_sliced else launch.scans

@@ -33,6 +33,7 @@ class StopWord:
 
     def __init__(self, device: ComputeDevice, queue: Queue, buffer: Buffer) -> None:
         self.buffer = buffer
+        self.is_requested = threading.Event()
         self._queue = queue
         self._on_host = device.host_array(np.uint32().nbytes).view(np.uint32)
         self._lock = threading.Lock()
@@ -51,6 +52,7 @@ class StopWord:
                 self._on_host[0] = stop
                 self._queue.write(self.buffer, self._on_host)
                 self._queue.mark()
+                self.is_requested.set()
 
     def release(self) -> None:
         """Make the word ready for another launch. Call this when its launch has ended."""
@@ -60,3 +62,4 @@ class StopWord:
                 self._queue.clear(self.buffer)
                 self._queue.mark().wait()
                 self._on_host[0] = Stop.NO
+                self.is_requested.clear()
