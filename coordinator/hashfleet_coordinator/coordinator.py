@@ -13,6 +13,7 @@ from grpc_health.v1 import health, health_pb2_grpc
 from hashfleet_coordinator.api.metrics.exporter import Exporter
 from hashfleet_coordinator.api.metrics.server import serve_metrics
 from hashfleet_coordinator.api.rpc.agents import STALL_TIMEOUT_S, AgentService, AgentStreams
+from hashfleet_coordinator.api.rpc.earnings import EarningsService
 from hashfleet_coordinator.api.rpc.fleet import FleetService
 from hashfleet_coordinator.api.rpc.history import HistoryService
 from hashfleet_coordinator.api.rpc.profiles import ProfileService
@@ -30,6 +31,7 @@ from hashfleet_coordinator.config.steering import Steering
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.leadership import Leadership
 from hashfleet_coordinator.database.lease_cursors import CursorStore
+from hashfleet_coordinator.earnings.valuation import Valuation
 from hashfleet_coordinator.errors import CoordinatorError, DatabaseUnavailable
 from hashfleet_coordinator.history.recorder import Journal
 from hashfleet_coordinator.history.retention import enforce_retention
@@ -44,6 +46,7 @@ from hashfleet_coordinator.peers import Peers
 from hashfleet_coordinator.pools.clients import PoolClients
 from hashfleet_coordinator.pools.config import PoolConfig
 from hashfleet_coordinator.process import raise_open_files_limit
+from hashfleet_coordinator.queries.earnings import EarningsQueries
 from hashfleet_coordinator.queries.fleet import FleetQueries
 from hashfleet_coordinator.queries.history import HistoryQueries
 from hashfleet_coordinator.queries.login_problems import login_problems, worker_name_collisions
@@ -52,6 +55,7 @@ from hashfleet_coordinator.rollouts.controller import Trials
 from hashfleet_coordinator.state_folder import StateFolder
 from hashfleet_proto.protocol import VERSION
 from hashfleet_proto.v1 import (
+    earnings_pb2_grpc,
     fleet_pb2_grpc,
     history_pb2_grpc,
     profiles_pb2_grpc,
@@ -111,6 +115,17 @@ class Coordinator:
         self.queries.add_problem_source(database.problems)
         self.queries.add_problem_rule(budget_problems)
         self.history = HistoryQueries(database, self._steering.prices)
+        self._valuation = Valuation(
+            database,
+            self._fleet,
+            self._steering.live,
+            is_leader,
+            lambda: self._journal.lag_s,
+            options.retention.hours_s,
+        )
+        self.queries.estimator = self._valuation
+        self.queries.add_problem_source(self._valuation.feeds.problems)
+        self.earnings = EarningsQueries(database, self.queries, self._valuation.market, self._steering.prices)
         self._metrics_listener = metrics_listener
         self._exporter = Exporter(
             self._fleet,
@@ -131,6 +146,7 @@ class Coordinator:
             TokenService(self._tokens, self._roster, self._journal), server
         )
         history_pb2_grpc.add_HistoryServiceServicer_to_server(HistoryService(self.history), server)
+        earnings_pb2_grpc.add_EarningsServiceServicer_to_server(EarningsService(self.earnings), server)
         profiles_pb2_grpc.add_ProfileServiceServicer_to_server(ProfileService(self._steering), server)
         tasks_pb2_grpc.add_TaskServiceServicer_to_server(
             TaskService(self._router, self.queries, self._steering, self._database, self._journal.event),
@@ -152,6 +168,7 @@ class Coordinator:
             self._leadership.run(),
             self._steering.run(),
             self.queries.run(),
+            self._valuation.run(),
             self._keep_ticking(),
             self._keep_in_step(),
             watch_open_files(),
@@ -165,6 +182,7 @@ class Coordinator:
         await self._refresh()
         origin = f"{socket.gethostname()}:{self._folder.path.resolve()}" if self._database.is_shared else ""
         await self._steering.start(startup, origin)
+        await self._valuation.feeds.load()
         await self._server.start()
         self._folder.publish_address(self.address)
         message = f"coordinator {self._name} (version {VERSION}) is listening on {self._bound}"

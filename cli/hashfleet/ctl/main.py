@@ -34,6 +34,7 @@ from hashfleet.ctl.profiles import (
     rollback,
 )
 from hashfleet.ctl.profiles_explain import EXPLAIN_EXAMPLES, explain
+from hashfleet.ctl.profit import PROFIT_EXAMPLES, profit
 from hashfleet.ctl.status import PROBLEMS_EXAMPLES, STATUS_EXAMPLES, problems, status
 from hashfleet.ctl.steering import PAUSE_EXAMPLES, RESTART_EXAMPLES, RESUME_EXAMPLES, pause, restart, resume
 from hashfleet.ctl.tokens import tokens_app
@@ -83,6 +84,7 @@ def main(
 
 app.command(epilog=STATUS_EXAMPLES)(status)
 app.command(epilog=PROBLEMS_EXAMPLES)(problems)
+app.command(epilog=PROFIT_EXAMPLES)(profit)
 app.command(epilog=TOP_EXAMPLES)(top)
 app.add_typer(agents_app, name="agents")
 app.command(epilog=DEVICES_EXAMPLES)(devices)

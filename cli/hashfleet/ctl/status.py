@@ -19,6 +19,7 @@ from hashfleet.listing import Format, FormatOption, WatchOption, print_rows, rep
 from hashfleet.options import seconds
 from hashfleet_coordinator.queries import rows
 from hashfleet_coordinator.queries.problems import Problem, Severity
+from hashfleet_coordinator.queries.profit import profit_summary
 from hashfleet_coordinator.queries.snapshot import Earning, FleetSnapshot, device_name, state_name
 from hashfleet_proto.v1 import device_pb2
 
@@ -88,6 +89,8 @@ def _status_lines(fleet: FleetSnapshot) -> Iterator[tuple[str, str]]:
     row, totals = rows.status_row(fleet), fleet.totals
     yield from (("coordinator", f"{each.name} {each.version}") for each in fleet.coordinators)
     yield "earning", _EARNING_WORDS[fleet.earning]
+    if fleet.earning is not Earning.PRACTICE and (summary := profit_summary(fleet)):
+        yield "profit", summary + "; `coordinatorctl profit` says why" * ("unknown" in summary)
     yield "agents", f"{row['agents_connected']} of {row['agents']} connected"
     yield "devices", ", ".join(f"{count} {state}" for state, count in totals.states.items()) or "none"
     yield from (("rate", f"{algorithm} {display.rate(*rate)}") for algorithm, rate in totals.rates.items())

@@ -9,6 +9,7 @@ from hashfleet.top.columns import FULL_WIDTH, verified
 from hashfleet.top.devices import DeviceRow
 from hashfleet.top.lines import BAD, FAINT, GOOD, HEADING, WARNING, at_most, banner, fitted, flowed, line
 from hashfleet_coordinator.queries.problems import Problem, Severity
+from hashfleet_coordinator.queries.profit import money
 from hashfleet_coordinator.queries.rows import describe_shares, moment, pool_note
 from hashfleet_coordinator.queries.snapshot import POOL_IS_LIVE, Earning, FleetSnapshot, reading
 from hashfleet_proto.v1.fleet_pb2 import PoolView
@@ -29,6 +30,12 @@ def totals_lines(fleet: FleetSnapshot, width: int) -> list[Text]:
     parts = [line(banner(*_BANNERS[fleet.earning])), line(f"{totals.mining} of {len(fleet.devices)} mining")]
     if totals.power_w is not None:
         parts.append(line(display.scaled(totals.power_w, "W")))
+    profit = fleet.profit
+    if profit.profit_per_day is not None:
+        amount = (money(profit.profit_per_day), f"bold {BAD if profit.profit_per_day < 0 else GOOD}")
+        parts.append(line("est. profit ", amount, "/day"))
+    elif profit.revenue_per_day:
+        parts.append(line(f"est. revenue {money(profit.revenue_per_day)}/day"))
     if count := len(fleet.problems_by_device):
         parts.append(line((f"{count} need{'s' * (count == 1)} attention", f"bold {WARNING}")))
     rates = (line(f"{name} ", (display.rate(*rate), "bold")) for name, rate in sorted(totals.rates.items()))

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from google.protobuf.json_format import MessageToDict, ParseDict
-from sqlalchemy import Connection, Row, delete, select
+from sqlalchemy import Connection, Row, delete, func, select
 
 from hashfleet_coordinator.database.tables.benchmarks import benchmarks
 from hashfleet_coordinator.database.tables.history import storable_text
@@ -47,6 +47,13 @@ def newest(
     wanted = (each for each, name in found if (names is None or name in names) and (not ids or each in ids))
     rows = select(benchmarks).where(_id.in_(list(islice(wanted, limit)))).order_by(_id.desc())
     return [_benchmark(row) for row in connection.execute(rows)]
+
+
+def newest_of_each_device(connection: Connection) -> list[Benchmark]:
+    """Return each device's newest result for each algorithm, unless that result was wrong."""
+    ids = select(func.max(_id)).group_by(*benchmarks.c["agent", "device", "algorithm"])
+    found = map(_benchmark, connection.execute(select(benchmarks).where(_id.in_(ids))))
+    return [each for each in found if each.measurement.window_rates and not each.measurement.parity_fault]
 
 
 def _benchmark(row: Row[Any]) -> Benchmark:

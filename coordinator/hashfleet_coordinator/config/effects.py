@@ -8,6 +8,7 @@ from glob import escape
 from typing import Any
 
 from hashfleet_coordinator.budgets.allocation import POWER_KEY
+from hashfleet_coordinator.config.fleetfile.coins import coin_name
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.matching import fits
 from hashfleet_coordinator.config.fleetfile.profile import FAN_KEYS, Profile
@@ -57,7 +58,9 @@ class Comparison:
         """Each key that changes on each device. A change's `entry` is the device's name."""
         old, new = self._policy_before, self._policy_after
         edited = [
-            name for name, pool in self.before.pools.items() if self.after.pools.get(name, pool) != pool
+            name
+            for name, pool in self.before.pools.items()
+            if self.after.pools.get(name, pool).config(name) != pool.config(name)
         ]
         changes = []
         for view in sorted(self.views, key=name_of):
@@ -84,6 +87,7 @@ class Comparison:
         if self.before.pools and not self.after.pools:
             review.warnings.append(NO_POOL_LEFT)
         review.warnings += file.login_warnings()
+        review.warnings += self._coins_without_pool(file)
         # Before the first agent joins, every entry would be reported as fitting nothing.
         if self.views:
             review.warnings += self._entries_that_fit_nothing()
@@ -102,6 +106,12 @@ class Comparison:
             for profiles in {layers.for_device(device, each).profiles for each in mined}:
                 groups[profiles].append(view)
         return groups
+
+    def _coins_without_pool(self, file: Configuration) -> Iterator[str]:
+        mined = {coin_name(pool.coin or pool.algorithm) for pool in self.after.pools.values()}
+        for name in file.coins:
+            if mined and coin_name(name) not in mined:
+                yield f"coins.{name} is the coin of no pool; the pools mine {listed(sorted(mined))}"
 
     def _entries_that_fit_nothing(self) -> Iterator[str]:
         fitting = {name for profiles in self._views_by_profiles for name in profiles}

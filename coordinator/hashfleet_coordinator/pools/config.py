@@ -221,6 +221,20 @@ class PoolConfig:
             Feature.WORKERS,
         ),
     ] = None
+    # These two only give the pool's work a value, so a change to them must not make it reconnect.
+    coin: Annotated[
+        str,
+        PoolKey(15, values.Word, "NAME", "The coin that the pool mines, where --algorithm does not name it."),
+    ] = field(default="", compare=False)
+    fee_percent: Annotated[
+        float,
+        PoolKey(
+            16,
+            Annotated[float, values.number(0, 100, values.PERCENT)],
+            "N",
+            "The pool's fee, for the profit estimate.",
+        ),
+    ] = field(default=0, compare=False)
 
     def __post_init__(self) -> None:
         if self.url.has_xnsub and "extranonce_subscribe" in usable_fields(self.algorithm, self.url):

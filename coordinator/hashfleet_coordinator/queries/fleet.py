@@ -15,6 +15,7 @@ from hashfleet_coordinator.queries.snapshot import FleetSnapshot, number_devices
 from hashfleet_coordinator.queries.views import LocalViews
 from hashfleet_proto.v1 import fleet_pb2 as pb
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_OFFLINE
+from hashfleet_proto.v1.earnings_pb2 import CoinView
 from hashfleet_proto.v1.fleet_pb2_grpc import FleetServiceStub
 
 log = logging.getLogger(__name__)
@@ -53,6 +54,14 @@ class HistoryBacklog(Protocol):
     def dropped(self) -> int: ...
 
 
+class Estimator(Protocol):
+    """The source of the money in a snapshot."""
+
+    def coins(self) -> list[CoinView]: ...
+
+    async def estimate(self, views: Sequence[pb.DeviceView]) -> None: ...
+
+
 class FleetQueries:
     """Answers questions about the fleet as it is now.
 
@@ -64,6 +73,8 @@ class FleetQueries:
         self.local = local
         # The newest snapshot, for a reader that must not wait. In a large fleet it can be a minute old.
         self.latest = FleetSnapshot()
+        # It needs the configuration, which in turn lists devices from here, so it is set later.
+        self.estimator: Estimator | None = None
         self._peers = peers
         self._backlog = backlog
         self._latest_at = float("-inf")
@@ -113,7 +124,8 @@ class FleetQueries:
             self.pools(),
             self._answers("ListProblems", pb.ListProblemsRequest()),
         )
-        fleet = FleetSnapshot(coordinators, agents, devices, pools, taken_at=time.time())
+        coins = self.estimator.coins() if self.estimator else []
+        fleet = FleetSnapshot(coordinators, agents, devices, pools, taken_at=time.time(), coins=coins)
         diagnosis = Diagnosis(fleet)
         for first in range(0, len(devices), _BATCH):
             diagnosis.examine(devices[first : first + _BATCH])
@@ -156,6 +168,8 @@ class FleetQueries:
     ) -> list[pb.DeviceView]:
         """List the fleet's devices, or one agent's, sorted by agent and address."""
         views = await _gathered(self.local.devices(time.monotonic(), agent, with_worker_log=with_worker_log))
+        if self.estimator and views:
+            await self.estimator.estimate(views)
         request = pb.ListDevicesRequest(agent=agent, with_worker_log=with_worker_log)
         answers = await self._answers("ListDevices", request, own_only)
         if not any(answer.devices for answer in answers):

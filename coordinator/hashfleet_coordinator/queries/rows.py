@@ -78,6 +78,7 @@ def status_row(fleet: FleetSnapshot) -> Row:
         "blocks_submitted": sum(pool.blocks_submitted for pool in fleet.pools),
         "problems": problems,
         "earning": fleet.earning is Earning.YES,
+        **fleet.profit._asdict(),
     }
 
 

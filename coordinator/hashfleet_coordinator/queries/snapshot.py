@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 
 from hashfleet_coordinator.queries.problems import Problem
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING, DeviceState
+from hashfleet_proto.v1.earnings_pb2 import CoinView, DeviceEarnings
 from hashfleet_proto.v1.fleet_pb2 import AgentView, CoordinatorView, DeviceView, GetSnapshotResponse, PoolView
 
 POOL_IS_LIVE = "live"
@@ -97,6 +98,29 @@ class DeviceTotals:
         return cls(dict(states), rates, power_w, hottest)
 
 
+class Profit(NamedTuple):
+    """The estimate for some connected devices. A sum is None if any part of it is unknown."""
+
+    revenue_per_day: float | None
+    cost_per_day: float | None
+    profit_per_day: float | None
+
+    @classmethod
+    def of(cls, parts: Sequence[DeviceEarnings]) -> Self:
+        revenue, cost = known_sum(parts, "revenue_per_day"), known_sum(parts, "cost_per_day")
+        return cls(revenue, cost, None if revenue is None or cost is None else revenue - cost)
+
+
+def known_sum(parts: Iterable[Message], field: str) -> float | None:
+    """Add up a field of some messages. Return None if any of them leaves it unset."""
+    total = 0.0
+    for each in parts:
+        if not each.HasField(field):
+            return None
+        total += getattr(each, field)
+    return total
+
+
 @dataclass(frozen=True, eq=False)
 class FleetSnapshot:
     """The fleet on all its coordinators. Many readers share one snapshot, so none may change its views."""
@@ -112,10 +136,17 @@ class FleetSnapshot:
     problems: Sequence[Problem] = ()
     # Unix seconds.
     taken_at: float = 0.0
+    # The inputs behind each device's `earnings`. The module `profit` turns both into rows.
+    coins: Sequence[CoinView] = ()
 
     @cached_property
     def totals(self) -> DeviceTotals:
         return DeviceTotals.of(self.devices)
+
+    @cached_property
+    def profit(self) -> Profit:
+        parts = [view.earnings for view in self.devices if view.HasField("earnings")]
+        return Profit.of(parts) if parts else Profit(None, None, None)
 
     @cached_property
     def earning(self) -> Earning:
@@ -153,6 +184,7 @@ class FleetSnapshot:
             devices=self.devices,
             pools=self.pools,
             problems=[problem.to_view() for problem in self.problems],
+            coins=self.coins,
         )
 
     @classmethod
@@ -164,6 +196,7 @@ class FleetSnapshot:
             list(response.pools),
             [Problem.from_view(view) for view in response.problems],
             taken_at,
+            list(response.coins),
         )
 
 

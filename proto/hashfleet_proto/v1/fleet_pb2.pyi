@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from hashfleet_proto.v1 import device_pb2 as _device_pb2
+from hashfleet_proto.v1 import earnings_pb2 as _earnings_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -247,6 +248,7 @@ class DeviceView(_message.Message):
     NUMBER_FIELD_NUMBER: _builtins.int
     FIRST_POOL_FIELD_NUMBER: _builtins.int
     TREND_FIELD_NUMBER: _builtins.int
+    EARNINGS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     state: _device_pb2.DeviceState.ValueType
     reason: _builtins.str
@@ -294,6 +296,10 @@ class DeviceView(_message.Message):
     def trend(self) -> Global___DeviceTrend:
         """Unset while its agent is not connected."""
 
+    @_builtins.property
+    def earnings(self) -> _earnings_pb2.DeviceEarnings:
+        """Unset while its agent is not connected."""
+
     def __init__(
         self,
         *,
@@ -323,10 +329,11 @@ class DeviceView(_message.Message):
         number: _builtins.int | None = ...,
         first_pool: _builtins.str = ...,
         trend: Global___DeviceTrend | None = ...,
+        earnings: _earnings_pb2.DeviceEarnings | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_number", b"_number", "_verified_rate", b"_verified_rate", "_verified_rate_error", b"_verified_rate_error", "detail", b"detail", "info", b"info", "number", b"number", "telemetry", b"telemetry", "trend", b"trend", "verified_rate", b"verified_rate", "verified_rate_error", b"verified_rate_error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_number", b"_number", "_verified_rate", b"_verified_rate", "_verified_rate_error", b"_verified_rate_error", "detail", b"detail", "earnings", b"earnings", "info", b"info", "number", b"number", "telemetry", b"telemetry", "trend", b"trend", "verified_rate", b"verified_rate", "verified_rate_error", b"verified_rate_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_number", b"_number", "_verified_rate", b"_verified_rate", "_verified_rate_error", b"_verified_rate_error", "agent", b"agent", "algorithm", b"algorithm", "approximate_results", b"approximate_results", "backend", b"backend", "claimed_rate", b"claimed_rate", "coordinator", b"coordinator", "detail", b"detail", "first_pool", b"first_pool", "host_share", b"host_share", "info", b"info", "labels", b"labels", "number", b"number", "on_backup_pool", b"on_backup_pool", "pool", b"pool", "reason", b"reason", "restarts", b"restarts", "revision", b"revision", "settings_current", b"settings_current", "shares", b"shares", "state", b"state", "telemetry", b"telemetry", "trend", b"trend", "unit", b"unit", "verified_rate", b"verified_rate", "verified_rate_error", b"verified_rate_error", "wrong_results", b"wrong_results"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_number", b"_number", "_verified_rate", b"_verified_rate", "_verified_rate_error", b"_verified_rate_error", "agent", b"agent", "algorithm", b"algorithm", "approximate_results", b"approximate_results", "backend", b"backend", "claimed_rate", b"claimed_rate", "coordinator", b"coordinator", "detail", b"detail", "earnings", b"earnings", "first_pool", b"first_pool", "host_share", b"host_share", "info", b"info", "labels", b"labels", "number", b"number", "on_backup_pool", b"on_backup_pool", "pool", b"pool", "reason", b"reason", "restarts", b"restarts", "revision", b"revision", "settings_current", b"settings_current", "shares", b"shares", "state", b"state", "telemetry", b"telemetry", "trend", b"trend", "unit", b"unit", "verified_rate", b"verified_rate", "verified_rate_error", b"verified_rate_error", "wrong_results", b"wrong_results"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__number: _TypeAlias = _typing.Literal["number"]  # noqa: Y015
     _WhichOneofArgType__number: _TypeAlias = _typing.Literal["_number", b"_number"]  # noqa: Y015
@@ -867,6 +874,7 @@ class GetSnapshotResponse(_message.Message):
     DEVICES_FIELD_NUMBER: _builtins.int
     POOLS_FIELD_NUMBER: _builtins.int
     PROBLEMS_FIELD_NUMBER: _builtins.int
+    COINS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def coordinators(self) -> _containers.RepeatedCompositeFieldContainer[Global___CoordinatorView]: ...
     @_builtins.property
@@ -877,6 +885,10 @@ class GetSnapshotResponse(_message.Message):
     def pools(self) -> _containers.RepeatedCompositeFieldContainer[Global___PoolView]: ...
     @_builtins.property
     def problems(self) -> _containers.RepeatedCompositeFieldContainer[Global___ProblemView]: ...
+    @_builtins.property
+    def coins(self) -> _containers.RepeatedCompositeFieldContainer[_earnings_pb2.CoinView]:
+        """The inputs behind each device's `earnings`."""
+
     def __init__(
         self,
         *,
@@ -885,10 +897,11 @@ class GetSnapshotResponse(_message.Message):
         devices: _abc.Iterable[Global___DeviceView] | None = ...,
         pools: _abc.Iterable[Global___PoolView] | None = ...,
         problems: _abc.Iterable[Global___ProblemView] | None = ...,
+        coins: _abc.Iterable[_earnings_pb2.CoinView] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "coordinators", b"coordinators", "devices", b"devices", "pools", b"pools", "problems", b"problems"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "coins", b"coins", "coordinators", b"coordinators", "devices", b"devices", "pools", b"pools", "problems", b"problems"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

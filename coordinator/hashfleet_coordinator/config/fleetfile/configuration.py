@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, Field
 
+from hashfleet_coordinator.config.fleetfile.coins import Coin, coin_objections
 from hashfleet_coordinator.config.fleetfile.errors import FieldError, nearest, shown
 from hashfleet_coordinator.config.fleetfile.matching import HostMatch
 from hashfleet_coordinator.config.fleetfile.pool import PoolEntry
@@ -16,7 +17,7 @@ from hashfleet_coordinator.mining.logins import PLACEHOLDER_ADVICE
 
 T = TypeVar("T")
 
-SECTIONS = ("pools", "profiles", "budgets", "prices")
+SECTIONS = ("pools", "profiles", "budgets", "prices", "coins")
 
 
 def _name(name: str) -> str:
@@ -40,6 +41,7 @@ class Configuration(Entry):
     profiles: dict[Name, Profile] = Field(default_factory=dict)
     budgets: dict[Name, Budget] = Field(default_factory=dict)
     prices: dict[Name, Price] = Field(default_factory=dict)
+    coins: dict[Name, Coin] = Field(default_factory=dict)
 
     def entries(self) -> dict[str, Entry]:
         return {f"{section}.{name}": entry for section, named in self for name, entry in named.items()}
@@ -88,6 +90,7 @@ class Configuration(Entry):
         for section, named in self:
             for name, entry in named.items():
                 yield from (error.under(section, name) for error in entry.objections())
+        yield from coin_objections(self.coins)
 
     def _with(self, sections: Mapping[str, Any]) -> Self:
         return self.model_copy(update=sections)

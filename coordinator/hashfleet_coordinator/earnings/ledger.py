@@ -1,0 +1,318 @@
+"""The record of past earnings.
+
+The leader stores a sample of the market every few minutes. Soon after an hour ends, it values that hour's
+accepted shares and energy with those samples, and stores the sums. A later edit of a price therefore never
+changes the past, and a query need not read single shares.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from sqlalchemy import Connection, Table, delete, func, select, update
+
+from hashfleet_coordinator.config.fleetfile.configuration import Configuration
+from hashfleet_coordinator.config.fleetfile.prices import HostTariff, Price, host_tariff
+from hashfleet_coordinator.database.database import Database
+from hashfleet_coordinator.database.tables.configuration import revisions
+from hashfleet_coordinator.database.tables.earnings import earnings_hours, earnings_series, market_samples
+from hashfleet_coordinator.database.tables.history import (
+    agent_labels,
+    shares,
+    work_hours,
+    work_minutes,
+    work_series,
+)
+from hashfleet_coordinator.earnings.market import CoinValue, Input, Market
+from hashfleet_coordinator.history.work_sums import HOUR_S, MINUTE_S
+from hashfleet_coordinator.mining.pool_terms import Verdict
+
+_SAMPLE_INTERVAL_S = 300
+# An hour waits this long for late verdicts, and for records that other coordinators still hold.
+SETTLING_DELAY_S = 900
+JOULES_PER_KWH = 3.6e6
+
+
+class PoolSample(NamedTuple):
+    """The value of one pool's work at one time. These names are a stored format."""
+
+    coin: str
+    price: float | None = 0.0
+    block_reward: float | None = 0.0
+    work_per_block: float | None = 1.0
+    fee_percent: float = 0.0
+    is_solo: bool = False
+
+    @property
+    def is_complete(self) -> bool:
+        return None not in self
+
+    def coins_for(self, blocks: float | None) -> float | None:
+        return _product(blocks, self.block_reward, 1 - self.fee_percent / 100)
+
+    def blocks_in(self, work: float) -> float | None:
+        return work / self.work_per_block if self.work_per_block else None
+
+
+class Sample(NamedTuple):
+    time: float
+    revision: int
+    pools: Mapping[str, PoolSample]
+
+
+def sample_of(market: Market, configuration: Configuration, revision: int, now: float) -> Sample:
+    pools = {}
+    for name, value in market.pools.items():
+        free = Input(0.0, "")
+        coin = market.coins.get(value.coin) or CoinValue(value.coin, free, free, Input(1.0, ""))
+        price, reward, work = (known.value if known else None for known in coin.inputs.values())
+        fee_percent = configuration.pools[name].fee_percent or 0.0
+        pools[name] = PoolSample(value.coin, price, reward, work, fee_percent, value.is_solo)
+    return Sample(now, revision, pools)
+
+
+class EarningsSeries(NamedTuple):
+    agent: str
+    device: str
+    coin: str
+
+
+@dataclass(slots=True)
+class HourOfEarnings:
+    """One series' sums for one hour. Its fields are the columns of `earnings_hours`, and None is unknown."""
+
+    coins: float | None = 0.0
+    revenue: float | None = 0.0
+    expected_revenue: float | None = 0.0
+    wall_energy_j: float | None = 0.0
+    cost: float | None = 0.0
+    expected_blocks: float | None = None
+    blocks_found: float | None = None
+
+    def add(self, **amounts: float | None) -> None:
+        """Add to some of the sums. An unknown part makes its sum unknown."""
+        for name, amount in amounts.items():
+            so_far = getattr(self, name)
+            setattr(self, name, None if so_far is None or amount is None else so_far + amount)
+
+    def add_blocks(self, expected: float = 0.0, found: float = 0.0) -> None:
+        self.expected_blocks = (self.expected_blocks or 0.0) + expected
+        self.blocks_found = (self.blocks_found or 0.0) + found
+
+
+AMOUNTS = tuple(each.name for each in fields(HourOfEarnings))
+
+
+def _product(*factors: float | None) -> float | None:
+    product = 1.0
+    for factor in factors:
+        if factor is None:
+            return None
+        product *= factor
+    return product
+
+
+def hour_of(time: float) -> int:
+    return int(time // HOUR_S) * HOUR_S
+
+
+class Ledger:
+    """Writes the samples and the hourly sums. Only the leader calls it."""
+
+    def __init__(self, database: Database, retention_s: float) -> None:
+        self._database = database
+        self._retention_s = retention_s
+        self._last: Sample | None = None
+
+    async def record(self, sample: Sample) -> bool:
+        """Store the sample if it is due, and say whether it was."""
+        last = self._last
+        if last and _outline(last) == _outline(sample) and 0 <= sample.time - last.time < _SAMPLE_INTERVAL_S:
+            return False
+        pools = {name: pool._asdict() for name, pool in sample.pools.items()}
+        insert = self._database.insert(market_samples).on_conflict_do_nothing()
+        row = {"time": sample.time, "revision": sample.revision, "pools": pools, "is_settled": False}
+        await self._database.run(lambda connection: connection.execute(insert, row))
+        self._last = sample
+        return True
+
+    async def settle(self, now: float) -> None:
+        """Sum each hour that is ready, and delete what is older than the history's hours."""
+        for hour in await self._database.read(unsettled_hours):
+            if hour + HOUR_S + SETTLING_DELAY_S <= now:
+                sums = await self._database.read(partial(value_hour, hour=hour))
+                await self._database.run(partial(self._store, hour, sums))
+
+    def _store(
+        self, hour: int, sums: Mapping[EarningsSeries, HourOfEarnings], connection: Connection
+    ) -> None:
+        if sums:
+            names = [series._asdict() for series in sums.keys() - series_ids(connection).keys()]
+            if names:
+                connection.execute(self._database.insert(earnings_series).on_conflict_do_nothing(), names)
+            ids = series_ids(connection)
+            rows = [
+                {"start": hour, "series": ids[series], **{name: getattr(each, name) for name in AMOUNTS}}
+                for series, each in sums.items()
+            ]
+            connection.execute(delete(earnings_hours).where(earnings_hours.c.start == hour))
+            connection.execute(self._database.insert(earnings_hours).on_conflict_do_nothing(), rows)
+        time = market_samples.c.time
+        connection.execute(
+            update(market_samples).where(time >= hour, time < hour + HOUR_S).values(is_settled=True)
+        )
+        # A day at most goes each time, so a clock that jumps ahead cannot wipe out the whole record.
+        oldest = connection.scalar(select(func.min(time))) or 0
+        cutoff = hour_of(min(hour - self._retention_s, oldest + 24 * HOUR_S))
+        connection.execute(delete(earnings_hours).where(earnings_hours.c.start < cutoff))
+        connection.execute(delete(market_samples).where(time < cutoff))
+
+
+def _outline(sample: Sample) -> object:
+    """Return what must not change between two samples. A market move can wait for the next one."""
+    pools = [(name, pool.is_complete, pool.is_solo) for name, pool in sample.pools.items()]
+    return hour_of(sample.time), sample.revision, pools
+
+
+def series_ids(connection: Connection) -> dict[EarningsSeries, int]:
+    return {
+        EarningsSeries(*names): series_id for series_id, *names in connection.execute(select(earnings_series))
+    }
+
+
+def unsettled_hours(connection: Connection) -> list[int]:
+    times = connection.scalars(select(market_samples.c.time).where(market_samples.c.is_settled.is_(False)))
+    return sorted(set(map(hour_of, times)))
+
+
+def value_hour(connection: Connection, hour: int) -> dict[EarningsSeries, HourOfEarnings]:
+    """Value one hour's accepted shares, claimed work and energy, as far as they have been recorded."""
+    time = market_samples.c.time
+    found = connection.execute(
+        select(market_samples).where(time >= hour, time < hour + HOUR_S).order_by(time)
+    )
+    samples = [
+        Sample(row.time, row.revision, {name: PoolSample(**pool) for name, pool in row.pools.items()})
+        for row in found
+    ]
+    if not samples:
+        return {}
+    valuation = _HourValuation(connection, hour, samples)
+    valuation.add_shares()
+    valuation.add_work()
+    return valuation.sums
+
+
+class _HourValuation:
+    def __init__(self, connection: Connection, hour: int, samples: Sequence[Sample]) -> None:
+        self.sums: defaultdict[EarningsSeries, HourOfEarnings] = defaultdict(HourOfEarnings)
+        self._connection = connection
+        self._hour = hour
+        self._samples = samples
+        self._values: dict[tuple[int, str], PoolSample] = {}
+        self._prices = {number: self._prices_of(number) for number in {each.revision for each in samples}}
+
+    def _prices_of(self, revision: int) -> Mapping[str, Price]:
+        document = self._connection.scalar(select(revisions.c.document).where(revisions.c.number == revision))
+        return Configuration.model_validate({"prices": json.loads(document or "{}").get("prices", {})}).prices
+
+    def _value(self, index: int, pool: str) -> PoolSample:
+        """Return a pool's value in one sample or, if it is unknown there, in the hour's nearest sample."""
+        if (index, pool) not in self._values:
+            nearest_first = sorted(range(len(self._samples)), key=lambda other: abs(other - index))
+            known = [
+                self._samples[each].pools[pool] for each in nearest_first if pool in self._samples[each].pools
+            ]
+            # Only the built-in practice pool, and time with no pool, are in no sample.
+            first = known[0] if known else PoolSample(pool)
+            complete = (each for each in known if each.is_complete and each.coin == first.coin)
+            # A node that is down has no job to say that it is solo.
+            is_solo = any(each.is_solo for each in known)
+            self._values[index, pool] = next(complete, first)._replace(is_solo=is_solo)
+        return self._values[index, pool]
+
+    def add_shares(self) -> None:
+        names = shares.c["agent", "device", "pool"]
+        query = (
+            select(*names, func.sum(shares.c.difficulty), func.count())
+            .where(shares.c.verdict.in_([Verdict.ACCEPTED.value, Verdict.SUBMITTED.value]))
+            .group_by(*names)
+        )
+        edges = [self._hour, *(sample.time for sample in self._samples[1:]), self._hour + HOUR_S]
+        for index, (since, until) in enumerate(pairwise(edges)):
+            found = self._connection.execute(query.where(shares.c.time >= since, shares.c.time < until))
+            for agent, device, pool, work, count in map(tuple, found):
+                value = self._value(index, pool)
+                sums = self.sums[EarningsSeries(agent, device, value.coin)]
+                coins = value.coins_for(count if value.is_solo else value.blocks_in(work))
+                sums.add(coins=coins, revenue=_product(coins, value.price))
+                if value.is_solo:
+                    sums.add_blocks(found=count)
+
+    def _stretches(self) -> Iterator[tuple[int, list[int]]]:
+        """Yield each run of minutes that has one sample and one tariff, with that sample's index."""
+
+        def conditions(minute: int) -> tuple[int, list[bool]]:
+            index = max(sum(each.time < minute + MINUTE_S for each in self._samples) - 1, 0)
+            prices = self._prices[self._samples[index].revision].values()
+            return index, [price.match.is_open(minute) for price in prices if price.match.when]
+
+        for (index, _), minutes in groupby(range(self._hour, self._hour + HOUR_S, MINUTE_S), conditions):
+            yield index, list(minutes)
+
+    def add_work(self) -> None:
+        labels = {row.agent: row.labels for row in self._connection.execute(select(agent_labels))}
+        start = work_minutes.c.start
+        if self._connection.scalar(
+            select(start).where(start >= self._hour, start < self._hour + HOUR_S).limit(1)
+        ):
+            for index, minutes in self._stretches():
+                self._add_stretch(work_minutes, index, minutes[0], minutes[-1], labels)
+        else:
+            # The minutes have been deleted, after a long stop of every coordinator.
+            self._add_stretch(work_hours, 0, self._hour, self._hour, labels)
+
+    def _add_stretch(
+        self, table: Table, index: int, first: int, last: int, labels: Mapping[str, Mapping[str, str]]
+    ) -> None:
+        amounts = (
+            func.sum(table.c[name]).label(name)
+            for name in ("observed_s", "claimed_work", "energy_j", "metered_s")
+        )
+        by_series = select(table.c.series, *amounts).where(table.c.start.between(first, last))
+        summed = by_series.group_by(table.c.series).subquery()
+        query = select(*work_series.c["agent", "device", "pool"], *list(summed.c)[1:])
+        rows = self._connection.execute(
+            query.join_from(summed, work_series, work_series.c.id == summed.c.series)
+        ).all()
+
+        observed: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+        for agent, device, _, observed_s, *_ in rows:
+            observed[agent][device] += observed_s
+        prices = self._prices[self._samples[index].revision]
+        tariffs = {agent: host_tariff(prices, agent, labels.get(agent, {}), first) for agent in observed}
+
+        for agent, device, pool, observed_s, claimed_work, energy_j, metered_s in rows:
+            value, tariff = self._value(index, pool), tariffs[agent]
+            sums = self.sums[EarningsSeries(agent, device, value.coin)]
+            if claimed_work:
+                blocks = value.blocks_in(claimed_work)
+                sums.add(expected_revenue=_product(value.coins_for(blocks), value.price))
+                # Work that has no value must not show a revenue of 0, even before its first share.
+                sums.add(coins=_product(value.coins_for(blocks), 0), revenue=0 if value.is_complete else None)
+                if value.is_solo:
+                    sums.add_blocks(expected=blocks or 0.0)
+            if observed_s:
+                # The host was on for as long as its longest-seen device, and the devices share that time.
+                times = observed[agent].values()
+                host_j = tariff.host_watts * max(times) * observed_s / sum(times)
+                _add_energy(sums, energy_j + host_j if metered_s else None, tariff)
+
+
+def _add_energy(sums: HourOfEarnings, supplied_j: float | None, tariff: HostTariff) -> None:
+    wall_j = _product(supplied_j, 1 / tariff.supply_efficiency)
+    sums.add(wall_energy_j=wall_j, cost=_product(wall_j, tariff.per_kwh, 1 / JOULES_PER_KWH))
