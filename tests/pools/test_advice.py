@@ -27,6 +27,16 @@ async def test_a_hang_up_at_the_login_names_user(mock):
         assert "check user" in await first_reason(pool.keys)
 
 
+async def test_a_login_that_is_ignored_or_dropped_before_its_first_job_counts_against_that_login_only():
+    async with Dcrpool() as pool, mining(pool.keys, {"handshake_s": 0.5}) as miner:
+        pool.answers_logins = False
+        await miner.reason_for(PoolState.DOWN, "the reply to the login")
+        assert miner.causes[-1] is DisconnectCause.LOGIN_FAILED
+        pool.answers_logins, pool.welcome = True, lambda client: client.writer.close()
+        await miner.reason_for(PoolState.DOWN, "at the login; check user")
+        assert miner.causes[-1] is DisconnectCause.LOGIN_FAILED
+
+
 @pytest.mark.parametrize("tls", [False, True])
 async def test_a_full_pool_names_the_limit_on_connections(tls):
     async with Dcrpool(tls=tls) as pool, mining(pool.keys) as miner:

@@ -5,6 +5,7 @@ import typer
 
 from hashfleet.application import build_command
 from hashfleet.pool_flags import with_pool_flags
+from hashfleet_coordinator.config.fleetfile.loading import read_fleet_file
 from hashfleet_coordinator.config.fleetfile.pool import PoolEntry
 from hashfleet_coordinator.errors import BadInput
 
@@ -80,6 +81,15 @@ def test_only_the_variable_for_pools_is_split_at_spaces(monkeypatch):
 def test_xnsub_turns_on_extranonce_subscribe(ending):
     (pool,) = pools_from("--algorithm=zcash", f"--pool=stratum+tcp://a:1{ending}", "--user=u").values()
     assert (pool.url, pool.config("").extranonce_subscribe) == ("stratum+tcp://a:1", True)
+
+
+@pytest.mark.parametrize(
+    "entry", ["user: %WAL%.%WORKER_NAME%", "user: {labels.w}.{agent}", "{user: W.{agent}}"]
+)
+def test_a_placeholder_that_yaml_misreads_is_told_to_go_in_quotes(tmp_path, entry):
+    (tmp_path / "fleet.yaml").write_text(f"pools:\n  main:\n    {entry}\n")
+    with pytest.raises(BadInput, match=r"yaml:3: .* in quotes, as in user"):
+        read_fleet_file(tmp_path / "fleet.yaml")
 
 
 def test_a_stored_quic_pool_with_both_user_and_password_still_loads():

@@ -99,6 +99,12 @@ def test_a_job_may_have_a_numeric_id_prefixed_hex_and_a_numeric_flag():
     assert (odd.pool_job_id, odd.work, odd.clean) == ("7", usual.work, True)
 
 
+def test_an_empty_message_is_not_taken_for_a_reply_and_an_extranonce_may_be_null():
+    script = Script(Zip301, "equihash-200-9")
+    script.hear({"id": 0}, {"id": 1, "result": [None, None]}, {"id": 2, "result": True}, TARGET, NOTIFY)
+    assert script.jobs[0].work.extranonce.size == 32
+
+
 def test_a_quantus_job_may_come_unwrapped_after_an_empty_login_reply():
     script = Script(quantus_pool.QuantusPool, "quantus")
     job = QUANTUS_JOB | {"job_id": 7, "target": None, "difficulty": "1024"}

@@ -104,7 +104,7 @@ class PoolClient:
 
     def _handle_failure(self, session: PoolSession, failure: PoolFailure) -> float:
         """Report how a session ended, and return the pause before the next."""
-        cause, had_job = failure.cause, session.newest_job is not None
+        cause, had_job = failure.cause, session.has_had_job
         is_routine = cause is DisconnectCause.RENEWAL or (cause is DisconnectCause.HANG_UP and had_job)
         is_quick = is_routine and self._quick_returns.spend(1, asyncio.get_running_loop().time())
         if cause in (DisconnectCause.RENEWAL, DisconnectCause.HANG_UP) and not is_quick:

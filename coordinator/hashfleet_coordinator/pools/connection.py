@@ -79,10 +79,9 @@ class Session(Protocol):
     memory: PoolMemory
 
     @property
-    def live_s(self) -> float:
-        """The time since the first job, or 0 before it."""
+    def has_had_job(self) -> bool: ...
 
-    def awaiting(self, step: str, advice: str = "") -> None:
+    def awaiting(self, step: str, advice: str = "", cause: DisconnectCause = DisconnectCause.FAULT) -> None:
         """Start the deadline of a handshake step. `step` completes the words "waiting for"."""
 
     def announce(self, job: PoolJob) -> None: ...

@@ -116,6 +116,10 @@ class PoolSession:
     def live_s(self) -> float:
         return 0 if self._live_since is None else self._loop.time() - self._live_since
 
+    @property
+    def has_had_job(self) -> bool:
+        return self.newest_job is not None
+
     async def run(self) -> PoolFailure:
         """Serve until the connection fails. Every share has its answer when this returns."""
         limit_s = self.timeouts.handshake_s
@@ -146,13 +150,13 @@ class PoolSession:
         else:
             answer.set_result(Answer(Verdict.STALE, CONNECTION_GONE))
 
-    def awaiting(self, step: str, advice: str = "") -> None:
+    def awaiting(self, step: str, advice: str = "", cause: DisconnectCause = DisconnectCause.FAULT) -> None:
         if self.newest_job or self._got_expired_job:
             # A job came before some reply, and the job's age is the deadline now.
             return
         limit_s = self.timeouts.handshake_s
         reason = f"gave up after {limit_s:g} s of waiting for {step}{advice and '; '}{advice}"
-        self._fail_in(limit_s, PoolFailure(reason))
+        self._fail_in(limit_s, PoolFailure(reason, cause=cause))
 
     def announce(self, job: PoolJob) -> None:
         if self._ended.done() or not self._check_age(job):

@@ -85,6 +85,10 @@ def _syntax_message(error: MarkedYAMLError, data: bytes, name: str) -> str:
         cause = "YAML does not allow a tab here; use spaces"
     elif "alias" in f"{error.context} {problem}":
         cause = 'no anchor has this name; put a value that starts with * in quotes, as "*RTX 4090*"'
+    elif re.search(r"user: +[%{]", nearby):
+        cause = 'put a value that starts with % or { in quotes, as in user: "{labels.wallet}.{agent}"'
+    elif re.search(r"\{.*user: +[^\s,'\"]*\{", nearby):
+        cause = 'between { and }, put a user with a placeholder in quotes, as in user: "WALLET.{agent}"'
     elif "another document" in problem:
         cause = "a second document starts here; remove the --- and join the two"
     elif pasted := describe_pasted(nearby.removeprefix("\N{BYTE ORDER MARK}")):

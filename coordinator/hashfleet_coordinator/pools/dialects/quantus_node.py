@@ -173,7 +173,7 @@ class QuantusNode(Connection):
         return event
 
     def _hang_up(self, reason: str) -> PoolFailure:
-        if self.session.live_s:
+        if self.session.has_had_job:
             return PoolFailure(reason, cause=DisconnectCause.HANG_UP)
         key = "password" if self.session.config.password else "user"
         return PoolFailure(f"{reason}; check {key}, and {LIMIT_ADVICE}", cause=DisconnectCause.TURNED_AWAY)

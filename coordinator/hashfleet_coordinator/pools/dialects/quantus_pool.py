@@ -20,7 +20,7 @@ _DIFFICULTIES = range(1, 2**QUANTUS.hash_bits)
 
 def read_job(value: object, max_age_s: float) -> PoolJob:
     job = as_object(value, "a job")
-    extranonce = as_bytes(job.get("extranonce"), "the extranonce")
+    extranonce = as_bytes(job.get("extranonce") or "", "the extranonce")
     if job.get("target") is None:
         target = target_for_difficulty(as_whole(job.get("difficulty"), "the difficulty", _DIFFICULTIES))
     else:

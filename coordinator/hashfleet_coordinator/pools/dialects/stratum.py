@@ -65,7 +65,7 @@ class Stratum(Conversation):
                 super().hear(notice)
 
     def set_extranonce(self, params: list[Any]) -> None:
-        self.extranonce = as_bytes(params[0], "the extranonce")
+        self.extranonce = b"" if params[0] is None else as_bytes(params[0], "the extranonce")
         if len(params) > 1:
             self.extranonce2_size = params[1]
 

@@ -112,7 +112,9 @@ class Conversation(ABC):
             on_accepted(reply)
 
         self.has_sent_login = True
-        self.session.awaiting("the reply to the login", f"{self.algorithm_advice}, and check user")
+        self.session.awaiting(
+            "the reply to the login", f"{self.algorithm_advice}, and check user", DisconnectCause.LOGIN_FAILED
+        )
         self.ask(request, replied)
 
     def refusal(self, reply: Reply, step: str, keys: str) -> PoolFailure:
@@ -163,7 +165,8 @@ class Conversation(ABC):
         """
         is_ours = isinstance(reply.id, int) and 0 < reply.id <= self._last_id
         is_verdict = isinstance(reply.result, bool)
-        if not is_ours and len(self._waiting) == 1 and (is_verdict or not self.is_logged_in):
+        is_handshake_reply = not self.is_logged_in and (reply.result is not None or reply.error)
+        if not is_ours and len(self._waiting) == 1 and (is_verdict or is_handshake_reply):
             return next(iter(self._waiting))
         return reply.id
 
@@ -252,7 +255,7 @@ class LineConnection(Connection):
 
     def _explain_hang_up(self) -> PoolFailure:
         conversation, session = self._conversation, self.session
-        if conversation.is_logged_in:
+        if session.has_had_job:
             return PoolFailure("the pool closed the connection", cause=DisconnectCause.HANG_UP)
         checks = ["user and password"] if conversation.has_sent_login else []
         if not self._has_heard:

@@ -177,7 +177,7 @@ def as_bytes(value: object, what: str, size: int | None = None) -> bytes:
 def as_target(value: object, bits: int) -> int:
     """Read big-endian hex, from which a pool may leave out leading zeros."""
     digits = _hex_digits(value)
-    if not digits or len(digits) > bits // 4 or not int(digits, 16):
+    if not digits or not 0 < int(digits, 16) < 1 << bits:
         raise ValueError(f"a target is not a positive hex number of at most {bits} bits")
     return int(digits, 16)
 

@@ -137,7 +137,7 @@ def explain(error: OSError, session: Session) -> PoolFailure:
             reason = "the connection was refused; check the port, and that the server is running"
             return PoolFailure(reason, cause=DisconnectCause.UNREACHABLE)
     words = os.strerror(error.errno) if error.errno else str(error) or "the other end hung up"
-    cause = DisconnectCause.FAULT if session.live_s else DisconnectCause.UNREACHABLE
+    cause = DisconnectCause.FAULT if session.has_had_job else DisconnectCause.UNREACHABLE
     return PoolFailure(f"the connection failed: {words}", cause=cause)
 
 
