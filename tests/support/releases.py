@@ -47,7 +47,7 @@ def _keys(model, seen):
     if model not in seen and hasattr(model, "model_fields"):
         seen.append(model)
         for name, field in model.model_fields.items():
-            yield f"key {model.__name__.lower()}.{field.alias or name}"
+            yield f"key {model.__name__.removesuffix('Entry').lower()}.{field.alias or name}"
             yield from _keys(field.annotation, seen)
 
 
