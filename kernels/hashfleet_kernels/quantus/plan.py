@@ -16,9 +16,9 @@ _GPU_GROUP_SIZE = 128
 _CPU_GROUP_SIZE = 32
 # The first cards with the m16n8k32 byte product.
 _WARP_CAPABILITY = 80
-# Only Hopper has `wgmma`, and its FP64 units are fast. Five warpgroups fit without spilling.
+# Only Hopper has `wgmma`, and its FP64 units are fast. Four warpgroups fit without spilling.
 _HOPPER_CAPABILITY = 90
-_HOPPER_FORM = Form(640, Arithmetic.DOUBLES, TensorCores.WARPGROUP)
+_HOPPER_FORM = Form(512, Arithmetic.DOUBLES, TensorCores.WARPGROUP)
 
 
 def _gpu_forms(language: Language, compute_capability: int, group_size: int) -> list[Form]:

@@ -17,7 +17,9 @@ typedef u64 Element;
 DEVICE Element fold_top(u64 low, u32 top) { return subtract_word(join((u32)low, high_word(low) + top), top); }
 
 // low + (high + gained) B - a - b, modulo 2^64. Subtracting -gained keeps it to three 64-bit terms.
-DEVICE u64 settle(u32 low, u32 high, u32 gained, u32 a, u32 b) { return join(low, high) - join(a, -gained) - b; }
+DEVICE u64 settle(u32 low, u32 high, u32 gained, u32 a, u32 b) {
+    return join(low, high) - join(a, -gained) - b;
+}
 
 // Wrong for at most 2 values of the high word, and 1 of w2 or w3.
 DEVICE Element reduce_words(u32 w0, u32 w1, u32 w2, u32 w3) {

@@ -16,6 +16,7 @@ DEVICE void partial_rounds(Workspace workspace, const Sum *input, Element *state
             others = add3(others, widen(state[i]), widen(state[i + 1]));
         state[0] = sbox(state[0], PARTIAL_CONSTANTS[round]);
         Element total = fold_sum(others, widen(state[0]));
-        EACH_PRODUCT for (int i = 0; i < WIDTH; i++) state[i] = multiply_constant_add(state[i], DIAGONAL[i], total);
+        EACH_PRODUCT for (int i = 0; i < WIDTH; i++)
+            state[i] = multiply_constant_add(state[i], DIAGONAL[i], total);
     }
 }

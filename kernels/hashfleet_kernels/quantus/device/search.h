@@ -77,6 +77,7 @@ KERNEL(BOUNDS) search(Line line, u32 first, u32 count, u64 target_top, GLOBAL co
                       GLOBAL u32 *hits) {
     if (launch_is_stopped(hits)) return;
     DECLARE_WORKSPACE(workspace, tables);
+    // A thread takes several turns if its group stays resident, or if a CPU's vectors have under 8 lanes.
     // Tensor cores need whole groups, so threads past `count` hash too, and report nothing.
     ROLLED for (u32 start = group_id() * GROUP_SIZE * LANES; start < count; start += global_size() * LANES) {
         u32 offset = start + local_id() * LANES;
