@@ -19,8 +19,9 @@ from hashfleet_agent.supervision.jobs import Dispatch, read_lease
 from hashfleet_agent.supervision.restarts import FallbackTimer
 from hashfleet_agent.supervision.supervisor import DeviceSupervisor
 from hashfleet_kernels.registry import ALGORITHMS
-from hashfleet_proto import protocol
+from hashfleet_proto import build, protocol
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, ConnectResponse, Hello
+from hashfleet_proto.v1.archives_pb2 import AgentBuild
 
 log = logging.getLogger(__name__)
 
@@ -166,6 +167,7 @@ class Host:
             oldest_protocol=protocol.OLDEST_PROTOCOL,
             newest_protocol=protocol.NEWEST_PROTOCOL,
             version=protocol.VERSION,
+            build=AgentBuild(commit=build.commit()),
             capabilities=[*map(protocol.algorithm_capability, ALGORITHMS), protocol.TASKS_CAPABILITY],
             labels=self._options.labels,
             devices=devices.values(),

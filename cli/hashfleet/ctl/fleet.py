@@ -113,7 +113,7 @@ AGENT_COLUMNS = (
         "temperature_c", "hottest", lambda row: f"{row['temperature_c']:.0f} °C (#{row['hottest_number']})"
     ),
     Column("worker_name", "worker"),
-    *map(Column, ("since", "version", "address", "labels")),
+    *map(Column, ("since", "version", "commit", "address", "labels")),
 )
 DEVICE_COLUMNS = (
     Column("name", "device"),

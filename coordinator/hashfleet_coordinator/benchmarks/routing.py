@@ -16,7 +16,7 @@ from hashfleet_coordinator.peers import Peer, Peers
 from hashfleet_proto.channels import explain_failure
 from hashfleet_proto.protocol import MAX_TEXT_LENGTH, TASKS_CAPABILITY
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_OFFLINE
-from hashfleet_proto.v1.fleet_pb2 import DeviceView
+from hashfleet_proto.v1.fleet_pb2 import AgentView, DeviceView
 from hashfleet_proto.v1.tasks_pb2 import RelayRequest, Task, TaskUpdate
 from hashfleet_proto.v1.tasks_pb2_grpc import TaskServiceStub
 
@@ -65,8 +65,19 @@ class Router:
         if not task.algorithm:
             raise TaskFailed("it has no pool, and so no algorithm to measure")
         task.address = view.info.address
-        peer = self._peers.alive.get(view.coordinator)
-        updates = self._through(peer, view.agent, task) if peer else self.on_own_agent(view.agent, task)
+        return await self._run(view.agent, view.coordinator, task, on_progress)
+
+    async def ask_agent(
+        self, view: AgentView, task: Task, on_progress: Callable[[str], None] = lambda _: None
+    ) -> TaskUpdate:
+        """Like `run`, for a task that concerns a whole host."""
+        return await self._run(view.name, view.coordinator, task, on_progress)
+
+    async def _run(
+        self, agent: str, coordinator: str, task: Task, on_progress: Callable[[str], None]
+    ) -> TaskUpdate:
+        peer = self._peers.alive.get(coordinator)
+        updates = self._through(peer, agent, task) if peer else self.on_own_agent(agent, task)
         async with aclosing(updates):
             async for update in updates:
                 if update.HasField("failure"):
@@ -74,7 +85,7 @@ class Router:
                 if not update.HasField("progress"):
                     return update
                 on_progress(update.progress[:MAX_TEXT_LENGTH])
-        raise TaskFailed(f"coordinator {view.coordinator} ended the task with no result")
+        raise TaskFailed(f"coordinator {coordinator} ended the task with no result")
 
     async def on_own_agent(self, name: str, task: Task) -> Updates:
         agent = self._fleet.agents.get(name)

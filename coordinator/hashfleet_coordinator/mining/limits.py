@@ -81,7 +81,13 @@ def vet_hello(hello: Hello) -> None:
         if len(device.address) > _MAX_ADDRESS_LENGTH or not _ADDRESS.fullmatch(device.address):
             raise OverLimit('it has a device whose address is neither a PCI address nor "cpu"')
         repair_info(device)
-    texts = (hello.version, *hello.labels, *hello.labels.values())
+    texts = (
+        hello.version,
+        hello.build.commit,
+        hello.build.upgrade_failure,
+        *hello.labels,
+        *hello.labels.values(),
+    )
     if hello.ByteSize() > _MAX_HELLO_BYTES or any(len(text) > protocol.MAX_TEXT_LENGTH for text in texts):
         raise OverLimit(f"it describes itself with text longer than {protocol.MAX_TEXT_LENGTH} characters")
 

@@ -81,6 +81,9 @@ class EventKind(StrEnum):
     TOKEN_CREATED = "token-created"
     REVOKED = "revoked"
     MEASURED = "measured"
+    ARCHIVE_CHANGED = "archive-changed"
+    UPGRADED = "upgraded"
+    UPGRADE_FAILED = "upgrade-failed"
 
 
 @dataclass(frozen=True, slots=True)

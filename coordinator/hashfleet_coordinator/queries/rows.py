@@ -121,6 +121,9 @@ def agent_row(view: AgentView, devices: Iterable[DeviceView] = ()) -> Row:
         "temperature_c": hottest.telemetry.temperature_c if hottest else None,
         "hottest_device": hottest.info.address if hottest else None,
         "hottest_number": optional(hottest, "number") if hottest else None,
+        "commit": view.build.commit,
+        "allows_upgrades": view.build.allows_upgrades,
+        "upgrade_failure": view.build.upgrade_failure,
     }
 
 

@@ -56,6 +56,7 @@ class LocalViews:
                 connected=agent.stream is not None,
                 coordinator=self._name,
                 version=agent.hello.version,
+                build=agent.hello.build if agent.hello.HasField("build") else None,
                 peer_address=agent.stream.peer_address if agent.stream else "",
                 labels=agent.hello.labels,
                 devices=len(agent.devices),

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from hashfleet_proto.v1 import archives_pb2 as _archives_pb2
 from hashfleet_proto.v1 import device_pb2 as _device_pb2
 from hashfleet_proto.v1 import settings_pb2 as _settings_pb2
 from hashfleet_proto.v1 import tasks_pb2 as _tasks_pb2
@@ -146,6 +147,7 @@ class Hello(_message.Message):
     CAPABILITIES_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     DEVICES_FIELD_NUMBER: _builtins.int
+    BUILD_FIELD_NUMBER: _builtins.int
     oldest_protocol: _builtins.int
     """The protocol versions that the agent speaks, both included."""
     newest_protocol: _builtins.int
@@ -158,6 +160,8 @@ class Hello(_message.Message):
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def devices(self) -> _containers.RepeatedCompositeFieldContainer[_device_pb2.DeviceInfo]: ...
+    @_builtins.property
+    def build(self) -> _archives_pb2.AgentBuild: ...
     def __init__(
         self,
         *,
@@ -167,10 +171,11 @@ class Hello(_message.Message):
         capabilities: _abc.Iterable[_builtins.str] | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         devices: _abc.Iterable[_device_pb2.DeviceInfo] | None = ...,
+        build: _archives_pb2.AgentBuild | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["build", b"build"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "devices", b"devices", "labels", b"labels", "newest_protocol", b"newest_protocol", "oldest_protocol", b"oldest_protocol", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "capabilities", b"capabilities", "devices", b"devices", "labels", b"labels", "newest_protocol", b"newest_protocol", "oldest_protocol", b"oldest_protocol", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -23,11 +23,12 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from hashfleet_proto.v1 import archives_pb2 as hashfleet__proto_dot_v1_dot_archives__pb2
 from hashfleet_proto.v1 import device_pb2 as hashfleet__proto_dot_v1_dot_device__pb2
 from hashfleet_proto.v1 import earnings_pb2 as hashfleet__proto_dot_v1_dot_earnings__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ehashfleet_proto/v1/fleet.proto\x12\x0chashfleet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fhashfleet_proto/v1/device.proto\x1a!hashfleet_proto/v1/earnings.proto\"n\n\x0f\x43oordinatorView\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12+\n\x07started\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07problem\x18\x04 \x01(\t\"\xdd\x02\n\tAgentView\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tconnected\x18\x02 \x01(\x08\x12\x13\n\x0b\x63oordinator\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x14\n\x0cpeer_address\x18\x05 \x01(\t\x12\x33\n\x06labels\x18\x06 \x03(\x0b\x32#.hashfleet.v1.AgentView.LabelsEntry\x12\x0f\n\x07\x64\x65vices\x18\x07 \x01(\r\x12\x16\n\x0e\x64\x65vices_mining\x18\x08 \x01(\r\x12)\n\x05since\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07revoked\x18\n \x01(\x08\x12\x15\n\rrival_address\x18\x0b \x01(\t\x12\x13\n\x0bworker_name\x18\x0c \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xce\x01\n\x0b\x44\x65viceTrend\x12\x13\n\x0bstate_age_s\x18\x01 \x01(\x01\x12\x31\n\x0eretrying_after\x18\x02 \x01(\x0e\x32\x19.hashfleet.v1.DeviceState\x12\x1c\n\x14recent_wrong_results\x18\x03 \x01(\x04\x12\x19\n\x11keeps_overheating\x18\x04 \x01(\x08\x12\x13\n\x0brecent_rate\x18\x05 \x01(\x01\x12\x12\n\nusual_rate\x18\x06 \x01(\x01\x12\x15\n\rposition_rate\x18\x07 \x01(\x01\"\x9e\x07\n\nDeviceView\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12&\n\x04info\x18\x02 \x01(\x0b\x32\x18.hashfleet.v1.DeviceInfo\x12(\n\x05state\x18\x03 \x01(\x0e\x32\x19.hashfleet.v1.DeviceState\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x0c\n\x04pool\x18\x05 \x01(\t\x12\x11\n\talgorithm\x18\x06 \x01(\t\x12\x0c\n\x04unit\x18\x07 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x08 \x01(\t\x12\x14\n\x0c\x63laimed_rate\x18\t \x01(\x01\x12\x1a\n\rverified_rate\x18\n \x01(\x01H\x00\x88\x01\x01\x12 \n\x13verified_rate_error\x18\x0b \x01(\x01H\x01\x88\x01\x01\x12\x12\n\nhost_share\x18\x0c \x01(\x01\x12*\n\ttelemetry\x18\r \x01(\x0b\x32\x17.hashfleet.v1.Telemetry\x12\x34\n\x06shares\x18\x0e \x03(\x0b\x32$.hashfleet.v1.DeviceView.SharesEntry\x12\x15\n\rwrong_results\x18\x0f \x01(\x04\x12\x1b\n\x13\x61pproximate_results\x18\x10 \x01(\x04\x12\x10\n\x08restarts\x18\x11 \x01(\x04\x12\x10\n\x08revision\x18\x12 \x01(\x04\x12\x18\n\x10settings_current\x18\x13 \x01(\x08\x12*\n\x06\x64\x65tail\x18\x14 \x01(\x0b\x32\x1a.hashfleet.v1.DeviceDetail\x12\x34\n\x06labels\x18\x15 \x03(\x0b\x32$.hashfleet.v1.DeviceView.LabelsEntry\x12\x16\n\x0eon_backup_pool\x18\x16 \x01(\x08\x12\x13\n\x0b\x63oordinator\x18\x17 \x01(\t\x12\x13\n\x06number\x18\x18 \x01(\rH\x02\x88\x01\x01\x12\x12\n\nfirst_pool\x18\x19 \x01(\t\x12(\n\x05trend\x18\x1a \x01(\x0b\x32\x19.hashfleet.v1.DeviceTrend\x12.\n\x08\x65\x61rnings\x18\x1e \x01(\x0b\x32\x1c.hashfleet.v1.DeviceEarnings\x1a-\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x10\n\x0e_verified_rateB\x16\n\x14_verified_rate_errorB\t\n\x07_number\"\xda\x05\n\x08PoolView\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x63oordinator\x18\x02 \x01(\t\x12\x0b\n\x03url\x18\x03 \x01(\t\x12\x11\n\talgorithm\x18\x04 \x01(\t\x12\x0c\n\x04unit\x18\x05 \x01(\t\x12\r\n\x05state\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x13\n\x0b\x63onnections\x18\x08 \x01(\r\x12\x0f\n\x07\x64\x65vices\x18\t \x01(\r\x12\x0c\n\x04rate\x18\n \x01(\x01\x12\x16\n\tjob_age_s\x18\x0b \x01(\x01H\x00\x88\x01\x01\x12\x17\n\ndifficulty\x18\x0c \x01(\x01H\x01\x88\x01\x01\x12\x32\n\x06shares\x18\r \x03(\x0b\x32\".hashfleet.v1.PoolView.SharesEntry\x12\x1d\n\x10submit_latency_s\x18\x0e \x01(\x01H\x02\x88\x01\x01\x12\x0c\n\x04solo\x18\x0f \x01(\x08\x12\x10\n\x08practice\x18\x10 \x01(\x08\x12\x18\n\x10\x62locks_submitted\x18\x11 \x01(\x04\x12\x1d\n\x15\x62\x65st_share_difficulty\x18\x12 \x01(\x01\x12\"\n\x15\x65xpected_block_time_s\x18\x13 \x01(\x01H\x03\x88\x01\x01\x12\r\n\x05login\x18\x14 \x01(\t\x12?\n\rrecent_shares\x18\x15 \x03(\x0b\x32(.hashfleet.v1.PoolView.RecentSharesEntry\x12\x13\n\x0bunpaid_rate\x18\x16 \x01(\x01\x12\x14\n\x0con_probation\x18\x17 \x01(\x08\x1a-\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1a\x33\n\x11RecentSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x42\x0c\n\n_job_age_sB\r\n\x0b_difficultyB\x13\n\x11_submit_latency_sB\x18\n\x16_expected_block_time_s\"\xd8\x01\n\x0bProblemView\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x10\n\x08severity\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x05 \x01(\t\x12\x0c\n\x04pool\x18\x06 \x01(\t\x12)\n\x05since\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07message\x18\x08 \x01(\t\x12\x0e\n\x06\x61\x64vice\x18\t \x01(\t\x12\x0f\n\x07\x64\x65vices\x18\n \x03(\t\x12\x13\n\x0b\x64\x65vice_note\x18\x0b \x01(\t\"\xa5\x01\n\tLeaseView\x12\n\n\x02id\x18\x01 \x01(\x04\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x13\n\x0b\x63oordinator\x18\x04 \x01(\t\x12\r\n\x05space\x18\x05 \x01(\x04\x12\r\n\x05\x66irst\x18\x06 \x01(\x0c\x12\x0c\n\x04last\x18\x07 \x01(\x0c\x12+\n\x07granted\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x19\n\x17ListCoordinatorsRequest\"O\n\x18ListCoordinatorsResponse\x12\x33\n\x0c\x63oordinators\x18\x01 \x03(\x0b\x32\x1d.hashfleet.v1.CoordinatorView\"\x13\n\x11ListAgentsRequest\"=\n\x12ListAgentsResponse\x12\'\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x17.hashfleet.v1.AgentView\"<\n\x12ListDevicesRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x17\n\x0fwith_worker_log\x18\x02 \x01(\x08\"@\n\x13ListDevicesResponse\x12)\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x18.hashfleet.v1.DeviceView\"\x12\n\x10ListPoolsRequest\":\n\x11ListPoolsResponse\x12%\n\x05pools\x18\x01 \x03(\x0b\x32\x16.hashfleet.v1.PoolView\"\x13\n\x11ListLeasesRequest\"=\n\x12ListLeasesResponse\x12\'\n\x06leases\x18\x01 \x03(\x0b\x32\x17.hashfleet.v1.LeaseView\"\x15\n\x13ListProblemsRequest\"\xbc\x01\n\x14ListProblemsResponse\x12+\n\x08problems\x18\x01 \x03(\x0b\x32\x19.hashfleet.v1.ProblemView\x12\x45\n\nfirst_seen\x18\x02 \x03(\x0b\x32\x31.hashfleet.v1.ListProblemsResponse.FirstSeenEntry\x1a\x30\n\x0e\x46irstSeenEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\x14\n\x12GetSnapshotRequest\"\x99\x02\n\x13GetSnapshotResponse\x12\x33\n\x0c\x63oordinators\x18\x01 \x03(\x0b\x32\x1d.hashfleet.v1.CoordinatorView\x12\'\n\x06\x61gents\x18\x02 \x03(\x0b\x32\x17.hashfleet.v1.AgentView\x12)\n\x07\x64\x65vices\x18\x03 \x03(\x0b\x32\x18.hashfleet.v1.DeviceView\x12%\n\x05pools\x18\x04 \x03(\x0b\x32\x16.hashfleet.v1.PoolView\x12+\n\x08problems\x18\x05 \x03(\x0b\x32\x19.hashfleet.v1.ProblemView\x12%\n\x05\x63oins\x18\x06 \x03(\x0b\x32\x16.hashfleet.v1.CoinView\"\"\n\x12\x46orgetAgentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13\x46orgetAgentResponse2\xd7\x05\n\x0c\x46leetService\x12\x66\n\x10ListCoordinators\x12%.hashfleet.v1.ListCoordinatorsRequest\x1a&.hashfleet.v1.ListCoordinatorsResponse\"\x03\x90\x02\x01\x12T\n\nListAgents\x12\x1f.hashfleet.v1.ListAgentsRequest\x1a .hashfleet.v1.ListAgentsResponse\"\x03\x90\x02\x01\x12W\n\x0bListDevices\x12 .hashfleet.v1.ListDevicesRequest\x1a!.hashfleet.v1.ListDevicesResponse\"\x03\x90\x02\x01\x12Q\n\tListPools\x12\x1e.hashfleet.v1.ListPoolsRequest\x1a\x1f.hashfleet.v1.ListPoolsResponse\"\x03\x90\x02\x01\x12T\n\nListLeases\x12\x1f.hashfleet.v1.ListLeasesRequest\x1a .hashfleet.v1.ListLeasesResponse\"\x03\x90\x02\x01\x12Z\n\x0cListProblems\x12!.hashfleet.v1.ListProblemsRequest\x1a\".hashfleet.v1.ListProblemsResponse\"\x03\x90\x02\x01\x12W\n\x0bGetSnapshot\x12 .hashfleet.v1.GetSnapshotRequest\x1a!.hashfleet.v1.GetSnapshotResponse\"\x03\x90\x02\x01\x12R\n\x0b\x46orgetAgent\x12 .hashfleet.v1.ForgetAgentRequest\x1a!.hashfleet.v1.ForgetAgentResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ehashfleet_proto/v1/fleet.proto\x12\x0chashfleet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a!hashfleet_proto/v1/archives.proto\x1a\x1fhashfleet_proto/v1/device.proto\x1a!hashfleet_proto/v1/earnings.proto\"n\n\x0f\x43oordinatorView\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12+\n\x07started\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07problem\x18\x04 \x01(\t\"\x86\x03\n\tAgentView\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tconnected\x18\x02 \x01(\x08\x12\x13\n\x0b\x63oordinator\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x14\n\x0cpeer_address\x18\x05 \x01(\t\x12\x33\n\x06labels\x18\x06 \x03(\x0b\x32#.hashfleet.v1.AgentView.LabelsEntry\x12\x0f\n\x07\x64\x65vices\x18\x07 \x01(\r\x12\x16\n\x0e\x64\x65vices_mining\x18\x08 \x01(\r\x12)\n\x05since\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07revoked\x18\n \x01(\x08\x12\x15\n\rrival_address\x18\x0b \x01(\t\x12\x13\n\x0bworker_name\x18\x0c \x01(\t\x12\'\n\x05\x62uild\x18\r \x01(\x0b\x32\x18.hashfleet.v1.AgentBuild\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xce\x01\n\x0b\x44\x65viceTrend\x12\x13\n\x0bstate_age_s\x18\x01 \x01(\x01\x12\x31\n\x0eretrying_after\x18\x02 \x01(\x0e\x32\x19.hashfleet.v1.DeviceState\x12\x1c\n\x14recent_wrong_results\x18\x03 \x01(\x04\x12\x19\n\x11keeps_overheating\x18\x04 \x01(\x08\x12\x13\n\x0brecent_rate\x18\x05 \x01(\x01\x12\x12\n\nusual_rate\x18\x06 \x01(\x01\x12\x15\n\rposition_rate\x18\x07 \x01(\x01\"\x9e\x07\n\nDeviceView\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12&\n\x04info\x18\x02 \x01(\x0b\x32\x18.hashfleet.v1.DeviceInfo\x12(\n\x05state\x18\x03 \x01(\x0e\x32\x19.hashfleet.v1.DeviceState\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x0c\n\x04pool\x18\x05 \x01(\t\x12\x11\n\talgorithm\x18\x06 \x01(\t\x12\x0c\n\x04unit\x18\x07 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x08 \x01(\t\x12\x14\n\x0c\x63laimed_rate\x18\t \x01(\x01\x12\x1a\n\rverified_rate\x18\n \x01(\x01H\x00\x88\x01\x01\x12 \n\x13verified_rate_error\x18\x0b \x01(\x01H\x01\x88\x01\x01\x12\x12\n\nhost_share\x18\x0c \x01(\x01\x12*\n\ttelemetry\x18\r \x01(\x0b\x32\x17.hashfleet.v1.Telemetry\x12\x34\n\x06shares\x18\x0e \x03(\x0b\x32$.hashfleet.v1.DeviceView.SharesEntry\x12\x15\n\rwrong_results\x18\x0f \x01(\x04\x12\x1b\n\x13\x61pproximate_results\x18\x10 \x01(\x04\x12\x10\n\x08restarts\x18\x11 \x01(\x04\x12\x10\n\x08revision\x18\x12 \x01(\x04\x12\x18\n\x10settings_current\x18\x13 \x01(\x08\x12*\n\x06\x64\x65tail\x18\x14 \x01(\x0b\x32\x1a.hashfleet.v1.DeviceDetail\x12\x34\n\x06labels\x18\x15 \x03(\x0b\x32$.hashfleet.v1.DeviceView.LabelsEntry\x12\x16\n\x0eon_backup_pool\x18\x16 \x01(\x08\x12\x13\n\x0b\x63oordinator\x18\x17 \x01(\t\x12\x13\n\x06number\x18\x18 \x01(\rH\x02\x88\x01\x01\x12\x12\n\nfirst_pool\x18\x19 \x01(\t\x12(\n\x05trend\x18\x1a \x01(\x0b\x32\x19.hashfleet.v1.DeviceTrend\x12.\n\x08\x65\x61rnings\x18\x1e \x01(\x0b\x32\x1c.hashfleet.v1.DeviceEarnings\x1a-\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x10\n\x0e_verified_rateB\x16\n\x14_verified_rate_errorB\t\n\x07_number\"\xda\x05\n\x08PoolView\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x63oordinator\x18\x02 \x01(\t\x12\x0b\n\x03url\x18\x03 \x01(\t\x12\x11\n\talgorithm\x18\x04 \x01(\t\x12\x0c\n\x04unit\x18\x05 \x01(\t\x12\r\n\x05state\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x13\n\x0b\x63onnections\x18\x08 \x01(\r\x12\x0f\n\x07\x64\x65vices\x18\t \x01(\r\x12\x0c\n\x04rate\x18\n \x01(\x01\x12\x16\n\tjob_age_s\x18\x0b \x01(\x01H\x00\x88\x01\x01\x12\x17\n\ndifficulty\x18\x0c \x01(\x01H\x01\x88\x01\x01\x12\x32\n\x06shares\x18\r \x03(\x0b\x32\".hashfleet.v1.PoolView.SharesEntry\x12\x1d\n\x10submit_latency_s\x18\x0e \x01(\x01H\x02\x88\x01\x01\x12\x0c\n\x04solo\x18\x0f \x01(\x08\x12\x10\n\x08practice\x18\x10 \x01(\x08\x12\x18\n\x10\x62locks_submitted\x18\x11 \x01(\x04\x12\x1d\n\x15\x62\x65st_share_difficulty\x18\x12 \x01(\x01\x12\"\n\x15\x65xpected_block_time_s\x18\x13 \x01(\x01H\x03\x88\x01\x01\x12\r\n\x05login\x18\x14 \x01(\t\x12?\n\rrecent_shares\x18\x15 \x03(\x0b\x32(.hashfleet.v1.PoolView.RecentSharesEntry\x12\x13\n\x0bunpaid_rate\x18\x16 \x01(\x01\x12\x14\n\x0con_probation\x18\x17 \x01(\x08\x1a-\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1a\x33\n\x11RecentSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x42\x0c\n\n_job_age_sB\r\n\x0b_difficultyB\x13\n\x11_submit_latency_sB\x18\n\x16_expected_block_time_s\"\xd8\x01\n\x0bProblemView\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x10\n\x08severity\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x05 \x01(\t\x12\x0c\n\x04pool\x18\x06 \x01(\t\x12)\n\x05since\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07message\x18\x08 \x01(\t\x12\x0e\n\x06\x61\x64vice\x18\t \x01(\t\x12\x0f\n\x07\x64\x65vices\x18\n \x03(\t\x12\x13\n\x0b\x64\x65vice_note\x18\x0b \x01(\t\"\xa5\x01\n\tLeaseView\x12\n\n\x02id\x18\x01 \x01(\x04\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x13\n\x0b\x63oordinator\x18\x04 \x01(\t\x12\r\n\x05space\x18\x05 \x01(\x04\x12\r\n\x05\x66irst\x18\x06 \x01(\x0c\x12\x0c\n\x04last\x18\x07 \x01(\x0c\x12+\n\x07granted\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x19\n\x17ListCoordinatorsRequest\"O\n\x18ListCoordinatorsResponse\x12\x33\n\x0c\x63oordinators\x18\x01 \x03(\x0b\x32\x1d.hashfleet.v1.CoordinatorView\"\x13\n\x11ListAgentsRequest\"=\n\x12ListAgentsResponse\x12\'\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x17.hashfleet.v1.AgentView\"<\n\x12ListDevicesRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x17\n\x0fwith_worker_log\x18\x02 \x01(\x08\"@\n\x13ListDevicesResponse\x12)\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x18.hashfleet.v1.DeviceView\"\x12\n\x10ListPoolsRequest\":\n\x11ListPoolsResponse\x12%\n\x05pools\x18\x01 \x03(\x0b\x32\x16.hashfleet.v1.PoolView\"\x13\n\x11ListLeasesRequest\"=\n\x12ListLeasesResponse\x12\'\n\x06leases\x18\x01 \x03(\x0b\x32\x17.hashfleet.v1.LeaseView\"\x15\n\x13ListProblemsRequest\"\xbc\x01\n\x14ListProblemsResponse\x12+\n\x08problems\x18\x01 \x03(\x0b\x32\x19.hashfleet.v1.ProblemView\x12\x45\n\nfirst_seen\x18\x02 \x03(\x0b\x32\x31.hashfleet.v1.ListProblemsResponse.FirstSeenEntry\x1a\x30\n\x0e\x46irstSeenEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\x14\n\x12GetSnapshotRequest\"\x99\x02\n\x13GetSnapshotResponse\x12\x33\n\x0c\x63oordinators\x18\x01 \x03(\x0b\x32\x1d.hashfleet.v1.CoordinatorView\x12\'\n\x06\x61gents\x18\x02 \x03(\x0b\x32\x17.hashfleet.v1.AgentView\x12)\n\x07\x64\x65vices\x18\x03 \x03(\x0b\x32\x18.hashfleet.v1.DeviceView\x12%\n\x05pools\x18\x04 \x03(\x0b\x32\x16.hashfleet.v1.PoolView\x12+\n\x08problems\x18\x05 \x03(\x0b\x32\x19.hashfleet.v1.ProblemView\x12%\n\x05\x63oins\x18\x06 \x03(\x0b\x32\x16.hashfleet.v1.CoinView\"\"\n\x12\x46orgetAgentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13\x46orgetAgentResponse2\xd7\x05\n\x0c\x46leetService\x12\x66\n\x10ListCoordinators\x12%.hashfleet.v1.ListCoordinatorsRequest\x1a&.hashfleet.v1.ListCoordinatorsResponse\"\x03\x90\x02\x01\x12T\n\nListAgents\x12\x1f.hashfleet.v1.ListAgentsRequest\x1a .hashfleet.v1.ListAgentsResponse\"\x03\x90\x02\x01\x12W\n\x0bListDevices\x12 .hashfleet.v1.ListDevicesRequest\x1a!.hashfleet.v1.ListDevicesResponse\"\x03\x90\x02\x01\x12Q\n\tListPools\x12\x1e.hashfleet.v1.ListPoolsRequest\x1a\x1f.hashfleet.v1.ListPoolsResponse\"\x03\x90\x02\x01\x12T\n\nListLeases\x12\x1f.hashfleet.v1.ListLeasesRequest\x1a .hashfleet.v1.ListLeasesResponse\"\x03\x90\x02\x01\x12Z\n\x0cListProblems\x12!.hashfleet.v1.ListProblemsRequest\x1a\".hashfleet.v1.ListProblemsResponse\"\x03\x90\x02\x01\x12W\n\x0bGetSnapshot\x12 .hashfleet.v1.GetSnapshotRequest\x1a!.hashfleet.v1.GetSnapshotResponse\"\x03\x90\x02\x01\x12R\n\x0b\x46orgetAgent\x12 .hashfleet.v1.ForgetAgentRequest\x1a!.hashfleet.v1.ForgetAgentResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -60,64 +61,64 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FLEETSERVICE'].methods_by_name['ListProblems']._serialized_options = b'\220\002\001'
   _globals['_FLEETSERVICE'].methods_by_name['GetSnapshot']._loaded_options = None
   _globals['_FLEETSERVICE'].methods_by_name['GetSnapshot']._serialized_options = b'\220\002\001'
-  _globals['_COORDINATORVIEW']._serialized_start=149
-  _globals['_COORDINATORVIEW']._serialized_end=259
-  _globals['_AGENTVIEW']._serialized_start=262
-  _globals['_AGENTVIEW']._serialized_end=611
-  _globals['_AGENTVIEW_LABELSENTRY']._serialized_start=566
-  _globals['_AGENTVIEW_LABELSENTRY']._serialized_end=611
-  _globals['_DEVICETREND']._serialized_start=614
-  _globals['_DEVICETREND']._serialized_end=820
-  _globals['_DEVICEVIEW']._serialized_start=823
-  _globals['_DEVICEVIEW']._serialized_end=1749
-  _globals['_DEVICEVIEW_SHARESENTRY']._serialized_start=1604
-  _globals['_DEVICEVIEW_SHARESENTRY']._serialized_end=1649
-  _globals['_DEVICEVIEW_LABELSENTRY']._serialized_start=566
-  _globals['_DEVICEVIEW_LABELSENTRY']._serialized_end=611
-  _globals['_POOLVIEW']._serialized_start=1752
-  _globals['_POOLVIEW']._serialized_end=2482
-  _globals['_POOLVIEW_SHARESENTRY']._serialized_start=1604
-  _globals['_POOLVIEW_SHARESENTRY']._serialized_end=1649
-  _globals['_POOLVIEW_RECENTSHARESENTRY']._serialized_start=2355
-  _globals['_POOLVIEW_RECENTSHARESENTRY']._serialized_end=2406
-  _globals['_PROBLEMVIEW']._serialized_start=2485
-  _globals['_PROBLEMVIEW']._serialized_end=2701
-  _globals['_LEASEVIEW']._serialized_start=2704
-  _globals['_LEASEVIEW']._serialized_end=2869
-  _globals['_LISTCOORDINATORSREQUEST']._serialized_start=2871
-  _globals['_LISTCOORDINATORSREQUEST']._serialized_end=2896
-  _globals['_LISTCOORDINATORSRESPONSE']._serialized_start=2898
-  _globals['_LISTCOORDINATORSRESPONSE']._serialized_end=2977
-  _globals['_LISTAGENTSREQUEST']._serialized_start=2979
-  _globals['_LISTAGENTSREQUEST']._serialized_end=2998
-  _globals['_LISTAGENTSRESPONSE']._serialized_start=3000
-  _globals['_LISTAGENTSRESPONSE']._serialized_end=3061
-  _globals['_LISTDEVICESREQUEST']._serialized_start=3063
-  _globals['_LISTDEVICESREQUEST']._serialized_end=3123
-  _globals['_LISTDEVICESRESPONSE']._serialized_start=3125
-  _globals['_LISTDEVICESRESPONSE']._serialized_end=3189
-  _globals['_LISTPOOLSREQUEST']._serialized_start=3191
-  _globals['_LISTPOOLSREQUEST']._serialized_end=3209
-  _globals['_LISTPOOLSRESPONSE']._serialized_start=3211
-  _globals['_LISTPOOLSRESPONSE']._serialized_end=3269
-  _globals['_LISTLEASESREQUEST']._serialized_start=3271
-  _globals['_LISTLEASESREQUEST']._serialized_end=3290
-  _globals['_LISTLEASESRESPONSE']._serialized_start=3292
-  _globals['_LISTLEASESRESPONSE']._serialized_end=3353
-  _globals['_LISTPROBLEMSREQUEST']._serialized_start=3355
-  _globals['_LISTPROBLEMSREQUEST']._serialized_end=3376
-  _globals['_LISTPROBLEMSRESPONSE']._serialized_start=3379
-  _globals['_LISTPROBLEMSRESPONSE']._serialized_end=3567
-  _globals['_LISTPROBLEMSRESPONSE_FIRSTSEENENTRY']._serialized_start=3519
-  _globals['_LISTPROBLEMSRESPONSE_FIRSTSEENENTRY']._serialized_end=3567
-  _globals['_GETSNAPSHOTREQUEST']._serialized_start=3569
-  _globals['_GETSNAPSHOTREQUEST']._serialized_end=3589
-  _globals['_GETSNAPSHOTRESPONSE']._serialized_start=3592
-  _globals['_GETSNAPSHOTRESPONSE']._serialized_end=3873
-  _globals['_FORGETAGENTREQUEST']._serialized_start=3875
-  _globals['_FORGETAGENTREQUEST']._serialized_end=3909
-  _globals['_FORGETAGENTRESPONSE']._serialized_start=3911
-  _globals['_FORGETAGENTRESPONSE']._serialized_end=3932
-  _globals['_FLEETSERVICE']._serialized_start=3935
-  _globals['_FLEETSERVICE']._serialized_end=4662
+  _globals['_COORDINATORVIEW']._serialized_start=184
+  _globals['_COORDINATORVIEW']._serialized_end=294
+  _globals['_AGENTVIEW']._serialized_start=297
+  _globals['_AGENTVIEW']._serialized_end=687
+  _globals['_AGENTVIEW_LABELSENTRY']._serialized_start=642
+  _globals['_AGENTVIEW_LABELSENTRY']._serialized_end=687
+  _globals['_DEVICETREND']._serialized_start=690
+  _globals['_DEVICETREND']._serialized_end=896
+  _globals['_DEVICEVIEW']._serialized_start=899
+  _globals['_DEVICEVIEW']._serialized_end=1825
+  _globals['_DEVICEVIEW_SHARESENTRY']._serialized_start=1680
+  _globals['_DEVICEVIEW_SHARESENTRY']._serialized_end=1725
+  _globals['_DEVICEVIEW_LABELSENTRY']._serialized_start=642
+  _globals['_DEVICEVIEW_LABELSENTRY']._serialized_end=687
+  _globals['_POOLVIEW']._serialized_start=1828
+  _globals['_POOLVIEW']._serialized_end=2558
+  _globals['_POOLVIEW_SHARESENTRY']._serialized_start=1680
+  _globals['_POOLVIEW_SHARESENTRY']._serialized_end=1725
+  _globals['_POOLVIEW_RECENTSHARESENTRY']._serialized_start=2431
+  _globals['_POOLVIEW_RECENTSHARESENTRY']._serialized_end=2482
+  _globals['_PROBLEMVIEW']._serialized_start=2561
+  _globals['_PROBLEMVIEW']._serialized_end=2777
+  _globals['_LEASEVIEW']._serialized_start=2780
+  _globals['_LEASEVIEW']._serialized_end=2945
+  _globals['_LISTCOORDINATORSREQUEST']._serialized_start=2947
+  _globals['_LISTCOORDINATORSREQUEST']._serialized_end=2972
+  _globals['_LISTCOORDINATORSRESPONSE']._serialized_start=2974
+  _globals['_LISTCOORDINATORSRESPONSE']._serialized_end=3053
+  _globals['_LISTAGENTSREQUEST']._serialized_start=3055
+  _globals['_LISTAGENTSREQUEST']._serialized_end=3074
+  _globals['_LISTAGENTSRESPONSE']._serialized_start=3076
+  _globals['_LISTAGENTSRESPONSE']._serialized_end=3137
+  _globals['_LISTDEVICESREQUEST']._serialized_start=3139
+  _globals['_LISTDEVICESREQUEST']._serialized_end=3199
+  _globals['_LISTDEVICESRESPONSE']._serialized_start=3201
+  _globals['_LISTDEVICESRESPONSE']._serialized_end=3265
+  _globals['_LISTPOOLSREQUEST']._serialized_start=3267
+  _globals['_LISTPOOLSREQUEST']._serialized_end=3285
+  _globals['_LISTPOOLSRESPONSE']._serialized_start=3287
+  _globals['_LISTPOOLSRESPONSE']._serialized_end=3345
+  _globals['_LISTLEASESREQUEST']._serialized_start=3347
+  _globals['_LISTLEASESREQUEST']._serialized_end=3366
+  _globals['_LISTLEASESRESPONSE']._serialized_start=3368
+  _globals['_LISTLEASESRESPONSE']._serialized_end=3429
+  _globals['_LISTPROBLEMSREQUEST']._serialized_start=3431
+  _globals['_LISTPROBLEMSREQUEST']._serialized_end=3452
+  _globals['_LISTPROBLEMSRESPONSE']._serialized_start=3455
+  _globals['_LISTPROBLEMSRESPONSE']._serialized_end=3643
+  _globals['_LISTPROBLEMSRESPONSE_FIRSTSEENENTRY']._serialized_start=3595
+  _globals['_LISTPROBLEMSRESPONSE_FIRSTSEENENTRY']._serialized_end=3643
+  _globals['_GETSNAPSHOTREQUEST']._serialized_start=3645
+  _globals['_GETSNAPSHOTREQUEST']._serialized_end=3665
+  _globals['_GETSNAPSHOTRESPONSE']._serialized_start=3668
+  _globals['_GETSNAPSHOTRESPONSE']._serialized_end=3949
+  _globals['_FORGETAGENTREQUEST']._serialized_start=3951
+  _globals['_FORGETAGENTREQUEST']._serialized_end=3985
+  _globals['_FORGETAGENTRESPONSE']._serialized_start=3987
+  _globals['_FORGETAGENTRESPONSE']._serialized_end=4008
+  _globals['_FLEETSERVICE']._serialized_start=4011
+  _globals['_FLEETSERVICE']._serialized_end=4738
 # @@protoc_insertion_point(module_scope)

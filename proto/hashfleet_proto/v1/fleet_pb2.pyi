@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from hashfleet_proto.v1 import archives_pb2 as _archives_pb2
 from hashfleet_proto.v1 import device_pb2 as _device_pb2
 from hashfleet_proto.v1 import earnings_pb2 as _earnings_pb2
 import builtins as _builtins
@@ -87,6 +88,7 @@ class AgentView(_message.Message):
     REVOKED_FIELD_NUMBER: _builtins.int
     RIVAL_ADDRESS_FIELD_NUMBER: _builtins.int
     WORKER_NAME_FIELD_NUMBER: _builtins.int
+    BUILD_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     connected: _builtins.bool
     coordinator: _builtins.str
@@ -105,6 +107,10 @@ class AgentView(_message.Message):
     def since(self) -> _timestamp_pb2.Timestamp:
         """When it connected or, if it is not connected, when it was last heard from."""
 
+    @_builtins.property
+    def build(self) -> _archives_pb2.AgentBuild:
+        """Unset for an agent of release 0.1.0."""
+
     def __init__(
         self,
         *,
@@ -120,10 +126,11 @@ class AgentView(_message.Message):
         revoked: _builtins.bool = ...,
         rival_address: _builtins.str = ...,
         worker_name: _builtins.str = ...,
+        build: _archives_pb2.AgentBuild | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "since", b"since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connected", b"connected", "coordinator", b"coordinator", "devices", b"devices", "devices_mining", b"devices_mining", "labels", b"labels", "name", b"name", "peer_address", b"peer_address", "revoked", b"revoked", "rival_address", b"rival_address", "since", b"since", "version", b"version", "worker_name", b"worker_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "connected", b"connected", "coordinator", b"coordinator", "devices", b"devices", "devices_mining", b"devices_mining", "labels", b"labels", "name", b"name", "peer_address", b"peer_address", "revoked", b"revoked", "rival_address", b"rival_address", "since", b"since", "version", b"version", "worker_name", b"worker_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from hashfleet_proto.v1 import archives_pb2 as _archives_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -270,7 +271,7 @@ Global___TuneOrder: _TypeAlias = TuneOrder  # noqa: Y015
 
 @_typing.final
 class Task(_message.Message):
-    """A measurement that an agent runs in place of mining. It ends with the stream that brought it."""
+    """Work that an agent does on request, such as a measurement. It ends with the stream that brought it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -280,6 +281,7 @@ class Task(_message.Message):
     BENCH_FIELD_NUMBER: _builtins.int
     TUNE_FIELD_NUMBER: _builtins.int
     CANCEL_FIELD_NUMBER: _builtins.int
+    UPGRADE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     address: _builtins.str
     algorithm: _builtins.str
@@ -289,6 +291,10 @@ class Task(_message.Message):
     def bench(self) -> Global___BenchOrder: ...
     @_builtins.property
     def tune(self) -> Global___TuneOrder: ...
+    @_builtins.property
+    def upgrade(self) -> _archives_pb2.UpgradeOrder:
+        """For the whole host, so it has no address and no algorithm."""
+
     def __init__(
         self,
         *,
@@ -298,12 +304,13 @@ class Task(_message.Message):
         bench: Global___BenchOrder | None = ...,
         tune: Global___TuneOrder | None = ...,
         cancel: _builtins.bool = ...,
+        upgrade: _archives_pb2.UpgradeOrder | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["bench", b"bench", "cancel", b"cancel", "order", b"order", "tune", b"tune"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bench", b"bench", "cancel", b"cancel", "order", b"order", "tune", b"tune", "upgrade", b"upgrade"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "algorithm", b"algorithm", "bench", b"bench", "cancel", b"cancel", "id", b"id", "order", b"order", "tune", b"tune"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "algorithm", b"algorithm", "bench", b"bench", "cancel", b"cancel", "id", b"id", "order", b"order", "tune", b"tune", "upgrade", b"upgrade"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["bench", "tune", "cancel"]  # noqa: Y015
+    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["bench", "tune", "cancel", "upgrade"]  # noqa: Y015
     _WhichOneofArgType_order: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_order) -> _WhichOneofReturnType_order | None: ...
 
@@ -393,9 +400,12 @@ class TaskUpdate(_message.Message):
     MEASUREMENT_FIELD_NUMBER: _builtins.int
     TUNING_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
+    RESTARTING_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     progress: _builtins.str
     """For people; do not parse."""
+    restarting: _builtins.bool
+    """An upgrade is unpacked, and the agent is about to start it."""
     @_builtins.property
     def measurement(self) -> Global___Measurement: ...
     @_builtins.property
@@ -410,12 +420,13 @@ class TaskUpdate(_message.Message):
         measurement: Global___Measurement | None = ...,
         tuning: Global___Tuning | None = ...,
         failure: Global___TaskFailure | None = ...,
+        restarting: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "measurement", b"measurement", "news", b"news", "progress", b"progress", "tuning", b"tuning"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "measurement", b"measurement", "news", b"news", "progress", b"progress", "restarting", b"restarting", "tuning", b"tuning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "id", b"id", "measurement", b"measurement", "news", b"news", "progress", b"progress", "tuning", b"tuning"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "id", b"id", "measurement", b"measurement", "news", b"news", "progress", b"progress", "restarting", b"restarting", "tuning", b"tuning"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_news: _TypeAlias = _typing.Literal["progress", "measurement", "tuning", "failure"]  # noqa: Y015
+    _WhichOneofReturnType_news: _TypeAlias = _typing.Literal["progress", "measurement", "tuning", "failure", "restarting"]  # noqa: Y015
     _WhichOneofArgType_news: _TypeAlias = _typing.Literal["news", b"news"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_news) -> _WhichOneofReturnType_news | None: ...
 
