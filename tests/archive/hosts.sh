@@ -37,7 +37,7 @@ start_host() {
     SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=$is_unified exec systemd-nspawn --quiet --boot --register=no --keep-unit \
       --console=passive --link-journal=no --machine "$network-$name" --hostname "$name" \
       --directory "$scratch/$name" --network-namespace-path "/run/netns/$network-$name"
-  ) &
+  ) >>"$scratch/$name.console" 2>&1 &
   container_pid[$name]=$!
   wait_for "$name to boot" has_booted "$name"
 }
@@ -72,6 +72,7 @@ remove_hosts() {
   for name in "${!container_pid[@]}"; do
     if [[ -v init_pid[$name] ]]; then cut_power "$name"; else kill "${container_pid[$name]}" 2>/dev/null; fi
     ip netns delete "$network-$name"
+    rm -rf "/run/systemd/nspawn/propagate/$network-$name"
     find /sys/fs/cgroup -depth -type d -path "*/$network-$name*" -delete
   done
   ip netns delete "$network"
