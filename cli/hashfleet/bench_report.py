@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from hashfleet.display import duration, plain, rate
 from hashfleet.listing import Row
-from hashfleet_agent.measuring.bandwidth import Bandwidth
+from hashfleet_agent.measuring.runner import Bandwidth
 from hashfleet_kernels.algorithm import Unit
 from hashfleet_proto.protocol import VERSION
 from hashfleet_proto.v1.tasks_pb2 import BenchOrder

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from hashfleet.bench_report import markdown_report
 from hashfleet.bench_rows import figures_row
 from hashfleet.commands import bench
-from hashfleet_agent.measuring.bandwidth import Bandwidth
+from hashfleet_agent.measuring.runner import Bandwidth
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.v1.tasks_pb2 import BenchOrder, Measurement
 from tests.support.requirements import REPOSITORY

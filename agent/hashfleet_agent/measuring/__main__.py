@@ -3,7 +3,6 @@
 import time
 
 from hashfleet_agent.children import ParentChannel, Stop, connect_to_parent
-from hashfleet_agent.measuring.bandwidth import measure_bandwidth
 from hashfleet_agent.measuring.runner import (
     Alive,
     ListCandidates,
@@ -12,6 +11,7 @@ from hashfleet_agent.measuring.runner import (
     Request,
     Run,
     Runner,
+    measure_bandwidth,
 )
 from hashfleet_agent.worker.loading import load_kernel, open_at, race_candidates
 from hashfleet_agent.worker.messages import DEVICE_ERRORS, Failure

@@ -12,10 +12,9 @@ from hashfleet_agent.discovery.selection import select_devices, wants_all_gpus
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.hardware.card import Card
 from hashfleet_agent.hardware.meter import CardMeter
-from hashfleet_agent.measuring.bandwidth import Bandwidth
 from hashfleet_agent.measuring.process import MeasuringError, MeasuringProcess
 from hashfleet_agent.measuring.race import run_race, with_winner
-from hashfleet_agent.measuring.runner import Load
+from hashfleet_agent.measuring.runner import Bandwidth, Load
 from hashfleet_agent.measuring.windows import ReadCard, Timer
 from hashfleet_agent.worker.messages import KernelConfig
 from hashfleet_kernels.backends.base import Language
@@ -109,13 +108,15 @@ class Variant(Protocol):
     version: str
 
     async def window(self, addresses: Sequence[str]) -> Windows:
-        """One window on all of these devices at once."""
+        """Time one window on all of these devices at once."""
 
     async def make_way(self) -> None:
         """Leave the cards free."""
 
 
 class ThisBuild:
+    """A variant that this installation measures itself, in one measuring process for each device."""
+
     def __init__(
         self,
         name: str,
@@ -175,7 +176,7 @@ async def run_bench(
     windows: int,
     on_window: Callable[[BenchResult], None],
 ) -> list[BenchResult]:
-    """Variants take turns as A B B A, so that a card that warms up favours neither."""
+    """Time each variant's windows. They take turns as A B B A, so that a warming card favours neither."""
     results = [BenchResult(variant, device) for device in devices for variant in variants]
     try:
         for number in range(windows):

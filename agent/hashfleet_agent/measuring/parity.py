@@ -1,4 +1,4 @@
-"""Whether a device's hits agree with the CPU."""
+"""Parity: whether a device's hits agree with the CPU, and are as many as they should be."""
 
 import math
 import multiprocessing
@@ -15,7 +15,7 @@ from hashfleet_kernels.work import Work
 from hashfleet_proto.v1.tasks_pb2 import Measurement
 
 _BATCH = 500
-# A fast solver's window holds minutes of checking for one core. Fewer hits do not repay more processes.
+# Checking a fast solver's window takes one core minutes, so past this many hits several cores share it.
 _MOST_FOR_ONE_PROCESS = 4000
 _MOST_PROCESSES = 16
 # A solver may drop a few rows, and chance does not reach this many standard deviations.
@@ -29,6 +29,7 @@ def _mismatches(algorithm: str, work: Work, target: int, hits: Sequence[Hit]) ->
 
 
 def mismatches_by_batch(algorithm: str, work: Work, target: int, hits: Sequence[Hit]) -> Iterator[list[Hit]]:
+    """Hash `hits` again on the CPU, and yield the wrong ones of each batch."""
     check = partial(_mismatches, algorithm, work, target)
     batches = [hits[start : start + _BATCH] for start in range(0, len(hits), _BATCH)]
     if len(hits) <= _MOST_FOR_ONE_PROCESS:
@@ -40,7 +41,10 @@ def mismatches_by_batch(algorithm: str, work: Work, target: int, hits: Sequence[
 
 
 def parity_fault(measurement: Measurement) -> str:
-    """Too few hits are a fault as well: a kernel that skips nonces would otherwise look fast."""
+    """Return why a measurement fails parity, or "" if it passes.
+
+    Too few hits fail it too, since a kernel that skips nonces would otherwise look fast.
+    """
     checked, expected = measurement.hits_checked, measurement.hits_expected
     if measurement.wrong_results:
         return f"{measurement.wrong_results} of {checked} hits were wrong"

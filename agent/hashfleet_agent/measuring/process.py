@@ -10,9 +10,9 @@ from hashfleet_agent.backoff import Timeouts
 from hashfleet_agent.children import ChildProcess
 from hashfleet_agent.discovery.devices import DiscoveredDevice
 from hashfleet_agent.errors import AgentError
-from hashfleet_agent.measuring.bandwidth import Bandwidth
 from hashfleet_agent.measuring.runner import (
     Alive,
+    Bandwidth,
     Check,
     ListCandidates,
     Load,

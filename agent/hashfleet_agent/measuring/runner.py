@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from random import Random
 
 from hashfleet_agent.measuring.parity import mismatches_by_batch, parity_fault
@@ -11,7 +12,7 @@ from hashfleet_agent.worker.health import Health
 from hashfleet_agent.worker.loading import LoadedKernel, default_launch_ms
 from hashfleet_agent.worker.messages import KernelConfig
 from hashfleet_kernels.algorithm import Unit
-from hashfleet_kernels.backends.base import Language
+from hashfleet_kernels.backends.base import ComputeDevice, Language
 from hashfleet_kernels.knobs import KnobValues
 from hashfleet_kernels.search.hits import repeats_on_device
 from hashfleet_kernels.search.pipeline import Finished, Pipeline, Range, Totals
@@ -27,6 +28,11 @@ _SPARE_HITS = 1.25
 _OVERDUE_HITS = 40
 # Past this many mismatches there is no point in asking whether they repeat.
 _MOST_REPEATS = 20
+# Bandwidth is measured on far more memory than any card's cache holds.
+_BANDWIDTH_BYTES = 1 << 29
+# The best pass counts, since the first ones may find the memory still at its idle clock.
+_BANDWIDTH_PASSES = 8
+_TRANSFERS_PER_CLOCK = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,8 +79,26 @@ Request = ListCandidates | MeasureBandwidth | Load | Run | Check
 
 @dataclass(frozen=True, slots=True)
 class Speed:
+    """How fast a run went, and with which knobs."""
+
     positions_per_s: float
     knobs: KnobValues
+
+
+@dataclass(frozen=True, slots=True)
+class Bandwidth:
+    """A device's memory bandwidth, which is what bounds Equihash on most cards."""
+
+    # The speed at which the device fills its memory. It is somewhat below the rated bandwidth.
+    measured_gb_per_s: float
+    # 0 where the driver does not tell.
+    bus_bits: int
+
+    def rated_gb_per_s(self, memory_clock_mhz: float | None) -> float | None:
+        """Return the bandwidth that a data sheet would give at this clock, or None if it is not known."""
+        if not (self.bus_bits and memory_clock_mhz):
+            return None
+        return _TRANSFERS_PER_CLOCK * memory_clock_mhz * self.bus_bits / 8 / 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +108,8 @@ class Alive:
 
 @dataclass(slots=True)
 class _Window:
+    """What one run has searched and found."""
+
     work: Work
     target: int
     totals: Totals = field(default_factory=Totals)
@@ -177,7 +203,7 @@ class Runner:
         if self._algorithm.unit is Unit.SOLUTIONS:
             return self._algorithm.target_for(1)
         hits = max(order.least_hits * _SPARE_HITS, min(_HITS_PER_RUN, _HITS_PER_S * order.seconds))
-        # The run before shows what a busy host allows, but it may have begun with very small launches.
+        # The last run shows the speed that a busy host allows, unless it began with very small launches.
         speed = max(
             self._window.positions / self._window.totals.elapsed_s, self._pipeline.positions_per_s / 4
         )
@@ -201,3 +227,18 @@ class Runner:
             self._health.excuse_mismatch(repeats=repeats_on_device(self._searcher, work, target, hit))
             for hit in mismatches[:_MOST_REPEATS]
         )
+
+
+def measure_bandwidth(device: ComputeDevice) -> Bandwidth:
+    size = min(_BANDWIDTH_BYTES, device.info.max_allocation_bytes)
+    buffer, queue = device.allocate(size), device.create_queue()
+    try:
+        markers = [queue.mark()]
+        for _ in range(_BANDWIDTH_PASSES):
+            queue.clear(buffer)
+            markers.append(queue.mark())
+        markers[-1].wait()
+        seconds = min(end.seconds_since(start) for start, end in pairwise(markers))
+    finally:
+        buffer.release()
+    return Bandwidth(size / seconds / 1e9, device.info.memory_bus_bits)

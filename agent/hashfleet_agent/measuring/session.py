@@ -99,7 +99,7 @@ class BenchSession:
             raise AgentError(f"it was interrupted: {permit.reason}")
 
     async def _read_card(self) -> tuple[Telemetry, None]:
-        """The card's energy goes into the agent's own account, so watts come from its readings."""
+        """Return the card's readings. Its energy counter is left to the agent, which reports it."""
         return self._hardware.telemetry, None
 
     def _note_pid(self, pid: int | None) -> None:

@@ -53,7 +53,7 @@ class _SharedBenchLock:
 
 
 class Tasks:
-    """A device runs one task at a time."""
+    """Runs the benches and tunes that a coordinator sends, one at a time on each device."""
 
     def __init__(
         self,
@@ -86,7 +86,7 @@ class Tasks:
         await asyncio.gather(*self._running.values(), return_exceptions=True)
 
     def _cancel(self, task_id: str) -> None:
-        # A second cancellation would cut its tidying short.
+        # A second cancellation would interrupt the task's clean-up.
         if (running := self._running.get(task_id)) and not running.cancelling():
             running.cancel()
 

@@ -20,7 +20,7 @@ ReadCard = Callable[[], Awaitable[tuple[Telemetry, float | None]]]
 
 _SAMPLES_PER_WINDOW = 4
 _LONGEST_SAMPLE_INTERVAL_S = 1
-# A card idles while its hits are checked, so a later window is led in for this part of its length.
+# A card idles while its hits are checked, so each later window has a warm-up of this share of its length.
 _LEAD_IN = 0.1
 # Launches reach their size within this time.
 _SHORTEST_LEAD_IN_S = 0.1

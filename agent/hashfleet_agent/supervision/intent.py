@@ -20,7 +20,9 @@ class Halt(NamedTuple):
 
 
 class Intent(NamedTuple):
-    # What to show once the worker has caught up.
+    """What a device's worker should be doing."""
+
+    # The state to report once the worker has caught up.
     state: State
     reason: str = ""
     # The algorithm that a worker should have loaded. None leaves a worker as it is.
@@ -32,6 +34,7 @@ class Intent(NamedTuple):
 def decide(
     halt: Halt | None, link_trouble: str, assignment: Assignment | None, job: Job | None, now: float
 ) -> Intent:
+    """Return what a device should do, given its host's state and its coordinator's orders."""
     if halt and halt.frees_memory:
         return Intent(halt.state, halt.reason, frees_memory=True)
     if assignment and assignment.paused:

@@ -1,4 +1,4 @@
-"""Jobs and leases, from the wire's form to the worker's."""
+"""The jobs and leases that a coordinator sends, converted to a worker's messages."""
 
 import math
 
@@ -8,7 +8,7 @@ from hashfleet_proto.v1 import agent_pb2
 
 
 class Dispatch:
-    """What the stream has brought for all devices: a revision, and each pool connection's newest job."""
+    """The coordinator's orders that all devices share: a revision, and each pool connection's newest job."""
 
     def __init__(self) -> None:
         self.revision = 0
@@ -40,7 +40,7 @@ class Dispatch:
         )
 
     def prune(self, assigned: set[int], now: float) -> None:
-        """An assigned job stays when it is too old, so that its devices can say why they wait."""
+        """Forget expired jobs, except those of assigned connections, whose devices must say why they wait."""
         self._jobs = {
             connection: job
             for connection, job in self._jobs.items()

@@ -19,13 +19,13 @@ class StatusWriter:
         self._hardware = hardware
         self._outbox = outbox
         # The fields whose change is reported at once.
-        self._headline = DeviceStatus()
+        self._urgent_part = DeviceStatus()
         self._sent = DeviceStatus()
         self._reason = ""
 
     @property
     def has_news(self) -> bool:
-        return self._headline != self._sent
+        return self._urgent_part != self._sent
 
     def start_stream(self) -> None:
         self._sent = DeviceStatus()
@@ -36,8 +36,8 @@ class StatusWriter:
         detail = self._detail(assignment.settings if assignment else Settings())
         if assignment:
             is_settled = self._hardware.settled and state != device_pb2.DEVICE_STATE_STARTING
-            detail.applied_revision = revision if is_settled else self._headline.detail.applied_revision
-        self._headline = DeviceStatus(
+            detail.applied_revision = revision if is_settled else self._urgent_part.detail.applied_revision
+        self._urgent_part = DeviceStatus(
             address=self._slot.device.address,
             state=state,
             worker_id=worker.process.id if worker else 0,
@@ -52,7 +52,7 @@ class StatusWriter:
             self._outbox.is_urgent.set()
 
     def take(self) -> DeviceStatus:
-        """The status to send now. What it counts is not counted again."""
+        """Return the status to send now, and start its counts again from zero."""
         slot = self._slot
         status = DeviceStatus(
             reason=clipped(self._reason),
@@ -61,12 +61,12 @@ class StatusWriter:
             energy_j=self._hardware.take_energy_j(),
             restarts=slot.restarts,
         )
-        status.MergeFrom(self._headline)
+        status.MergeFrom(self._urgent_part)
         if slot.worker and slot.worker.speed:
             status.rate, status.host_share = slot.worker.speed.rate, slot.worker.speed.host_share
         if self._sent.HasField("detail") and self._sent.detail == status.detail:
             status.ClearField("detail")
-        self._sent, slot.restarts = self._headline, 0
+        self._sent, slot.restarts = self._urgent_part, 0
         return status
 
     def _progress(self) -> Progress | None:

@@ -57,7 +57,7 @@ class DeviceSupervisor:
         self._measuring_pids: tuple[int, ...] = ()
 
     def assign(self, assignment: Assignment | None) -> None:
-        """Takes effect at the next `reconcile`."""
+        """Store the coordinator's assignment. It takes effect at the next `reconcile`."""
         self._assignment = assignment
         if assignment is None:
             return
@@ -102,7 +102,7 @@ class DeviceSupervisor:
             self.set_trial(Settings())
 
     def set_trial(self, settings: Settings, pids: Iterable[int] = ()) -> None:
-        """While `measuring`: lay `settings` over the profile's, and count `pids` as our own."""
+        """During `measuring`, apply `settings` over the profile's, and count `pids` as our own processes."""
         self._trial, self._measuring_pids = settings, tuple(pids)
         self.reconcile()
 

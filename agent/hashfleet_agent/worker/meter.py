@@ -1,4 +1,4 @@
-"""Counting a worker's work, and what job changes cost it."""
+"""Counting a worker's work, and measuring what job changes cost it."""
 
 from hashfleet_agent.worker.messages import Job, JobKey, Tally
 from hashfleet_kernels.search.plan import LaunchResult

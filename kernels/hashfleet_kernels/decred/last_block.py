@@ -40,7 +40,7 @@ def word_number(field: Span) -> int:
 
 
 def _unreached_by(nonce: Span) -> list[int]:
-    """The first round's Gs that come out the same for every nonce. A column feeds every diagonal."""
+    """Return the first round's Gs that no nonce changes. Each column's G feeds every diagonal's."""
     entered = word_number(nonce) // 2
     return [g for g in range(4 if entered < 4 else 8) if g != entered]
 

@@ -22,7 +22,7 @@ _KERNEL_NAMES = {NONCE: "search_pool", SOLO_NONCE: "search_solo"}
 # rounds.h's `Factors`.
 _FACTORS = (1, 1, 1 << 16)
 
-# More than one default group's worth, and no multiple of any group or vector size.
+# The self-test's nonces fill more than one default group, and are no multiple of a group or vector size.
 _KNOWN_NONCES = 17_001
 _KNOWN_HITS = 24
 
@@ -83,7 +83,7 @@ class _Plan(Plan):
         return [_source(self._algorithm, _default_knobs(compute_capability))]
 
     def _known_answer(self, work: Work) -> KnownAnswer:
-        """An extranonce's last nonces, at a target that one of their hashes meets exactly."""
+        """Return a search of an extranonce's last nonces, at a target that one hash meets exactly."""
         extranonce, end = 0x01020304, self._algorithm.nonces_per_extranonce
         byte_order = DEVICE_HASHES[self._algorithm].byte_order
         nonces = range(end - _KNOWN_NONCES, end)
@@ -131,7 +131,7 @@ class _Searcher(ScanningSearcher):
         return self._kernels[work.nonce]
 
     def _job(self, work: Work, extranonce: int, target_top: int) -> NDArray[np.void]:
-        """search.h's `Job`."""
+        """Return the bytes of search.h's `Job`."""
         high, low = divmod(target_top, 1 << 32)
         leading_zeros = (1 << 32) - (1 << high.bit_length())
         zero_bits = int.from_bytes(leading_zeros.to_bytes(4, "little"), self._hash.byte_order)

@@ -37,7 +37,7 @@ class Range(Generic[Tag]):
     tag: Tag
 
     def after(self, count: int) -> Self:
-        """What is left once `count` positions have been taken."""
+        """Return what is left once `count` positions have been taken."""
         return type(self)(self.work, self.first + count, self.count - count, self.target, self.tag)
 
     def up_to(self, count: int) -> Self:
@@ -87,7 +87,7 @@ class Finished(Generic[Tag]):
 
 
 class Pipeline(Generic[Tag]):
-    """Call `submit` while `has_room`, then `wait`, all from one thread."""
+    """Keeps two launches in flight. Call `submit` while `has_room`, then `wait`, all from one thread."""
 
     def __init__(
         self, algorithm: Algorithm, searcher: Searcher, launch_ms: float = DEFAULT_LAUNCH_MS
@@ -115,7 +115,7 @@ class Pipeline(Generic[Tag]):
 
     @property
     def positions_per_s(self) -> float:
-        """The best of the last few launches, since overheads and stalls only ever slow one. 0 at first."""
+        """The best speed of the last few launches, since stalls only ever slow one down. It is 0 at first."""
         return max(self._speeds, default=0.0)
 
     def submit(self, offered: Range[Tag]) -> Range[Tag]:
@@ -164,7 +164,7 @@ class Pipeline(Generic[Tag]):
                 launch.cut_short()
 
     def _lap(self) -> tuple[float, float]:
-        """Clock and CPU seconds since the last lap."""
+        """Return the clock and CPU seconds since the last call."""
         clock_s, thread_s = self._clock_s, self._thread_s
         self._clock_s, self._thread_s = time.perf_counter(), time.thread_time()
         return self._clock_s - clock_s, self._thread_s - thread_s
@@ -184,7 +184,7 @@ class Pipeline(Generic[Tag]):
 
     def _size(self, offered: Range[Tag], slicing: Slicing | None) -> int:
         size = min(self._positions_in(self.launch_ms), self._most_without_overflow(offered.target))
-        # A sliver left before the end would finish before the host had queued its successor.
+        # A very short last launch would end before the host had queued the next, so the rest is halved.
         left = offered.count if slicing else self._positions_before_break(offered)
         if left <= size:
             return left
