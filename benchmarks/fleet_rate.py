@@ -52,8 +52,8 @@ MINED_ALGORITHMS = (
 )
 RAPID_JOB_S = 0.5
 STEADY_JOB_S = 4
-_KERNEL_WARM_UP_S = 0.3
-_KERNEL_TIMING_S = 1.2
+_KERNEL_WARM_UP_S = 0.1
+_KERNEL_TIMING_S = 0.7
 # For a device to move to another pool, and for that pool to settle its difficulty.
 _NEW_POOL_S = 0.3
 _POLL_S = 0.1
@@ -77,16 +77,16 @@ def mined_config(device: DiscoveredDevice, algorithm: str, backend: Language | N
 
 
 async def time_kernels(device: DiscoveredDevice, configs: Sequence[KernelConfig]) -> list[Speed]:
-    async def time_one(config: KernelConfig) -> Speed:
-        process = MeasuringProcess(device)
-        try:
+    process, speeds = MeasuringProcess(device), []
+    try:
+        await process.compile_ahead(configs)
+        for config in configs:
             await process.load(Load(config))
             await process.run(Run(_KERNEL_WARM_UP_S, None))
-            return await process.run(Run(_KERNEL_TIMING_S, None))
-        finally:
-            await process.close()
-
-    return [await time_one(config) for config in configs]
+            speeds.append(await process.run(Run(_KERNEL_TIMING_S, None)))
+    finally:
+        await process.close()
+    return speeds
 
 
 def cpu_seconds(process: psutil.Process) -> float:

@@ -48,7 +48,7 @@ def slot_with(monkeypatch, tmp_path):
         monkeypatch.setattr(slots, "WorkerProcess", start_worker)
         timeouts = Timeouts(first_retry_s=0.001, failures_to_quarantine=2, first_fallback_s=0.02)
         card = DiscoveredDevice("cpu", "", "RTX", "nvidia", "570", 2**33, BOTH, "")
-        slot = slots.WorkerSlot(card, AgentOptions(tmp_path, timeouts=timeouts), Outbox(), list, list)
+        slot = slots.WorkerSlot(card, AgentOptions(tmp_path, patience=timeouts), Outbox(), list, list)
         slot.ask_for(KernelRequest(BLAKE3, "", {}, BOTH), now=0)
 
         def mines_on_cuda():
@@ -90,5 +90,5 @@ def test_a_card_that_drives_a_display_keeps_short_launches(
     monkeypatch.setattr(loading, "PCI_DEVICES", tmp_path)
     monkeypatch.setattr(loading, "_stops_when_asked", lambda kernel: True)
     assert loading.default_launch_ms(loading.LoadedKernel(BLAKE3, None, info)) == (
-        12 if drives_display else 150
+        12 if drives_display else 200
     )

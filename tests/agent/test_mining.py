@@ -167,7 +167,7 @@ async def test_a_gpu_races_then_mines_in_long_launches_that_a_new_job_cuts_short
     await coordinator.set_mining(card)
     detail = coordinator.details[card]
     best = max(detail.race.entries, key=lambda entry: entry.rate)
-    assert (detail.knobs, detail.launch_ms) == (best.knobs, 150)
+    assert (detail.knobs, detail.launch_ms) == (best.knobs, 200)
     assert len({entry.knobs["group_size"] for entry in detail.race.entries}) > 1
 
     # With no hits to end them, only a new job can cut launches short.

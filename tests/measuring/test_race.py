@@ -1,6 +1,7 @@
 """The race between a kernel's forms, on a stand-in for the measuring process whose speeds a test sets."""
 
 import asyncio
+import os
 from dataclasses import replace
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from hashfleet.ctl.profiles_explain import _race_rows
 from hashfleet.ctl.tune import Goal, tune_order
 from hashfleet_agent.discovery.devices import DiscoveredDevice
+from hashfleet_agent.measuring import compiling
 from hashfleet_agent.measuring import race as racing
 from hashfleet_agent.measuring.process import Crashed, MeasuringError
 from hashfleet_agent.measuring.race import RaceRecord, run_race, with_winner
@@ -15,7 +17,7 @@ from hashfleet_agent.measuring.runner import Speed
 from hashfleet_agent.measuring.search import Score, Search
 from hashfleet_agent.measuring.space import space_for
 from hashfleet_agent.supervision.racing import RaceScheduler
-from hashfleet_agent.worker.loading import load_kernel
+from hashfleet_agent.worker.loading import load_kernel, open_at
 from hashfleet_agent.worker.messages import KernelConfig
 from hashfleet_kernels.backends.base import Language
 from hashfleet_kernels.equihash.plan import typical_cuda_card
@@ -41,6 +43,9 @@ class StandInProcess:
 
     async def list_candidates(self, config):
         return [{"tensor_cores": number} for number in range(len(self.outcomes))]
+
+    async def compile_ahead(self, configs):
+        pass
 
     async def load(self, load):
         self.loaded.append(load.config.knobs["tensor_cores"])
@@ -103,10 +108,8 @@ async def test_only_a_crash_outlasts_a_race_that_nothing_finished():
     assert (await winner(again), again.loaded) == (1, [1])
 
 
-@pytest.mark.parametrize(("host_went_down", "loaded"), [(True, [0]), (False, [0, 1])])
-async def test_a_candidate_is_blamed_for_taking_the_host_down_but_not_for_a_cancellation(
-    host_went_down, loaded
-):
+@pytest.mark.parametrize(("ending", "loaded"), [("reboot", [0]), ("kill", [0, 1]), ("cancel", [0, 1])])
+async def test_a_candidate_is_blamed_for_taking_the_host_down_but_not_for_an_interruption(ending, loaded):
     process, path = StandInProcess(1, HANGS), RaceRecord(CARD, CONFIG).path
     running = asyncio.create_task(run_race(process, CONFIG))
     while len(process.loaded) < 2:
@@ -114,8 +117,10 @@ async def test_a_candidate_is_blamed_for_taking_the_host_down_but_not_for_a_canc
     while_running = path.read_bytes()
     running.cancel()
     await asyncio.wait([running])
-    if host_went_down:
+    if ending != "cancel":
         path.write_bytes(while_running)
+    if ending == "reboot":
+        os.utime(path, (0, 0))
     again = StandInProcess(1, 2)
     await run_race(again, CONFIG)
     assert again.loaded == loaded
@@ -164,7 +169,7 @@ def test_every_candidate_is_one_that_a_profile_could_set(algorithm):
 async def test_a_tune_revisits_the_race_even_where_knobs_gain_only_together():
     present, better = {"tensor_cores": 0, "group_size": 128}, {"tensor_cores": 1, "group_size": 64}
     race = Race(entries=[{"candidate": knobs, "knobs": knobs, "rate": 1} for knobs in (present, better)])
-    first = Measurement(launch_ms=150, knobs=present)
+    first = Measurement(launch_ms=200, knobs=present)
     space = space_for(tune_order(Goal.SPEED), ALGORITHMS["quantus"], Settings(), {}, first, race)
     assert space.choices.keys() == {"knobs.tensor_cores", "knobs.group_size"}
     best = {f"knobs.{name}": value for name, value in better.items()}
@@ -173,3 +178,25 @@ async def test_a_tune_revisits_the_race_even_where_knobs_gain_only_together():
         return Score(2 if changes == best else 0.5 if changes else 1)
 
     assert (await Search(space, 2, trial).run()).changes == best
+
+
+def test_all_that_a_candidate_needs_is_compiled_ahead_and_only_once(monkeypatch):
+    device, compiled = open_at("cpu", Language.OPENCL), []
+    monkeypatch.setattr(compiling, "open_at", lambda address, backend: device)
+    monkeypatch.setattr(device, "compile", lambda source: compiled.append((source.text, source.options())))
+    too_large, first, second = (
+        KernelConfig("equihash-48-5", Language.OPENCL, knobs)
+        for knobs in ({"reserve_memory_mb": 2**40}, {"headroom": 4}, {"headroom": 8})
+    )
+    compiler = compiling.BackgroundCompiler()
+    compiler.start("cpu", [too_large, first, second])
+    for config in (too_large, first, second):
+        compiler.wait_for(config)
+    compiler.close()
+    assert len(compiled) == len(set(compiled))
+
+    real = open_at("cpu", Language.OPENCL)
+    compile_really, needed = real.compile, set()
+    monkeypatch.setattr(real, "compile", lambda it: needed.add((it.text, it.options())) or compile_really(it))
+    load_plan(ALGORITHMS[first.algorithm]).open(real, first.knobs).close()
+    assert set() < needed < set(compiled)

@@ -3,8 +3,10 @@
 import time
 
 from hashfleet_agent.children import ParentChannel, Stop, connect_to_parent
+from hashfleet_agent.measuring.compiling import BackgroundCompiler
 from hashfleet_agent.measuring.runner import (
     Alive,
+    CompileAhead,
     ListCandidates,
     Load,
     MeasureBandwidth,
@@ -27,6 +29,7 @@ class Server:
     def __init__(self, channel: ParentChannel) -> None:
         self._channel = channel
         self._runner: Runner | None = None
+        self._compiler = BackgroundCompiler()
         self._sent_at = time.monotonic()
 
     def serve(self) -> None:
@@ -39,15 +42,21 @@ class Server:
         except _ParentSilent:
             reason = "the measurement ended because the process that watches the card's heat stood still"
             self._send(Failure(reason, is_fault=False))
+        finally:
+            self._compiler.close()
 
     def _answer(self, address: str, request: Request) -> object:
         if isinstance(request, ListCandidates):
             return race_candidates(address, request.config)
+        if isinstance(request, CompileAhead):
+            self._compiler.start(address, request.configs)
+            return True
         if isinstance(request, MeasureBandwidth):
             return measure_bandwidth(open_at(address, request.backend))
         if isinstance(request, Load):
             if self._runner:
                 self._runner.close()
+            self._compiler.wait_for(request.config)
             kernel = load_kernel(address, request.config, profile=request.profile)
             self._runner = Runner(request, kernel, self._keep_alive)
             return True

@@ -14,6 +14,7 @@ from hashfleet_agent.measuring.runner import (
     Alive,
     Bandwidth,
     Check,
+    CompileAhead,
     ListCandidates,
     Load,
     MeasureBandwidth,
@@ -59,6 +60,9 @@ class MeasuringProcess:
     async def list_candidates(self, config: KernelConfig) -> Sequence[KnobValues]:
         candidates: Sequence[KnobValues] = await self._ask(ListCandidates(config))
         return candidates
+
+    async def compile_ahead(self, configs: Sequence[KernelConfig]) -> None:
+        await self._ask(CompileAhead(configs))
 
     async def measure_bandwidth(self) -> Bandwidth:
         bandwidth: Bandwidth = await self._ask(MeasureBandwidth(self.device.backends[0]))

@@ -7,6 +7,7 @@ result is kept in the kernel cache, by model, driver and source, so identical ca
 import asyncio
 import fcntl
 import logging
+import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
@@ -38,6 +39,7 @@ _TIMING_S = 0.3
 # Candidates this near the leader are timed again in reverse order, since a card slows as it warms.
 _CLOSE_SHARE = 0.97
 _LOCK_POLL_S = 0.1
+_RUNNING = "it is running"
 
 
 @cache
@@ -76,6 +78,20 @@ class RaceRecord:
             return json_format.Parse(self.path.read_bytes(), Race())
         except (OSError, ValueError, json_format.ParseError):
             return Race()
+
+    def crashes(self) -> list[RaceEntry]:
+        """Return the candidates that crashed in an unfinished race, which is all that is kept of one."""
+        entries = self.read().entries
+        for entry in entries:
+            # With no reboot since, it was the racing program that was killed, and not by the candidate.
+            if entry.failure == _RUNNING and self._is_older_than_boot():
+                entry.failure, entry.crashed = "the host went down while it ran", True
+        return [entry for entry in entries if entry.crashed]
+
+    def _is_older_than_boot(self) -> bool:
+        with suppress(OSError):
+            return self.path.stat().st_mtime < time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+        return False
 
     def write(self, race: Race) -> None:
         try:
@@ -121,8 +137,7 @@ async def run_race(process: MeasuringProcess, config: KernelConfig, limit_s: flo
     async with record.locked():
         if (race := record.read()).is_finished:
             return race
-        # All that outlasts an unfinished race is which candidates crashed.
-        race = Race(entries=[entry for entry in race.entries if entry.crashed])
+        race = Race(entries=record.crashes())
         try:
             async with asyncio.timeout(limit_s):
                 race.is_finished = await _Racer(process, config, record, race).run()
@@ -155,7 +170,8 @@ class _Racer:
         log.info(
             "%s: racing forms of %s to find the fastest", self._process.device.address, self._config.algorithm
         )
-        entries = self._enter(candidates)
+        if entries := self._enter(candidates):
+            await self._process.compile_ahead([self._config_of(entry) for entry in entries])
         for entry in entries:
             entry.rate = await self._time(entry)
         best = max((entry.rate for entry in entries), default=0.0)
@@ -173,12 +189,14 @@ class _Racer:
             if candidate not in crashed
         ]
 
+    def _config_of(self, entry: RaceEntry) -> KernelConfig:
+        return replace(self._config, knobs={**self._config.knobs, **entry.candidate})
+
     async def _time(self, entry: RaceEntry) -> float:
         """Return a candidate's rate, or 0 after noting in `entry` why it has none."""
         try:
-            with self._blamed_for_a_crash(entry):
-                knobs = {**self._config.knobs, **entry.candidate}
-                await self._process.load(Load(replace(self._config, knobs=knobs)))
+            with self._recorded_as_running(entry):
+                await self._process.load(Load(self._config_of(entry)))
                 await self._process.run(Run(_WARM_UP_S, DEFAULT_LAUNCH_MS))
                 speed = await self._process.run(Run(_TIMING_S, DEFAULT_LAUNCH_MS))
         except MeasuringError as error:
@@ -191,10 +209,10 @@ class _Racer:
         return speed.positions_per_s * ALGORITHMS[self._config.algorithm].work_per_position
 
     @contextmanager
-    def _blamed_for_a_crash(self, entry: RaceEntry) -> Iterator[None]:
-        """Record `entry` as crashed while it runs, since a hang can take the whole host with it."""
-        blamed = RaceEntry(candidate=entry.candidate, failure="it took its agent or host down", crashed=True)
-        self._record.write(Race(entries=[*(each for each in self._race.entries if each.crashed), blamed]))
+    def _recorded_as_running(self, entry: RaceEntry) -> Iterator[None]:
+        """Record that `entry` is running, since a hang can take the whole host with it."""
+        running = RaceEntry(candidate=entry.candidate, failure=_RUNNING)
+        self._record.write(Race(entries=[*(each for each in self._race.entries if each.crashed), running]))
         try:
             yield
         finally:

@@ -1,7 +1,7 @@
 """What a measuring process can be asked, and its timed runs of a loaded kernel."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -43,6 +43,13 @@ class ListCandidates:
 
 
 @dataclass(frozen=True, slots=True)
+class CompileAhead:
+    """Asks to start compiling kernels that will be loaded later. It is answered at once."""
+
+    configs: Sequence[KernelConfig]
+
+
+@dataclass(frozen=True, slots=True)
 class MeasureBandwidth:
     """Asks for the device's Bandwidth."""
 
@@ -74,13 +81,14 @@ class Check:
     """Asks to hash the last run's hits again on the CPU. The answer is that run's Measurement."""
 
 
-Request = ListCandidates | MeasureBandwidth | Load | Run | Check
+Request = ListCandidates | CompileAhead | MeasureBandwidth | Load | Run | Check
 
 
 @dataclass(frozen=True, slots=True)
 class Speed:
     """How fast a run went, and with which knobs."""
 
+    # Over the device's own time, so that a busy host does not lower it.
     positions_per_s: float
     knobs: KnobValues
 
@@ -154,7 +162,7 @@ class Runner:
             self._keep_alive()
         for finished in pipeline.drain():
             window.add(finished)
-        return Speed(window.positions / window.totals.elapsed_s, dict(self._searcher.knobs))
+        return Speed(window.positions / window.totals.device_s, dict(self._searcher.knobs))
 
     def check(self) -> Measurement:
         window, totals = self._window, self._window.totals

@@ -1,5 +1,6 @@
 """A worker process: it loads a kernel, tests and times it, and mines. What it prints is the worker log."""
 
+import ctypes
 import os
 import sys
 from contextlib import suppress
@@ -23,12 +24,19 @@ def _lower_priority() -> None:
             os.setpriority(os.PRIO_PROCESS, int(thread.name), niceness)
 
 
+def _return_freed_memory() -> None:
+    """Give the system back the heap that compiling and testing have freed, which glibc would keep."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 def _work(start: Start, channel: ParentChannel) -> None:
     config = start.config
     launch_log = LaunchLog(start.launch_log) if start.launch_log else None
     kernel = load_kernel(start.address, config)
     ready = time_kernel(kernel)
     print(f"{config.algorithm} on {config.backend} passed its self-test, with knobs {ready.knobs}")
+    _return_freed_memory()
     channel.send(ready)
     if start.address == CPU:
         _lower_priority()

@@ -76,13 +76,16 @@ class Miner:
 
     def _turn(self) -> None:
         """Run once for each launch. The usual turn has no hit and no message, and does very little."""
-        self._fill()
+        is_early = self._fill()
         # Hits are checked only now, when the device has its next launches to be busy with.
         self._check_finished()
         if self._pipeline.is_idle:
             self._finished_lease = self._cursor.finished
             self._report_if_due()
             self._obey(self._channel.receive(self._idle_s()))
+        elif is_early:
+            self._report_if_due()
+            self._obey(self._channel.receive(self._pipeline.spare_s))
         else:
             self._report_if_due()
             self._finish_launch()
@@ -132,12 +135,15 @@ class Miner:
         tag = _Tag(self._orders.stream, targeted, self._cursor.finished)
         return Range(work, *positions, targeted.target, tag)
 
-    def _fill(self) -> None:
+    def _fill(self) -> bool:
+        """Submit the launches that are due. Return True if one is held back because it is too early."""
         now, orders = time.monotonic(), self._orders
         if self._pacer.rest_s(orders.duty_cycle_percent, now):
-            return
+            return False
         self._pipeline.launch_ms = self._pacer.launch_ms(orders.launch_ms, orders.duty_cycle_percent, now)
         while self._pipeline.has_room and (offered := self._next_range(now)):
+            if self._pipeline.spare_s:
+                return True
             self._meter.note_mining(now)
             taken = self._pipeline.submit(offered)
             self._cursor.advance(taken.count)
@@ -145,6 +151,7 @@ class Miner:
                 self._launch_log.correct_newest(taken.count)
         if self._pipeline.is_idle:
             self._meter.note_idle()
+        return False
 
     def _idle_s(self) -> float:
         if not self._meter.is_mining:

@@ -57,7 +57,7 @@ with _without_cutensor():
 
 # Each hardware queue takes 7 MB of host memory, and the driver opens 8 unless it is told otherwise. A stop
 # word must not share one with the kernels that it overtakes.
-os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "4")
+os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "2")
 
 _DRIVER_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
 _OUT_OF_MEMORY = 2
@@ -86,11 +86,6 @@ class _Using:
         if error and isinstance(error, _DRIVER_ERRORS):
             kind = OutOfDeviceMemory if getattr(error, "status", None) == _OUT_OF_MEMORY else DeviceError
             raise kind(f"CUDA could not {self._action}: {error}") from error
-
-
-def _return_freed_memory() -> None:
-    """Give the system back the heap that NVRTC has freed, which glibc would otherwise keep."""
-    ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
 def _version_text(version: int) -> str:
@@ -280,7 +275,6 @@ class _Device(ComputeDevice):
                 f"(cards older than sm_75 need hashfleet[cuda12]): {cause}",
                 str(error),
             ) from error
-        _return_freed_memory()
         return _Program(self.info.index, module)
 
     def allocate(self, size: int) -> Buffer:

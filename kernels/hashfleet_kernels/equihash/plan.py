@@ -52,6 +52,10 @@ class EquihashPlan(Plan):
     def race_candidates(self, info: DeviceInfo) -> Sequence[KnobValues]:
         return race_knobs(self.algorithm.parameters, info)
 
+    def slow_sources(self, device: ComputeDevice, knobs: KnobValues) -> Sequence[Source]:
+        layout = fit_layout(self.algorithm.parameters, device.info, device.free_memory_bytes(), knobs)
+        return layout_sources(self.algorithm, layout)
+
     def cuda_sources(self, compute_capability: int) -> Sequence[Source]:
         card = typical_cuda_card(compute_capability)
         layout = fit_layout(self.algorithm.parameters, card, card.memory_bytes, {})

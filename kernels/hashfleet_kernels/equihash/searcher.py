@@ -38,7 +38,7 @@ from hashfleet_kernels.search.stopping import STOP_BYTES, Stop, StopWord
 from hashfleet_kernels.work import Work
 
 MOST_HEADER_BYTES = 256
-_MOST_NONCES_IN_SLICED_LAUNCH = 256
+_MOST_NONCES_IN_SLICED_LAUNCH = 512
 _RECORD_ROOM = record_room(_MOST_NONCES_IN_SLICED_LAUNCH)
 _TOTALS_BYTES = WORD_BYTES * Word.FIRST_RECORD
 
@@ -60,7 +60,7 @@ class _Launch(Launch):
     count: int
     searcher: "EquihashSearcher"
     first: int
-    headers: list[bytes]
+    work: Work
     target: int
     hit_room: int
     is_sliced: bool
@@ -149,9 +149,7 @@ class EquihashSearcher(Searcher):
         _check_work(work)
         header_bytes = len(work.header)
         select_hits = self._compile_for(header_bytes)
-        headers = [work.header_for(position) for position in range(first, first + count)]
-        padding = bytes(header_stride(header_bytes) - header_bytes)
-        padded = np.frombuffer(padding.join([*headers, b""]), np.uint8)
+        padded = _padded_headers(work, first, count)
         queue, slot = self._solver.queue, self._free_slots.popleft()
         slot.headers[: len(padded)] = padded
         order = Order(
@@ -169,7 +167,7 @@ class EquihashSearcher(Searcher):
         self._enqueue_batches(order, slot)
         hit_room = self._enqueue_selection(select_hits, count, target, slot)
         end = queue.mark()
-        launch = _Launch(count, self, first, headers, target, hit_room, is_sliced, order, slot, start, end)
+        launch = _Launch(count, self, first, work, target, hit_room, is_sliced, order, slot, start, end)
         slot.stop.assign(launch)
         return launch
 
@@ -216,11 +214,12 @@ class EquihashSearcher(Searcher):
         solutions, hits = int(slot.totals[Word.SOLUTIONS]), int(slot.hits[0])
         judged, returned = min(solutions, record_room(launch.count)), min(hits, launch.hit_room)
         words = slot.hits[1 : hit_words(self._parameters, returned)]
+        positions = range(launch.first, launch.first + launch.count)
         kernel_s: dict[str, float] = defaultdict(float)
         for name, start, end in launch.order.timings:
             kernel_s[name] += end.seconds_since(start)
         return LaunchResult(
-            hits=read_hits(self._parameters, words, launch.first, launch.headers, launch.target),
+            hits=read_hits(self._parameters, words, launch.work, positions, launch.target),
             work_done=judged,
             positions_done=int(slot.totals[Word.NONCES_DONE]),
             device_s=launch.end.seconds_since(launch.start),
@@ -228,6 +227,15 @@ class EquihashSearcher(Searcher):
             rows_dropped=int(slot.totals[Word.ROWS_DROPPED]),
             kernel_s=dict(kernel_s),
         )
+
+
+def _padded_headers(work: Work, first: int, count: int) -> NDArray[np.uint8]:
+    """Return the headers of a launch as the kernels read them."""
+    offset, size = work.extranonce
+    before = work.header[:offset]
+    after = work.header.ljust(header_stride(len(work.header)), b"\0")[offset + size :]
+    extranonces = [position.to_bytes(size) for position in range(first, first + count)]
+    return np.frombuffer(before + (after + before).join(extranonces) + after, np.uint8)
 
 
 def _check_work(work: Work) -> None:

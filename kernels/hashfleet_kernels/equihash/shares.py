@@ -1,6 +1,5 @@
 """Choosing, on the device, the solutions that meet a target. shares.cl is the other half."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil
 from pathlib import Path
@@ -15,6 +14,7 @@ from hashfleet_kernels.equihash.parameters import Parameters
 from hashfleet_kernels.equihash.reference import AION_HEADER_BYTES, share_hash
 from hashfleet_kernels.equihash.results import Word, record_words
 from hashfleet_kernels.search.plan import Hit
+from hashfleet_kernels.work import Work
 
 SHARE_GROUP_SIZE = 32
 _FOLDER = Path(__file__).with_name("device")
@@ -57,7 +57,7 @@ def shares_source(parameters: Parameters, header_bytes: int) -> Source:
 
 
 def read_hits(
-    parameters: Parameters, words: NDArray[np.uint32], first: int, headers: Sequence[bytes], target: int
+    parameters: Parameters, words: NDArray[np.uint32], work: Work, positions: range, target: int
 ) -> list[Hit]:
     """Decode the hits in `words`, which is the kernel's `hits` without its count.
 
@@ -66,13 +66,13 @@ def read_hits(
     hits = []
     for row in words.reshape(-1, _HASH_TOP_WORDS + record_words(parameters)):
         high, low, nonce = row[:3].tolist()
-        nonce %= len(headers)
+        position = positions[nonce % len(positions)]
         solution = encode_indices(parameters, row[3:])
-        whole_hash = share_hash(headers[nonce], solution)
+        whole_hash = share_hash(work.header_for(position), solution)
         if whole_hash >> 192 != high << 32 | low:
             raise DeviceError(
                 "the device got a share's hash wrong; take back any overclock, then try another driver"
             )
         if whole_hash <= target:
-            hits.append(Hit(first + nonce, b"", solution))
+            hits.append(Hit(position, b"", solution))
     return sorted(hits, key=lambda hit: (hit.position, hit.solution))

@@ -14,9 +14,11 @@ from hashfleet_kernels.work import Work
 # For a device that must finish what it has been given. With two in flight, it switches jobs within 25 ms.
 DEFAULT_LAUNCH_MS = 12
 # For a device whose launches can be cut short. Each launch costs the host about a millisecond.
-LONG_LAUNCH_MS = 150
+LONG_LAUNCH_MS = 200
 # A new job waits for the slice in progress, and each slice leaves the device partly idle as it ends.
-SLICE_MS = 10
+SLICE_MS = 12
+# How long before a launch should end its successor is due. It covers a busy host's delays.
+_LEAD_S = 0.05
 # A launch is expected to fill at most this much of the result buffer, so chance does not overflow it.
 _EXPECTED_FILL = 1 / 4
 # A device's timer may give a tiny launch no time at all. This bounds the growth that follows.
@@ -86,6 +88,14 @@ class Finished(Generic[Tag]):
     totals: Totals
 
 
+@dataclass(slots=True)
+class _InFlight(Generic[Tag]):
+    range: Range[Tag]
+    launch: Launch
+    # Whether it is a long launch that is known to run to its end.
+    runs_in_full: bool
+
+
 class Pipeline(Generic[Tag]):
     """Keeps two launches in flight. Call `submit` while `has_room`, then `wait`, all from one thread."""
 
@@ -101,7 +111,7 @@ class Pipeline(Generic[Tag]):
         self.totals = Totals()
         self._algorithm = algorithm
         self._searcher = searcher
-        self._in_flight: deque[tuple[Range[Tag], Launch]] = deque()
+        self._in_flight: deque[_InFlight[Tag]] = deque()
         self._speeds: deque[float] = deque(maxlen=_SPEEDS_KEPT)
         self._clock_s = self._thread_s = 0.0
 
@@ -118,6 +128,17 @@ class Pipeline(Generic[Tag]):
         """The best speed of the last few launches, since stalls only ever slow one down. It is 0 at first."""
         return max(self._speeds, default=0.0)
 
+    @property
+    def spare_s(self) -> float:
+        """How long the next `submit` can be put off without the device going idle.
+
+        Even skipped slices take some time, so a new job starts sooner when less is queued ahead of it.
+        """
+        if len(self._in_flight) != 1 or not self._in_flight[0].runs_in_full:
+            return 0.0
+        ends_at = self._clock_s + self._in_flight[0].range.count / self.positions_per_s
+        return max(ends_at - _LEAD_S - time.perf_counter(), 0.0)
+
     def submit(self, offered: Range[Tag]) -> Range[Tag]:
         """Launch the start of `offered`, which must not be empty, and return the part that was taken."""
         if self.is_idle:
@@ -131,13 +152,12 @@ class Pipeline(Generic[Tag]):
         else:
             launch = self._searcher.submit(offered.work, offered.first, size, offered.target)
         taken = offered.up_to(launch.count)
-        self._in_flight.append((taken, launch))
+        self._in_flight.append(_InFlight(taken, launch, bool(slicing and not slicing.ends_at_hit)))
         return taken
 
     def wait(self) -> Finished[Tag]:
         """Sleep until the oldest launch in flight ends."""
-        taken, launch = self._in_flight[0]
-        result = launch.wait()
+        taken, result = self._in_flight[0].range, self._in_flight[0].launch.wait()
         self._in_flight.popleft()
         if result.positions_done == taken.count:
             self._speeds.append(taken.count / max(result.device_s, _SHORTEST_LAUNCH_S))
@@ -153,15 +173,17 @@ class Pipeline(Generic[Tag]):
 
     def abandon(self, is_unwanted: Callable[[Tag], bool] = lambda _: True) -> None:
         """Ask launches to stop early; they are still waited for. May be called from another thread."""
-        for taken, launch in self._in_flight.copy():
-            if is_unwanted(taken.tag):
-                launch.abandon()
+        for each in self._in_flight.copy():
+            if is_unwanted(each.range.tag):
+                each.runs_in_full = False
+                each.launch.abandon()
 
     def cut_short(self, is_outdated: Callable[[Tag], bool] = lambda _: True) -> None:
         """Like `abandon`, but no work in progress is thrown away, and short launches run to their end."""
-        for taken, launch in self._in_flight.copy():
-            if is_outdated(taken.tag):
-                launch.cut_short()
+        for each in self._in_flight.copy():
+            if is_outdated(each.range.tag):
+                each.runs_in_full = False
+                each.launch.cut_short()
 
     def _lap(self) -> tuple[float, float]:
         """Return the clock and CPU seconds since the last call."""
@@ -180,7 +202,7 @@ class Pipeline(Generic[Tag]):
             return None
         # Ending at frequent hits would make every launch a short one.
         hits_are_rare = in_launch * self._algorithm.work_per_position < self._algorithm.work_at(target)
-        return Slicing(in_slice, self.ends_at_hit and hits_are_rare)
+        return Slicing(in_slice, self.ends_at_hit and self._searcher.can_end_at_hit and hits_are_rare)
 
     def _size(self, offered: Range[Tag], slicing: Slicing | None) -> int:
         size = min(self._positions_in(self.launch_ms), self._most_without_overflow(offered.target))

@@ -81,8 +81,9 @@ class Searcher(ABC):
     granularity: int
     # The most hits that one launch can return. The pipeline shortens launches at targets that would fill it.
     hit_capacity: int = 256
-    # Whether `submit_sliced` gives launches that can be cut short.
+    # Whether `submit_sliced` gives launches that can be cut short, and whether they can end at a hit.
     can_slice: bool = False
+    can_end_at_hit: bool = False
 
     @abstractmethod
     def submit(self, work: Work, first: int, count: int, target: int) -> Launch:
@@ -132,6 +133,10 @@ class Plan(ABC):
         for what `open` picks by itself, which is what a device mines with until it has raced.
         """
         return [{}]
+
+    def slow_sources(self, device: ComputeDevice, knobs: KnobValues) -> Sequence[Source]:
+        """The programs of `open` that take seconds to compile. A race compiles them ahead, side by side."""
+        return []
 
 
 def load_plan(algorithm: Algorithm) -> Plan:

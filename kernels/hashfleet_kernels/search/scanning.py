@@ -4,8 +4,9 @@ import time
 from abc import abstractmethod
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,6 +82,8 @@ class _Slot:
     stop: StopWord
     # Most short launches find nothing, and leave `on_device` as the next one needs it.
     is_clear: bool = False
+    # The recorded launches of `begin_slice`, by `Slicing.ends_at_hit`.
+    slice_starts: dict[bool, Callable[[], None]] = field(default_factory=dict)
 
 
 class ScanningSearcher(Searcher):
@@ -102,7 +105,7 @@ class ScanningSearcher(Searcher):
         self._algorithm = algorithm
         self._profile = profile
         self._begin_slice = program.kernel("begin_slice") if program else None
-        self.can_slice = program is not None
+        self.can_slice = self.can_end_at_hit = program is not None
         self.queue = device.create_queue()
         stop_queue = device.create_queue()
         self._slots = [
@@ -164,9 +167,8 @@ class ScanningSearcher(Searcher):
             queue.clear(slot.on_device)
         for number, scan in enumerate(scans):
             call = self.kernel_call(scan) if number else call
-            if slicing and self._begin_slice:
-                arguments = slot.stop.buffer, np.uint32(slicing.ends_at_hit), slot.on_device
-                queue.launch(self._begin_slice, 1, 1, arguments)
+            if slicing:
+                self._start_slice(slot, slicing.ends_at_hit)
             queue.launch(call.kernel, call.groups, call.group_size, [*call.arguments, slot.on_device])
         queue.read(slot.on_host, slot.on_device)
         count = sum(scan.nonces for scan in scans)
@@ -174,6 +176,15 @@ class ScanningSearcher(Searcher):
         if slicing:
             slot.stop.assign(launch)
         return launch
+
+    def _start_slice(self, slot: _Slot, ends_at_hit: bool) -> None:
+        """Queue `begin_slice`. Replaying it costs the host a fraction of launching it anew."""
+        if ends_at_hit not in slot.slice_starts:
+            assert self._begin_slice
+            arguments = slot.stop.buffer, np.uint32(ends_at_hit), slot.on_device
+            launch = partial(self.queue.launch, self._begin_slice, 1, 1, arguments)
+            slot.slice_starts[ends_at_hit] = self.queue.record(launch)
+        slot.slice_starts[ends_at_hit]()
 
     def _finish(self, launch: "_ScanLaunch") -> LaunchResult:
         slot, words = launch.slot, launch.slot.on_host

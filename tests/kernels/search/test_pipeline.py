@@ -141,3 +141,17 @@ def test_totals_leave_out_idle_time(monkeypatch):
     assert (window.launches, window.work_done, window.rate, window.host_share) == (1, 100, 50, 0.25)
     assert readings[1].elapsed_s == 4
     assert (Totals().rate, Totals().host_share) == (0, 0)
+
+
+@pytest.mark.parametrize(("ends_at_hit", "spare_s"), [(False, 0.15), (True, 0)])
+def test_the_next_launch_can_wait_only_behind_a_long_one_that_runs_in_full(monkeypatch, ends_at_hit, spare_s):
+    monkeypatch.setattr("time.perf_counter", lambda: 0.0)
+    searcher = SimulatedSearcher(1e7)
+    searcher.can_slice = searcher.can_end_at_hit = True
+    pipeline = Pipeline(BLAKE3, searcher, launch_ms=200)
+    pipeline.ends_at_hit = ends_at_hit
+    drive(pipeline, ENDLESS, 10)
+    pipeline.submit(ENDLESS)
+    assert pipeline.spare_s == pytest.approx(spare_s, abs=0.001)
+    pipeline.cut_short()
+    assert pipeline.spare_s == 0
