@@ -20,6 +20,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.request import ProxyHandler, build_opener
@@ -102,8 +103,14 @@ class Reading:
     at: float
     agent_cpu_s: float
     worker_cpu_s: float
+    worker_pids: set[int]
+    is_mining: bool
     # By metric name, summed over labels. A series of another algorithm is left out.
     samples: Counter[str]
+
+    @property
+    def cpu_s(self) -> float:
+        return self.agent_cpu_s + self.worker_cpu_s
 
 
 class Fleet:
@@ -122,14 +129,20 @@ class Fleet:
         with build_opener(ProxyHandler({})).open(self._metrics_url) as response:
             families = text_string_to_metric_families(response.read().decode())
         samples: Counter[str] = Counter()
+        states = set()
         for sample in (sample for family in families for sample in family.samples):
+            if sample.name == "hashfleet_device_state":
+                states.add(sample.labels["state"])
             if sample.labels.get("algorithm", algorithm) == algorithm:
                 samples.update({sample.name.removeprefix("hashfleet_"): sample.value})
-        worker_cpu_s = 0.0
-        for worker in self._agent.children():
+        worker_cpu_s, workers = 0.0, self._agent.children()
+        for worker in workers:
             with suppress(psutil.NoSuchProcess, OSError):
                 worker_cpu_s += cpu_seconds(worker)
-        return Reading(time.monotonic(), cpu_seconds(self._agent), worker_cpu_s, samples)
+        pids = {worker.pid for worker in workers}
+        return Reading(
+            time.monotonic(), cpu_seconds(self._agent), worker_cpu_s, pids, "mining" in states, samples
+        )
 
     def read_when(self, algorithm: str, condition: Callable[[Reading], bool]) -> Reading:
         deadline = time.monotonic() + _LONGEST_WAIT_S
@@ -198,13 +211,19 @@ def running_fleet(device: DiscoveredDevice, first_fleet_file: bytes) -> Iterator
                 yield Fleet(folder, f"http://{metrics_address}/metrics", agent)
 
 
+def has_begun(reading: Reading, since: Reading) -> bool:
+    """Whether the device mines the new algorithm. A new worker shows that sooner than its counts do."""
+    has_counts = reading.samples["mining_seconds_total"] > since.samples["mining_seconds_total"]
+    return has_counts or (reading.is_mining and not reading.worker_pids <= since.worker_pids)
+
+
 def measure(
     fleet: Fleet, config: KernelConfig, speed: Speed, options: argparse.Namespace
 ) -> dict[str, object]:
     algorithm = config.algorithm
     start = fleet.read(algorithm)
     fleet.apply(fleet_file(config, speed, RAPID_JOB_S, options.launch_ms))
-    fleet.read_after(start, algorithm, 0)
+    fleet.read_when(algorithm, partial(has_begun, since=start))
     time.sleep(options.switch_seconds)
     fleet.apply(fleet_file(config, speed, STEADY_JOB_S, options.launch_ms))
     time.sleep(_NEW_POOL_S)
@@ -227,6 +246,7 @@ def measure(
         "knobs": speed.knobs,
         "kernel_nonces_per_s": round(speed.positions_per_s, 1),
         "kept_percent": round(100 * fleet_rate / speed.positions_per_s, 2),
+        "core_percent": round(100 * (after.cpu_s - before.cpu_s) / seconds, 2),
         "agent_core_percent": round(100 * (after.agent_cpu_s - before.agent_cpu_s) / seconds, 2),
         "worker_core_percent": round(100 * (after.worker_cpu_s - before.worker_cpu_s) / seconds, 2),
         # These two agree unless the device idled.
@@ -245,7 +265,7 @@ def main() -> None:
     add_device_options(parser)
     parser.add_argument("--launch-ms", type=float, help="for the fleet; the kernel alone uses the default")
     parser.add_argument("--seconds", type=float, default=4, help="on the second pool; best a multiple of 4")
-    parser.add_argument("--switch-seconds", type=float, default=1.4, help="at least, on the first pool")
+    parser.add_argument("--switch-seconds", type=float, default=2, help="on the first pool")
     options = parser.parse_args()
     device = asyncio.run(first_device(options))
     configs = [mined_config(device, name, options.backend) for name in options.algorithm or MINED_ALGORITHMS]
