@@ -35,6 +35,7 @@ class Host:
         self.outbox = Outbox()
         self.supervisors: dict[str, DeviceSupervisor] = {}
         self.hardware = HostHardware(options.tuning, options.state_dir, self._note_hardware_change)
+        self.has_searched = False
         self._options = options
         self._known_cards = KnownCards(options.state_dir, options.devices)
         self._dispatch = Dispatch()
@@ -55,6 +56,7 @@ class Host:
             if supervisor := self.supervisors.get(device.address):
                 supervisor.rediscover(None)
         self._remember_cards()
+        self.has_searched = True
         if not wants_all_gpus(options.devices):
             return
         self._adopt(select_devices(devices, ALL, cpu_fallback=options.cpu_fallback))

@@ -11,6 +11,7 @@ from typing import Any
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.host import Host
 from hashfleet_agent.link.reconnecting import Reconnector
+from hashfleet_agent.local.server import serving_locally
 from hashfleet_agent.options import AgentOptions, FleetAccess
 from hashfleet_agent.state_folder import load_key, locked
 from hashfleet_proto.protocol import AGENT_NAME_KEY, AGENT_SECRET_KEY
@@ -33,6 +34,7 @@ async def run_agent(
         if options.launch_log:
             _prepare_launch_log(options.launch_log)
         host = Host(options)
+        await held.enter_async_context(serving_locally(host, options))
         last_steps: list[Callable[[], Awaitable[None]]] = [host.hardware.stop]
         try:
             await _until(stop, _start(host))

@@ -13,6 +13,7 @@ from hashfleet.commands.devices import DEVICES_EXAMPLES, devices
 from hashfleet.commands.doctor import DOCTOR_EXAMPLES, doctor
 from hashfleet.commands.hold import HOLD_EXAMPLES, hold
 from hashfleet.commands.importing import IMPORT_EXAMPLES, import_settings
+from hashfleet.commands.local import PAUSE_EXAMPLES, RESUME_EXAMPLES, STATUS_EXAMPLES, pause, resume, status
 from hashfleet.commands.reset import RESET_EXAMPLES, reset
 from hashfleet.commands.service import service_app
 from hashfleet.commands.solve import SOLVE_EXAMPLES, solve
@@ -36,6 +37,9 @@ def main(
 app.command(epilog=UP_EXAMPLES)(up)
 app.command(epilog=COORDINATOR_EXAMPLES)(coordinator)
 app.command(epilog=AGENT_EXAMPLES)(agent)
+app.command(epilog=STATUS_EXAMPLES)(status)
+app.command(epilog=PAUSE_EXAMPLES)(pause)
+app.command(epilog=RESUME_EXAMPLES)(resume)
 app.add_typer(service_app, name="service")
 app.command("import", epilog=IMPORT_EXAMPLES)(import_settings)
 app.command(epilog=DEVICES_EXAMPLES)(devices)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from hashfleet_agent.hardware.keys import TEMPERATURE_TARGET, Key
 from hashfleet_agent.hardware.monitor import CardMonitor
 from hashfleet_agent.hardware.polling import Poller
 from hashfleet_agent.hardware.report import CardReport, Permit
@@ -34,7 +35,15 @@ class SharedHostState:
     poll_s: float
     hung_after_s: float
     held: bool = False
+    # Why a user of this host has paused its devices. Empty if none has.
+    pause_reason: str = ""
     last_start_at: float = -math.inf
+
+    def refusal(self) -> Permit | None:
+        """Return the permit of every device while a user of this host has taken the cards."""
+        if self.pause_reason:
+            return Permit(DEVICE_STATE_PAUSED, self.pause_reason, end_worker=True)
+        return _HELD if self.held else None
 
     def take_turn_to_start(self, now: float) -> bool:
         if now - self.last_start_at < START_GAP_S:
@@ -43,12 +52,22 @@ class SharedHostState:
         return True
 
 
+def _without_tuning(settings: Settings) -> Settings:
+    """Drop what would slow a game, such as a memory lock. A watt budget's limit stays: it guards a circuit."""
+    stock = Settings()
+    stock.CopyFrom(settings)
+    for key in (*Key, TEMPERATURE_TARGET):
+        if not (key is Key.POWER_LIMIT and settings.power_limit_required):
+            stock.ClearField(key)  # type: ignore[arg-type]
+    return stock
+
+
 class DeviceHardware:
     """Passes settings to a card's thread, and holds that thread's latest report."""
 
     def __init__(self, monitor: CardMonitor, host: SharedHostState) -> None:
         self.address = monitor.card.info.address
-        self.permit = _HELD if host.held else _UNCONFIGURED
+        self.permit = host.refusal() or _UNCONFIGURED
         self.last_xid: int | None = None
         self._host = host
         self._loop = asyncio.get_running_loop()
@@ -61,6 +80,8 @@ class DeviceHardware:
         self.poller.thread.start()
 
     def configure(self, settings: Settings) -> None:
+        if self._host.pause_reason:
+            settings = _without_tuning(settings)
         if settings != self.poller.settings:
             copy = Settings()
             copy.CopyFrom(settings)
@@ -117,8 +138,8 @@ class DeviceHardware:
             return Permit.lost(f"its driver has not answered for {self._host.hung_after_s:g} s")
         if self._report.permit.card_lost:
             return self._report.permit
-        if self._host.held:
-            return _HELD
+        if refusal := self._host.refusal():
+            return refusal
         return _UNCONFIGURED if self._report.settings is None else self._report.permit
 
     def _in_turn(self, permit: Permit) -> Permit:

@@ -82,6 +82,12 @@ class HostHardware:
             self._devices[address] = DeviceHardware(monitor, self._shared)
         return self._devices[address]
 
+    def pause(self, reason: str) -> None:
+        """Keep every device idle and at its stock settings, for this reason. An empty reason ends that."""
+        self._shared.pause_reason = reason
+        for device in self._devices.values():
+            device.review()
+
     async def stop(self) -> None:
         """Put every card back. Call it once the workers have ended."""
         with self._resources:

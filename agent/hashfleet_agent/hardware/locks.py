@@ -35,12 +35,16 @@ class Signal(IntEnum):
     BENCH = 0x48464C02
 
 
+def lock_folder() -> Path:
+    return Path(os.environ.get(LOCK_DIR_VARIABLE) or DEFAULT_LOCK_DIR)
+
+
 class HostSignal:
     """One process's handle on a signal. No call blocks."""
 
     def __init__(self, signal: Signal) -> None:
         self._signal = signal
-        folder = Path(os.environ.get(LOCK_DIR_VARIABLE) or DEFAULT_LOCK_DIR)
+        folder = lock_folder()
         try:
             folder.mkdir(parents=True, exist_ok=True)
             self._descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 
 from hashfleet_agent.worker.messages import VerifiedHit
@@ -45,6 +45,9 @@ class Outbox:
         self.is_urgent = asyncio.Event()
         # The number of the current stream. It goes up by 1 each time that a stream ends.
         self.stream = 0
+        # Each device's pool shares since the agent started, and the verdicts that coordinators have told.
+        self.shares_found: Counter[str] = Counter()
+        self.verdicts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._capacity = capacity
         self._unacknowledged: dict[int, Share] = {}
         self._unsent: deque[int] = deque(maxlen=capacity)
@@ -60,6 +63,7 @@ class Outbox:
     def add_hit(self, address: str, found: VerifiedHit) -> None:
         share = _share(address, found)
         if share.HasField("claim"):
+            self.shares_found[address] += 1
             self._unacknowledged[share.id] = share
             self._unsent.append(share.id)
             self.is_urgent.set()

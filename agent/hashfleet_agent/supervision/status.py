@@ -51,6 +51,11 @@ class StatusWriter:
         if self.has_news:
             self._outbox.is_urgent.set()
 
+    def peek(self) -> DeviceStatus:
+        """Return the device's state, reason and algorithm, and leave its counts for `take`."""
+        headline = self._headline
+        return DeviceStatus(state=headline.state, reason=clipped(self._reason), algorithm=headline.algorithm)
+
     def take(self) -> DeviceStatus:
         """Return the status to send now, and start its counts again from zero."""
         slot = self._slot
