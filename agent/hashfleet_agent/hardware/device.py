@@ -53,7 +53,7 @@ class SharedHostState:
 
 
 def _without_tuning(settings: Settings) -> Settings:
-    """Drop what would slow a game, such as a memory lock. A watt budget's limit stays: it guards a circuit."""
+    """Drop what would slow a game, such as a memory lock. A watt budget guards a circuit, so it stays."""
     stock = Settings()
     stock.CopyFrom(settings)
     for key in (*Key, TEMPERATURE_TARGET):

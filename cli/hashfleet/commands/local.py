@@ -115,7 +115,7 @@ def resume() -> None:
     for reply in _ask(LocalRequest(resume=True)):
         if reply.pause_reason:
             raise CommandError(
-                f"{reply.agent} is still {reply.pause_reason}; `sudo hashfleet resume` ends every user's pause"
+                f"{reply.agent} is still {reply.pause_reason}; `sudo hashfleet resume` ends all local pauses"
             )
         print(plain(f"{reply.agent} has no local pause now"))
         for device in reply.devices:
