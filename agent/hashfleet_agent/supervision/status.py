@@ -53,8 +53,8 @@ class StatusWriter:
 
     def peek(self) -> DeviceStatus:
         """Return the device's state, reason and algorithm, and leave its counts for `take`."""
-        headline = self._headline
-        return DeviceStatus(state=headline.state, reason=clipped(self._reason), algorithm=headline.algorithm)
+        latest = self._urgent_part
+        return DeviceStatus(state=latest.state, reason=clipped(self._reason), algorithm=latest.algorithm)
 
     def take(self) -> DeviceStatus:
         """Return the status to send now, and start its counts again from zero."""
