@@ -137,6 +137,8 @@ class Fleet:
         for event in message.events:
             if event.address in agent.devices:
                 take_event(agent.name, event, self.effects, now)
+        if message.statuses and agent.stream and agent.stream.verdicts:
+            self.effects.streams.wake(agent)
         checks = (self.shares.receive(agent, share, now) for share in message.shares if agent.stream)
         return [check for check in checks if check]
 

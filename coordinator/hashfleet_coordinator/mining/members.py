@@ -105,6 +105,7 @@ class StreamState:
     job_arrived_at: float | None = None
     leases: list[agent_pb2.Lease] = field(default_factory=list)
     acknowledgements: list[int] = field(default_factory=list)
+    verdicts: list[agent_pb2.ShareVerdict] = field(default_factory=list)
     tasks: list[Task] = field(default_factory=list)
 
 

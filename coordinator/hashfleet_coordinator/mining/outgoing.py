@@ -67,9 +67,11 @@ def take_outgoing(agent: Agent) -> bytes:
     if stream is None:
         return b""
     wire, stream.job_arrived_at = b"", None
-    if stream.desired_changed or stream.leases or stream.acknowledgements:
-        message = agent_pb2.ConnectResponse(leases=stream.leases, acknowledged_shares=stream.acknowledgements)
-        stream.leases, stream.acknowledgements = [], []
+    if stream.desired_changed or stream.leases or stream.acknowledgements or stream.verdicts:
+        message = agent_pb2.ConnectResponse(
+            leases=stream.leases, acknowledged_shares=stream.acknowledgements, verdicts=stream.verdicts
+        )
+        stream.leases, stream.acknowledgements, stream.verdicts = [], [], []
         if stream.desired_changed:
             stream.desired_changed = False
             agent.desired_revision += 1

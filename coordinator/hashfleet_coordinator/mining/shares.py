@@ -20,7 +20,7 @@ from hashfleet_coordinator.mining.proofs import ReportTarget
 from hashfleet_coordinator.mining.records import EventKind, ShareRecord
 from hashfleet_kernels.work import Proof
 from hashfleet_proto.protocol import MAX_TEXT_LENGTH
-from hashfleet_proto.v1.agent_pb2 import Share
+from hashfleet_proto.v1.agent_pb2 import Share, ShareVerdict
 
 # An agent's clock may run a little fast, and it rounds the seconds that it rolls.
 _ROLLED_TIME_SLACK_S = 30
@@ -274,3 +274,6 @@ def _count(pool: Pool | None, device: FleetDevice | None, verdict: Verdict) -> N
     for holder in (pool, device):
         if holder:
             holder.shares[verdict] += 1
+    # The stream is not woken for this. A verdict goes with its next message, or after its next statuses.
+    if device and device.agent.stream:
+        device.agent.stream.verdicts.append(ShareVerdict(address=device.address, verdict=verdict))

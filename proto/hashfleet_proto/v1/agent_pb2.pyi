@@ -77,6 +77,7 @@ class ConnectResponse(_message.Message):
     JOBS_FIELD_NUMBER: _builtins.int
     DESIRED_FIELD_NUMBER: _builtins.int
     LEASES_FIELD_NUMBER: _builtins.int
+    VERDICTS_FIELD_NUMBER: _builtins.int
     ACKNOWLEDGED_SHARES_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
     @_builtins.property
@@ -94,6 +95,10 @@ class ConnectResponse(_message.Message):
     @_builtins.property
     def leases(self) -> _containers.RepeatedCompositeFieldContainer[Global___Lease]: ...
     @_builtins.property
+    def verdicts(self) -> _containers.RepeatedCompositeFieldContainer[Global___ShareVerdict]:
+        """What has become of pool shares since the last message. The host only shows these counts."""
+
+    @_builtins.property
     def acknowledged_shares(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Ids of pool shares that need no resending."""
 
@@ -106,12 +111,13 @@ class ConnectResponse(_message.Message):
         jobs: _abc.Iterable[Global___Job] | None = ...,
         desired: Global___DesiredState | None = ...,
         leases: _abc.Iterable[Global___Lease] | None = ...,
+        verdicts: _abc.Iterable[Global___ShareVerdict] | None = ...,
         acknowledged_shares: _abc.Iterable[_builtins.int] | None = ...,
         tasks: _abc.Iterable[_tasks_pb2.Task] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["desired", b"desired", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged_shares", b"acknowledged_shares", "desired", b"desired", "jobs", b"jobs", "leases", b"leases", "tasks", b"tasks", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged_shares", b"acknowledged_shares", "desired", b"desired", "jobs", b"jobs", "leases", b"leases", "tasks", b"tasks", "verdicts", b"verdicts", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -525,6 +531,29 @@ class Share(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Share: _TypeAlias = Share  # noqa: Y015
+
+@_typing.final
+class ShareVerdict(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    address: _builtins.str
+    verdict: _builtins.str
+    """As in the history: "accepted", "rejected", "stale" and so on."""
+    def __init__(
+        self,
+        *,
+        address: _builtins.str = ...,
+        verdict: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShareVerdict: _TypeAlias = ShareVerdict  # noqa: Y015
 
 @_typing.final
 class PoolClaim(_message.Message):
