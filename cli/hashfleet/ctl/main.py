@@ -21,6 +21,7 @@ from hashfleet.ctl.fleet import (
 )
 from hashfleet.ctl.history import HISTORY_EXAMPLES, history
 from hashfleet.ctl.history_listings import EVENTS_EXAMPLES, SHARES_EXAMPLES, events, shares
+from hashfleet.ctl.notify import notify_app
 from hashfleet.ctl.profiles import (
     APPLY_EXAMPLES,
     DELETE_EXAMPLES,
@@ -91,6 +92,7 @@ app.command(epilog=DEVICES_EXAMPLES)(devices)
 app.command(epilog=POOLS_EXAMPLES)(pools)
 app.command(epilog=LEASES_EXAMPLES)(leases)
 app.add_typer(tokens_app, name="tokens")
+app.add_typer(notify_app, name="notify")
 app.command(epilog=SHARES_EXAMPLES)(shares)
 app.command(epilog=EVENTS_EXAMPLES)(events)
 app.command(epilog=HISTORY_EXAMPLES)(history)

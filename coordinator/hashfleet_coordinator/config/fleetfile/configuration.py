@@ -4,11 +4,12 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from hashfleet_coordinator.config.fleetfile.coins import Coin, coin_objections
 from hashfleet_coordinator.config.fleetfile.errors import FieldError, nearest, shown
 from hashfleet_coordinator.config.fleetfile.matching import HostMatch
+from hashfleet_coordinator.config.fleetfile.notifications import NotificationTarget, without_url_names
 from hashfleet_coordinator.config.fleetfile.pool import PoolEntry
 from hashfleet_coordinator.config.fleetfile.prices import Price
 from hashfleet_coordinator.config.fleetfile.profile import Profile
@@ -17,7 +18,9 @@ from hashfleet_coordinator.mining.logins import PLACEHOLDER_ADVICE
 
 T = TypeVar("T")
 
-SECTIONS = ("pools", "profiles", "budgets", "prices", "coins")
+SECTIONS = ("pools", "profiles", "budgets", "prices", "coins", "notifications")
+# The sections whose entries can hold a secret.
+_SECRET_SECTIONS = ("pools", "notifications")
 
 
 def _name(name: str) -> str:
@@ -42,6 +45,9 @@ class Configuration(Entry):
     budgets: dict[Name, Budget] = Field(default_factory=dict)
     prices: dict[Name, Price] = Field(default_factory=dict)
     coins: dict[Name, Coin] = Field(default_factory=dict)
+    notifications: Annotated[dict[Name, NotificationTarget], BeforeValidator(without_url_names)] = Field(
+        default_factory=dict
+    )
 
     def entries(self) -> dict[str, Entry]:
         return {f"{section}.{name}": entry for section, named in self for name, entry in named.items()}
@@ -60,17 +66,23 @@ class Configuration(Entry):
         )
 
     def redacted(self) -> Self:
-        return self._with({"pools": {name: pool.redacted() for name, pool in self.pools.items()}})
+        return self._with(
+            {
+                section: {name: entry.redacted() for name, entry in getattr(self, section).items()}
+                for section in _SECRET_SECTIONS
+            }
+        )
 
     def with_secrets_of(self, stored: "Configuration") -> Self:
-        """Replace each `<redacted>` with the stored password."""
-        pools = {}
-        for name, pool in self.pools.items():
-            try:
-                pools[name] = pool.with_secrets_of(stored.pools.get(name))
-            except FieldError as error:
-                raise error.under("pools", name) from None
-        return self._with({"pools": pools})
+        """Replace each `<redacted>` with the stored password or URL."""
+        restored: dict[str, dict[str, Entry]] = {section: {} for section in _SECRET_SECTIONS}
+        for section, entries in restored.items():
+            for name, entry in getattr(self, section).items():
+                try:
+                    entries[name] = entry.with_secrets_of(getattr(stored, section).get(name))
+                except FieldError as error:
+                    raise error.under(section, name) from None
+        return self._with(restored)
 
     def undefined_pools(self) -> Iterator[FieldError]:
         """Yield an error for each pool that a profile names and that is not defined."""

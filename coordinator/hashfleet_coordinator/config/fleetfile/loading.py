@@ -14,6 +14,7 @@ from pydantic_core import ErrorDetails
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.document import LARGEST_FILE_BYTES, Document, parse_document
 from hashfleet_coordinator.config.fleetfile.errors import BadKey, FieldError, KeyPath, dotted, walk
+from hashfleet_coordinator.config.fleetfile.notifications import URL_FILE_KEYS, unusable_targets
 from hashfleet_coordinator.config.fleetfile.pasted import describe_pasted, pasted_characters
 from hashfleet_coordinator.config.fleetfile.pool import FILE_KEYS
 from hashfleet_coordinator.config.fleetfile.values import Entry
@@ -24,6 +25,8 @@ Model = TypeVar("Model", bound=Entry)
 Locate = Callable[[KeyPath, bool], str]
 
 _MOST_ERRORS = 20
+# For each section, the keys that name a file, and the key that gets each file's content.
+_FILE_KEYS: Mapping[str | int, Mapping[str, str]] = {"pools": FILE_KEYS, "notifications": URL_FILE_KEYS}
 _SHAPES = {
     "missing": "this key is missing; add it",
     "dict_type": "this must be indented `name: value` lines, with no dashes before them",
@@ -165,9 +168,11 @@ def _check(model: type[Model], content: object) -> tuple[Model | None, list[Fiel
     except ValidationError as error:
         typed = dict(walk(content))
         return None, [_blaming_pasted_text(_field_error(each), typed) for each in error.errors()]
-    # Reading an address encodes its host name, after which a pasted character no longer shows.
+    # Reading a pool's address encodes its host name, after which a pasted character no longer shows.
     addresses = [
-        (path, each) for path, each in walk(content) if path and path[-1] in ("url", "reconnect_hosts")
+        (path, each)
+        for path, each in walk(content)
+        if path and path[-1] in ("url", "reconnect_hosts") and path[0] != "notifications"
     ]
     causes = [(describe_pasted(each.strip()), path) for path, each in addresses if isinstance(each, str)]
     return entry, [*objections_to(entry), *(FieldError(cause, *path) for cause, path in causes if cause)]
@@ -205,8 +210,10 @@ def _load(data: bytes, name: str, read: Callable[[str], str]) -> FleetFile:
     seen_revision = _take_revision(content, document)
     attachments, unread = _inline_files(content, document, read)
     configuration, errors = _check(Configuration, document.content)
-    # A pool whose file could not be read would also be blamed for lacking that file's content.
-    lacking = {(*each.path[:2], FILE_KEYS[str(each.path[2])]) for each in unread}
+    if configuration and not errors:
+        errors = list(unusable_targets(configuration.notifications))
+    # An entry whose file could not be read would also be blamed for lacking that file's content.
+    lacking = {(*each.path[:2], _FILE_KEYS[each.path[0]][str(each.path[2])]) for each in unread}
     errors = [*unread, *(each for each in errors if each.path not in lacking)]
     errors.sort(key=lambda each: document.line_of(each.path))
     if unread or configuration is None:
@@ -228,19 +235,20 @@ def _inline_files(
     """Replace each `*_file` key with its file's content. Return the contents by path, and any errors."""
     attachments: dict[str, str] = {}
     errors = []
-    pools = content.get("pools")
-    for name, pool in pools.items() if isinstance(pools, dict) else ():
-        for file_key, key in FILE_KEYS.items():
-            if not isinstance(pool, dict) or file_key not in pool:
+    sections = {section: named for section, named in content.items() if isinstance(named, dict)}
+    entries = [(section, *each) for section in _FILE_KEYS for each in sections.get(str(section), {}).items()]
+    for section, name, entry in entries:
+        for file_key, key in _FILE_KEYS[section].items():
+            if not isinstance(entry, dict) or file_key not in entry:
                 continue
-            typed, path = pool.pop(file_key), ("pools", name, file_key)
+            typed, path = entry.pop(file_key), (section, name, file_key)
             try:
-                if key in pool:
+                if key in entry:
                     raise ValueError(f"{key} is given too; keep one")
                 if not isinstance(typed, str):
                     raise ValueError("this must be a file's path")
-                pool[key] = attachments[typed] = attachments.get(typed) or read(typed)
+                entry[key] = attachments[typed] = attachments.get(typed) or read(typed)
             except ValueError as error:
                 errors.append(FieldError(describe_pasted(str(typed)) or str(error), *path))
-            document.lines.setdefault(("pools", name, key), document.line_of(path))
+            document.lines.setdefault((section, name, key), document.line_of(path))
     return attachments, errors

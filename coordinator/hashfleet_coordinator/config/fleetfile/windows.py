@@ -31,7 +31,8 @@ def _days(span: str) -> list[int]:
     return [(first + step) % 7 for step in range((last - first) % 7 + 1)]
 
 
-def _minute(clock: str) -> int | None:
+def minute_of_day(clock: str) -> int | None:
+    """Read a time such as "16:30" or "4pm". Return None if it is not one."""
     found = _CLOCK.fullmatch(clock)
     if not found or (found[3] and not 1 <= int(found[1]) <= 12):
         return None
@@ -42,7 +43,7 @@ def _minute(clock: str) -> int | None:
 
 def _minutes(span: str) -> range:
     """Return a span's minutes, counted from the start of its day. A night therefore runs past 24:00."""
-    match [_minute(clock) for clock in _RANGE_MARK.split(span.lower())]:
+    match [minute_of_day(clock) for clock in _RANGE_MARK.split(span.lower())]:
         case [int(start), int(end)] if start != end:
             start %= _MINUTES_A_DAY
             return range(start, end if end > start else end + _MINUTES_A_DAY)
@@ -67,13 +68,16 @@ def _checked_zone(name: str) -> str:
     return zones[name.lower()]
 
 
+Zone = Annotated[Word, AfterValidator(_checked_zone)]
+
+
 class TimeWindow(Entry):
     """A weekly schedule. Hours that pass midnight belong to the day on which they start."""
 
     days: Annotated[tuple[str, ...], BeforeValidator(_checked_days)] = ("mon-sun",)
     hours: Annotated[tuple[str, ...], BeforeValidator(_checked_hours)] = ("00:00-24:00",)
     # It has no default, since coordinators that share a database may keep different local times.
-    zone: Annotated[Word, AfterValidator(_checked_zone)]
+    zone: Zone
 
     @cached_property
     def _minutes_of_week(self) -> list[range]:
