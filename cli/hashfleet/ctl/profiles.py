@@ -59,7 +59,7 @@ def apply(
     timeout: TimeoutOption = None,
     output_format: FormatOption = Format.TABLE,
 ) -> None:
-    """Add or replace the pools, profiles, budgets and prices that a file names."""
+    """Add or replace the pools, profiles and other entries that a file names."""
     # Its libraries are slow to load, and no other command needs them.
     from hashfleet_coordinator.config.fleetfile.loading import read_fleet_file
 

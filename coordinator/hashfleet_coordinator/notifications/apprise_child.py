@@ -35,6 +35,9 @@ _NAMES_A_FILE = "this URL names a template or key file, which a fleet file may n
 _NOT_INSTALLED = "{} needs a Python package that Hashfleet does not install; choose another service"
 
 _LOCAL_SCHEMES = {"blink1", "dbus", "gio", "glib", "gnome", "kde", "macosx", "qt", "syslog", "windows"}
+# A service would refuse a message that is too long, at every try. With Apprise's own read timeout of 4 s, a
+# slow service would take each message and then be sent it again.
+_DEFAULT_ARGUMENTS = {"overflow": "truncate", "cto": 8, "rto": 20}
 _FILE_ARGUMENTS = ("keyfile", "subfile", "pgp_key", "pgp_privkey")
 _PROGRAM_EVENTS = {"os.exec", "os.fork", "os.forkpty", "os.posix_spawn", "os.system", "subprocess.Popen"}
 # These services render Markdown even in a message that is sent as plain text.
@@ -118,7 +121,7 @@ def _service(url: str) -> Any:
     if any(map(arguments.get, _FILE_ARGUMENTS)):
         raise _Refused(_NAMES_A_FILE)
     # Without images, a message makes nobody's phone fetch anything. A redirect is an address that the owner
-    # did not give. A service would refuse a message that is too long, at every try.
+    # did not give.
     asset = apprise.AppriseAsset(
         app_id="Hashfleet",
         app_desc="Hashfleet",
@@ -129,7 +132,7 @@ def _service(url: str) -> Any:
         http_redirects=False,
         async_mode=False,
     )
-    service = apprise.Apprise.instantiate({"overflow": "truncate", **arguments}, asset)
+    service = apprise.Apprise.instantiate(_DEFAULT_ARGUMENTS | arguments, asset)
     if service is None:
         name = plugins[arguments["schema"]].service_name
         raise _Refused(_NAMES_A_FILE if arguments.get("template") else _INCOMPLETE.format(name))
