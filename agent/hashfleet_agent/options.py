@@ -13,6 +13,8 @@ from hashfleet_proto.channels import Address
 from hashfleet_proto.protocol import MAX_LABELS, MAX_TEXT_LENGTH, NAME_PATTERN, NAME_RULE
 from hashfleet_proto.tokens import Token
 
+DIRECT_FALLBACK_AFTER_S = 30
+
 
 def host_name() -> str:
     """Return the host's name, without the characters that an agent's name may not have."""
@@ -44,6 +46,22 @@ class FleetAccess:
 
 
 @dataclass(frozen=True, slots=True)
+class DirectFallback:
+    """How an agent mines alone, at the pools that allow it, while no coordinator answers."""
+
+    # The module that runs the standby. It needs the coordinator's code, which an agent does not import.
+    standby_module: str
+    after_s: float = DIRECT_FALLBACK_AFTER_S
+
+    def __post_init__(self) -> None:
+        if self.after_s < 1:
+            raise BadUsage(
+                "--direct-fallback-after must be 1s or more; to keep rigs from mining alone, remove"
+                " direct_fallback from the pool"
+            )
+
+
+@dataclass(frozen=True, slots=True)
 class AgentOptions:
     """How an agent runs. Raises BadUsage for a name or a label that a coordinator would refuse."""
 
@@ -58,6 +76,8 @@ class AgentOptions:
     launch_log: Path | None = None
     # The argument keeps its name from release 0.1.0. The agent's own code reads it as `timeouts`.
     patience: Timeouts = field(default_factory=Timeouts)
+    # With None, the agent is sent no pool's login and never mines alone.
+    direct_fallback: DirectFallback | None = None
 
     @property
     def timeouts(self) -> Timeouts:

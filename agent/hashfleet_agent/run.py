@@ -13,6 +13,7 @@ from hashfleet_agent.host import Host
 from hashfleet_agent.link.reconnecting import Reconnector
 from hashfleet_agent.local.server import serving_locally
 from hashfleet_agent.options import AgentOptions, FleetAccess
+from hashfleet_agent.standby.switch import StandbySwitch
 from hashfleet_agent.state_folder import load_key, locked
 from hashfleet_proto.protocol import AGENT_NAME_KEY, AGENT_SECRET_KEY
 
@@ -40,10 +41,15 @@ async def run_agent(
             await _until(stop, _start(host))
             if not stop.is_set():
                 access = await held.enter_async_context(fleet)
-                reconnector = Reconnector(access.coordinators, access.token, identity, host)
+                switch = StandbySwitch(host, options, access.token)
+                reconnector = Reconnector(
+                    access.coordinators, access.token, identity, switch, switch.note_end
+                )
                 connection = asyncio.create_task(reconnector.run())
-                last_steps.append(partial(_send_last_report, reconnector, connection))
-                await _until(stop, _result_of(connection), host.keep_watching(), host.keep_discovering())
+                last_steps.append(partial(_send_last_report, reconnector, connection, switch))
+                await _until(
+                    stop, _result_of(connection), switch.run(), host.keep_watching(), host.keep_discovering()
+                )
         finally:
             await _finish_despite_cancelling(_shut_down(host, last_steps))
 
@@ -97,12 +103,15 @@ async def _until(stop: asyncio.Event, *work: Coroutine[Any, Any, None]) -> None:
         task.result()
 
 
-async def _send_last_report(reconnector: Reconnector, connection: "asyncio.Task[None]") -> None:
+async def _send_last_report(
+    reconnector: Reconnector, connection: "asyncio.Task[None]", switch: StandbySwitch
+) -> None:
     reconnector.leave()
-    if reconnector.is_connected:
+    if reconnector.is_connected and not switch.is_alone:
         await asyncio.wait([connection], timeout=_LAST_REPORT_S)
     connection.cancel()
     await asyncio.gather(connection, return_exceptions=True)
+    await switch.stop(_LAST_REPORT_S)
 
 
 def _prepare_launch_log(folder: Path) -> None:

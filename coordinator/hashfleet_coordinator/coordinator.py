@@ -52,6 +52,7 @@ from hashfleet_coordinator.queries.history import HistoryQueries
 from hashfleet_coordinator.queries.login_problems import login_problems, worker_name_collisions
 from hashfleet_coordinator.queries.views import LocalViews
 from hashfleet_coordinator.rollouts.controller import Trials
+from hashfleet_coordinator.standby.controller import StandbyController
 from hashfleet_coordinator.state_folder import StateFolder
 from hashfleet_proto.protocol import VERSION
 from hashfleet_proto.v1 import (
@@ -113,6 +114,8 @@ class Coordinator:
         )
         self.queries.add_problem_source(self._steering.problems)
         self.queries.add_problem_source(database.problems)
+        self._standby = StandbyController(database, self._fleet, self._steering.live, self._roster.is_revoked)
+        self.queries.add_problem_source(self._standby.problems)
         self.queries.add_problem_rule(budget_problems)
         self.history = HistoryQueries(database, self._steering.prices)
         self._valuation = Valuation(
@@ -139,7 +142,13 @@ class Coordinator:
     def _add_services(self) -> None:
         server = self._server
         AgentService(
-            self._fleet, self._streams, self._roster, self._hasher, self._router, self._record_labels
+            self._fleet,
+            self._streams,
+            self._roster,
+            self._hasher,
+            self._router,
+            self._record_labels,
+            self._standby,
         ).add_to(server)
         fleet_pb2_grpc.add_FleetServiceServicer_to_server(FleetService(self.queries, self._roster), server)
         tokens_pb2_grpc.add_TokenServiceServicer_to_server(
@@ -167,6 +176,7 @@ class Coordinator:
             self._hasher.run(),
             self._leadership.run(),
             self._steering.run(),
+            self._standby.run(),
             self.queries.run(),
             self._valuation.run(),
             self._keep_ticking(),

@@ -2,9 +2,11 @@
 
 import pytest
 
+from hashfleet_agent.standby.timing import OutageClock
 from hashfleet_coordinator.mining import shares, spaces
 from tests.support.promises import broken_promises
 from tests.support.simulation.services import ModelDatabase
+from tests.support.simulation.standby import LoneAgent
 from tests.support.simulation.toy import Edges
 from tests.support.simulation.world import FAULTS, World
 
@@ -23,6 +25,14 @@ def test_seeded_schedules_keep_every_promise():
 def test_seeded_schedules_with_a_connection_for_each_rig_keep_every_promise():
     for seed in range(50):
         assert not broken_promises(World(seed, worker_names=True).run()), f"seed {seed}"
+
+
+def test_seeded_schedules_in_which_rigs_mine_alone_keep_every_promise():
+    worlds = [World(seed, worker_names=seed % 2 == 0, direct_fallback=True) for seed in range(20)]
+    for seed, world in enumerate(worlds):
+        assert not broken_promises(world.run()), f"seed {seed}"
+    assert any(world.shares_from_backlogs for world in worlds)
+    assert any(world.rounds_split for world in worlds), "some rigs mined alone while others did not"
 
 
 def test_no_device_starves_when_each_reservation_serves_only_a_few():
@@ -88,3 +98,17 @@ def never_wake_streams(monkeypatch):
 def test_the_checker_finds_a_planted_fault(monkeypatch, plant, finding):
     plant(monkeypatch)
     assert any(each.startswith(finding) for seed in range(200) for each in broken_promises(World(seed).run()))
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "fault", "finding"),
+    [
+        (LoneAgent, "_send_backlog", lambda agent: agent.backlog.clear(), "share lost"),
+        (OutageClock, "lost", lambda *_: None, "in a partition"),
+        (OutageClock, "hand_back_at", lambda *_, **__: float("inf"), "is still alone"),
+    ],
+)
+def test_the_checker_finds_a_fault_planted_in_mining_alone(monkeypatch, target, name, fault, finding):
+    monkeypatch.setattr(target, name, fault)
+    records = (World(seed, direct_fallback=True).run() for seed in range(20))
+    assert any(finding in each for record in records for each in broken_promises(record))

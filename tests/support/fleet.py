@@ -71,10 +71,13 @@ class Process:
         self.process.send_signal(signal.SIGCONT)
 
     def workers(self):
+        return self.children("hashfleet_agent.worker")
+
+    def children(self, module):
         found = []
         for child in psutil.Process(self.process.pid).children(recursive=True):
             with suppress(psutil.NoSuchProcess):
-                found += [child] if "hashfleet_agent.worker" in child.cmdline() else []
+                found += [child] if module in child.cmdline() else []
         return found
 
 

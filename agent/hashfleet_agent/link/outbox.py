@@ -60,6 +60,9 @@ class Outbox:
     def unacknowledged(self) -> int:
         return len(self._unacknowledged)
 
+    def unacknowledged_shares(self) -> list[Share]:
+        return list(self._unacknowledged.values())
+
     def add_hit(self, address: str, found: VerifiedHit) -> None:
         share = _share(address, found)
         if share.HasField("claim"):

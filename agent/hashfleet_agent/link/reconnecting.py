@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle, islice
 
 from hashfleet_agent.backoff import Backoff
@@ -29,13 +29,19 @@ class Reconnector:
     """Keeps one stream open to any of the coordinators, and retries with back-off when it ends."""
 
     def __init__(
-        self, coordinators: Sequence[Address], token: Token, identity: Mapping[str, str], client: Client
+        self,
+        coordinators: Sequence[Address],
+        token: Token,
+        identity: Mapping[str, str],
+        client: Client,
+        on_end: Callable[[StreamEnded], None] = lambda _: None,
     ) -> None:
         self.is_connected = False
         self._coordinators = coordinators
         self._token = token
         self._identity = identity
         self._client = client
+        self._on_end = on_end
         self._leaving = asyncio.Event()
         self._was_ever_welcomed = False
         self._connected_at = 0.0
@@ -90,6 +96,7 @@ class Reconnector:
 
     def _note_end(self, address: Address, ended: StreamEnded) -> None:
         reason = str(ended)
+        self._on_end(ended)
         if ended.is_refusal and not self._was_ever_welcomed:
             raise AgentError(reason)
         if ended.is_refusal:
@@ -98,5 +105,5 @@ class Reconnector:
             self._refusing.discard(address)
         if self._last_logged.get(address) != reason:
             self._last_logged[address] = reason
-            log.warning("%s; devices wait while the agent tries again", reason)
+            log.warning("%s; the agent keeps trying", reason)
         self._client.lose_coordinator(reason)

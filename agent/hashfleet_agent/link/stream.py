@@ -1,6 +1,7 @@
 """One stream to one coordinator, from the hello to its end."""
 
 import asyncio
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Protocol
@@ -9,6 +10,8 @@ import grpc
 
 from hashfleet_agent.link.outbox import Outbox
 from hashfleet_proto.channels import (
+    KEEPALIVE_MS,
+    KEEPALIVE_TIMEOUT_MS,
     Address,
     call_metadata,
     explain_failure,
@@ -20,9 +23,9 @@ from hashfleet_proto.v1.agent_pb2 import ConnectRequest, ConnectResponse
 from hashfleet_proto.v1.agent_pb2_grpc import AgentServiceStub
 
 _SHORTEST_REPORT_INTERVAL_S = 0.05
+_EXPULSIONS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 _REFUSALS = (
-    grpc.StatusCode.UNAUTHENTICATED,
-    grpc.StatusCode.PERMISSION_DENIED,
+    *_EXPULSIONS,
     grpc.StatusCode.ALREADY_EXISTS,
     grpc.StatusCode.FAILED_PRECONDITION,
     grpc.StatusCode.INVALID_ARGUMENT,
@@ -48,8 +51,21 @@ class Client(Protocol):
 class StreamEnded(Exception):
     """The stream is over. The message tells the operator why."""
 
-    def __init__(self, reason: str, *, is_refusal: bool = False) -> None:
+    def __init__(
+        self,
+        reason: str,
+        *,
+        is_refusal: bool = False,
+        code: grpc.StatusCode | None = None,
+        silent_s: float = 0,
+    ) -> None:
         super().__init__(reason)
+        # The coordinator ended the stream on purpose, so it is not down.
+        self.is_answer = code in (*_REFUSALS, grpc.StatusCode.RESOURCE_EXHAUSTED)
+        # The agent has been revoked, or is no longer known.
+        self.is_expulsion = code in _EXPULSIONS
+        # How long the coordinator may have been gone before the agent noticed.
+        self.silent_s = silent_s
         # The coordinator refused the agent, so retrying will not help until the operator acts.
         self.is_refusal = is_refusal
 
@@ -149,8 +165,10 @@ class Stream:
         reason = explain_failure(self._address, code, details)
         if code in _REFUSALS:
             return StreamEnded(
-                f"the coordinator at {self._address} refused this agent: {reason}", is_refusal=True
+                f"the coordinator at {self._address} refused this agent: {reason}", is_refusal=True, code=code
             )
         if str(self._address) not in reason:
             reason = f"lost the coordinator at {self._address}: {reason}"
-        return StreamEnded(reason, is_refusal=is_untrusted_certificate(details))
+        is_unanswered_ping = re.search(r"keepalive|\bping\b", details, re.IGNORECASE)
+        silent_s = (KEEPALIVE_MS + KEEPALIVE_TIMEOUT_MS) / 1000 if is_unanswered_ping else 0
+        return StreamEnded(reason, is_refusal=is_untrusted_certificate(details), code=code, silent_s=silent_s)

@@ -8,12 +8,19 @@ from typing import Annotated
 import typer
 
 from hashfleet.application import examples
-from hashfleet.options import DEFAULT_STATE_DIR, DevicesOption, StateDirOption
+from hashfleet.options import DEFAULT_STATE_DIR, DevicesOption, StateDirOption, seconds
 from hashfleet.running import run_until_signalled
 from hashfleet.tuning_options import AllowTuningOption, CeilingOption
 from hashfleet_agent.errors import BadUsage
 from hashfleet_agent.hardware.options import TuningOptions
-from hashfleet_agent.options import AgentOptions, FleetAccess, host_name, parse_labels
+from hashfleet_agent.options import (
+    DIRECT_FALLBACK_AFTER_S,
+    AgentOptions,
+    DirectFallback,
+    FleetAccess,
+    host_name,
+    parse_labels,
+)
 from hashfleet_agent.run import run_agent
 from hashfleet_proto.channels import Address
 from hashfleet_proto.tokens import read_token
@@ -50,6 +57,15 @@ def agent(
     ceiling: CeilingOption = None,
     state_dir: StateDirOption = DEFAULT_STATE_DIR,
     launch_log: LaunchLogOption = None,
+    direct_fallback_after: Annotated[
+        float,
+        typer.Option(
+            parser=seconds,
+            metavar="TIME",
+            help="With no coordinator for this long, mine alone at the pools that have direct_fallback.",
+            show_default=f"{DIRECT_FALLBACK_AFTER_S}s",
+        ),
+    ] = DIRECT_FALLBACK_AFTER_S,
 ) -> None:
     """Mine on this host's cards for a coordinator."""
     access = FleetAccess(_addresses(coordinator), read_token(token_file))
@@ -60,6 +76,7 @@ def agent(
         devices=devices,
         tuning=TuningOptions.from_flags(allow_tuning, ceiling),
         launch_log=launch_log,
+        direct_fallback=DirectFallback("hashfleet.standby", direct_fallback_after),
     )
     run_until_signalled(partial(run_agent, options, nullcontext(access)))
 

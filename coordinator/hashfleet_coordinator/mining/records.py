@@ -59,6 +59,7 @@ class EventKind(StrEnum):
     AGENT_LEFT = "agent-left"
     AGENT_CUT_OFF = "agent-cut-off"
     AGENT_FORGOTTEN = "agent-forgotten"
+    MINED_ALONE = "mined-alone"
     WORKER_CRASHED = "worker-crashed"
     WORKER_HUNG = "worker-hung"
     QUARANTINED = "quarantined"

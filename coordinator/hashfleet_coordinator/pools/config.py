@@ -235,6 +235,11 @@ class PoolConfig:
             "The pool's fee, for the profit estimate.",
         ),
     ] = field(default=0, compare=False)
+    # This only decides what agents are sent, so a change to it must not make the pool reconnect either.
+    direct_fallback: Annotated[
+        bool,
+        PoolKey(17, values.Switch, "", "Rigs keep this login, and mine here when no coordinator answers."),
+    ] = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.url.has_xnsub and "extranonce_subscribe" in usable_fields(self.algorithm, self.url):

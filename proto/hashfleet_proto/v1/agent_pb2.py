@@ -25,10 +25,11 @@ _sym_db = _symbol_database.Default()
 from hashfleet_proto.v1 import archives_pb2 as hashfleet__proto_dot_v1_dot_archives__pb2
 from hashfleet_proto.v1 import device_pb2 as hashfleet__proto_dot_v1_dot_device__pb2
 from hashfleet_proto.v1 import settings_pb2 as hashfleet__proto_dot_v1_dot_settings__pb2
+from hashfleet_proto.v1 import standby_pb2 as hashfleet__proto_dot_v1_dot_standby__pb2
 from hashfleet_proto.v1 import tasks_pb2 as hashfleet__proto_dot_v1_dot_tasks__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ehashfleet_proto/v1/agent.proto\x12\x0chashfleet.v1\x1a!hashfleet_proto/v1/archives.proto\x1a\x1fhashfleet_proto/v1/device.proto\x1a!hashfleet_proto/v1/settings.proto\x1a\x1ehashfleet_proto/v1/tasks.proto\"\xe2\x01\n\x0e\x43onnectRequest\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x13.hashfleet.v1.Hello\x12,\n\x08statuses\x18\x02 \x03(\x0b\x32\x1a.hashfleet.v1.DeviceStatus\x12#\n\x06shares\x18\x03 \x03(\x0b\x32\x13.hashfleet.v1.Share\x12)\n\x06\x65vents\x18\x04 \x03(\x0b\x32\x19.hashfleet.v1.DeviceEvent\x12.\n\x0ctask_updates\x18\x05 \x03(\x0b\x32\x18.hashfleet.v1.TaskUpdate\"\x9a\x02\n\x0f\x43onnectResponse\x12&\n\x07welcome\x18\x01 \x01(\x0b\x32\x15.hashfleet.v1.Welcome\x12\x1f\n\x04jobs\x18\x02 \x03(\x0b\x32\x11.hashfleet.v1.Job\x12+\n\x07\x64\x65sired\x18\x03 \x01(\x0b\x32\x1a.hashfleet.v1.DesiredState\x12#\n\x06leases\x18\x04 \x03(\x0b\x32\x13.hashfleet.v1.Lease\x12,\n\x08verdicts\x18\x0c \x03(\x0b\x32\x1a.hashfleet.v1.ShareVerdict\x12\x1b\n\x13\x61\x63knowledged_shares\x18\x05 \x03(\x06\x12!\n\x05tasks\x18\x06 \x03(\x0b\x32\x12.hashfleet.v1.Task\"\x94\x02\n\x05Hello\x12\x17\n\x0foldest_protocol\x18\x01 \x01(\r\x12\x17\n\x0fnewest_protocol\x18\x02 \x01(\r\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x14\n\x0c\x63\x61pabilities\x18\x04 \x03(\t\x12/\n\x06labels\x18\x05 \x03(\x0b\x32\x1f.hashfleet.v1.Hello.LabelsEntry\x12)\n\x07\x64\x65vices\x18\x06 \x03(\x0b\x32\x18.hashfleet.v1.DeviceInfo\x12\'\n\x05\x62uild\x18\x07 \x01(\x0b\x32\x18.hashfleet.v1.AgentBuild\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"|\n\x07Welcome\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x19\n\x11report_interval_s\x18\x03 \x01(\x01\x12\x16\n\x0enewly_enrolled\x18\x04 \x01(\x08\x12\x1b\n\x13matches_model_alias\x18\x05 \x01(\x08\";\n\x06JobKey\x12\x0b\n\x03run\x18\x01 \x01(\x06\x12\x12\n\nconnection\x18\x02 \x01(\x04\x12\x10\n\x08sequence\x18\x03 \x01(\x04\"$\n\x04Span\x12\x0e\n\x06offset\x18\x01 \x01(\r\x12\x0c\n\x04size\x18\x02 \x01(\r\"\xa0\x02\n\x03Job\x12!\n\x03key\x18\x01 \x01(\x0b\x32\x14.hashfleet.v1.JobKey\x12\x0c\n\x04pool\x18\x02 \x01(\t\x12\x11\n\talgorithm\x18\x03 \x01(\t\x12\x17\n\x0fpersonalization\x18\x04 \x01(\x0c\x12\x0e\n\x06header\x18\x05 \x01(\x0c\x12&\n\nextranonce\x18\x06 \x01(\x0b\x32\x12.hashfleet.v1.Span\x12!\n\x05nonce\x18\x07 \x01(\x0b\x32\x12.hashfleet.v1.Span\x12 \n\x04time\x18\x08 \x01(\x0b\x32\x12.hashfleet.v1.Span\x12\x0e\n\x06target\x18\t \x01(\x0c\x12\r\n\x05space\x18\n \x01(\x04\x12\r\n\x05\x63lean\x18\x0b \x01(\x08\x12\x11\n\tmax_age_s\x18\x0c \x01(\x01\"c\n\x05Lease\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x11\n\tworker_id\x18\x03 \x01(\x06\x12\r\n\x05space\x18\x04 \x01(\x04\x12\r\n\x05\x66irst\x18\x05 \x01(\x0c\x12\x0c\n\x04last\x18\x06 \x01(\x0c\"A\n\x0cReportTarget\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x11\n\talgorithm\x18\x02 \x01(\t\x12\x0e\n\x06target\x18\x03 \x01(\x0c\"\xca\x01\n\nAssignment\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x12\n\nconnection\x18\x02 \x01(\x04\x12\x13\n\x0bidle_reason\x18\x03 \x01(\t\x12\x0e\n\x06paused\x18\x04 \x01(\x08\x12(\n\x08settings\x18\x05 \x01(\x0b\x32\x16.hashfleet.v1.Settings\x12\x31\n\rreport_target\x18\x06 \x01(\x0b\x32\x1a.hashfleet.v1.ReportTarget\x12\x15\n\rrestart_count\x18\x07 \x01(\x04\"O\n\x0c\x44\x65siredState\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12-\n\x0b\x61ssignments\x18\x02 \x03(\x0b\x32\x18.hashfleet.v1.Assignment\"\xe3\x01\n\x05Share\x12\n\n\x02id\x18\x01 \x01(\x06\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12!\n\x03job\x18\x03 \x01(\x0b\x32\x14.hashfleet.v1.JobKey\x12\x1c\n\x14report_target_number\x18\x04 \x01(\x04\x12\x12\n\nextranonce\x18\x05 \x01(\x0c\x12\r\n\x05nonce\x18\x06 \x01(\x0c\x12\x0c\n\x04time\x18\x07 \x01(\x0c\x12\x10\n\x08solution\x18\x08 \x01(\x0c\x12&\n\x05\x63laim\x18\t \x01(\x0b\x32\x17.hashfleet.v1.PoolClaim\x12\x11\n\tis_resend\x18\n \x01(\x08\"0\n\x0cShareVerdict\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x0f\n\x07verdict\x18\x02 \x01(\t\":\n\tPoolClaim\x12\x0c\n\x04pool\x18\x01 \x01(\t\x12\x11\n\talgorithm\x18\x02 \x01(\t\x12\x0c\n\x04hash\x18\x03 \x01(\x0c\"\x9a\x02\n\x0b\x44\x65viceEvent\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12,\n\x04kind\x18\x02 \x01(\x0e\x32\x1e.hashfleet.v1.DeviceEvent.Kind\x12\x0f\n\x07message\x18\x03 \x01(\t\"\xba\x01\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x17\n\x13KIND_WORKER_CRASHED\x10\x01\x12\x14\n\x10KIND_WORKER_HUNG\x10\x02\x12\x14\n\x10KIND_QUARANTINED\x10\x03\x12\x17\n\x13KIND_DEVICE_MISSING\x10\x04\x12\x0c\n\x08KIND_XID\x10\x05\x12\x13\n\x0fKIND_OVERHEATED\x10\x06\x12\x1b\n\x17KIND_SETTINGS_REAPPLIED\x10\x07\x32Z\n\x0c\x41gentService\x12J\n\x07\x43onnect\x12\x1c.hashfleet.v1.ConnectRequest\x1a\x1d.hashfleet.v1.ConnectResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ehashfleet_proto/v1/agent.proto\x12\x0chashfleet.v1\x1a!hashfleet_proto/v1/archives.proto\x1a\x1fhashfleet_proto/v1/device.proto\x1a!hashfleet_proto/v1/settings.proto\x1a hashfleet_proto/v1/standby.proto\x1a\x1ehashfleet_proto/v1/tasks.proto\"\x8f\x02\n\x0e\x43onnectRequest\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x13.hashfleet.v1.Hello\x12,\n\x08statuses\x18\x02 \x03(\x0b\x32\x1a.hashfleet.v1.DeviceStatus\x12#\n\x06shares\x18\x03 \x03(\x0b\x32\x13.hashfleet.v1.Share\x12)\n\x06\x65vents\x18\x04 \x03(\x0b\x32\x19.hashfleet.v1.DeviceEvent\x12.\n\x0ctask_updates\x18\x05 \x03(\x0b\x32\x18.hashfleet.v1.TaskUpdate\x12+\n\x07\x62\x61\x63klog\x18\n \x01(\x0b\x32\x1a.hashfleet.v1.BacklogBatch\"\xe3\x02\n\x0f\x43onnectResponse\x12&\n\x07welcome\x18\x01 \x01(\x0b\x32\x15.hashfleet.v1.Welcome\x12\x1f\n\x04jobs\x18\x02 \x03(\x0b\x32\x11.hashfleet.v1.Job\x12+\n\x07\x64\x65sired\x18\x03 \x01(\x0b\x32\x1a.hashfleet.v1.DesiredState\x12#\n\x06leases\x18\x04 \x03(\x0b\x32\x13.hashfleet.v1.Lease\x12,\n\x08verdicts\x18\x0c \x03(\x0b\x32\x1a.hashfleet.v1.ShareVerdict\x12\x1b\n\x13\x61\x63knowledged_shares\x18\x05 \x03(\x06\x12!\n\x05tasks\x18\x06 \x03(\x0b\x32\x12.hashfleet.v1.Task\x12/\n\x0cstandby_plan\x18\n \x01(\x0b\x32\x19.hashfleet.v1.StandbyPlan\x12\x16\n\x0e\x62\x61\x63klog_stored\x18\x0b \x01(\x04\"\x8a\x03\n\x05Hello\x12\x17\n\x0foldest_protocol\x18\x01 \x01(\r\x12\x17\n\x0fnewest_protocol\x18\x02 \x01(\r\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x14\n\x0c\x63\x61pabilities\x18\x04 \x03(\t\x12/\n\x06labels\x18\x05 \x03(\x0b\x32\x1f.hashfleet.v1.Hello.LabelsEntry\x12)\n\x07\x64\x65vices\x18\x06 \x03(\x0b\x32\x18.hashfleet.v1.DeviceInfo\x12\'\n\x05\x62uild\x18\x07 \x01(\x0b\x32\x18.hashfleet.v1.AgentBuild\x12>\n\x0estandby_logins\x18\n \x03(\x0b\x32&.hashfleet.v1.Hello.StandbyLoginsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x34\n\x12StandbyLoginsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"|\n\x07Welcome\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x19\n\x11report_interval_s\x18\x03 \x01(\x01\x12\x16\n\x0enewly_enrolled\x18\x04 \x01(\x08\x12\x1b\n\x13matches_model_alias\x18\x05 \x01(\x08\";\n\x06JobKey\x12\x0b\n\x03run\x18\x01 \x01(\x06\x12\x12\n\nconnection\x18\x02 \x01(\x04\x12\x10\n\x08sequence\x18\x03 \x01(\x04\"$\n\x04Span\x12\x0e\n\x06offset\x18\x01 \x01(\r\x12\x0c\n\x04size\x18\x02 \x01(\r\"\xa0\x02\n\x03Job\x12!\n\x03key\x18\x01 \x01(\x0b\x32\x14.hashfleet.v1.JobKey\x12\x0c\n\x04pool\x18\x02 \x01(\t\x12\x11\n\talgorithm\x18\x03 \x01(\t\x12\x17\n\x0fpersonalization\x18\x04 \x01(\x0c\x12\x0e\n\x06header\x18\x05 \x01(\x0c\x12&\n\nextranonce\x18\x06 \x01(\x0b\x32\x12.hashfleet.v1.Span\x12!\n\x05nonce\x18\x07 \x01(\x0b\x32\x12.hashfleet.v1.Span\x12 \n\x04time\x18\x08 \x01(\x0b\x32\x12.hashfleet.v1.Span\x12\x0e\n\x06target\x18\t \x01(\x0c\x12\r\n\x05space\x18\n \x01(\x04\x12\r\n\x05\x63lean\x18\x0b \x01(\x08\x12\x11\n\tmax_age_s\x18\x0c \x01(\x01\"c\n\x05Lease\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x11\n\tworker_id\x18\x03 \x01(\x06\x12\r\n\x05space\x18\x04 \x01(\x04\x12\r\n\x05\x66irst\x18\x05 \x01(\x0c\x12\x0c\n\x04last\x18\x06 \x01(\x0c\"A\n\x0cReportTarget\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x11\n\talgorithm\x18\x02 \x01(\t\x12\x0e\n\x06target\x18\x03 \x01(\x0c\"\xca\x01\n\nAssignment\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x12\n\nconnection\x18\x02 \x01(\x04\x12\x13\n\x0bidle_reason\x18\x03 \x01(\t\x12\x0e\n\x06paused\x18\x04 \x01(\x08\x12(\n\x08settings\x18\x05 \x01(\x0b\x32\x16.hashfleet.v1.Settings\x12\x31\n\rreport_target\x18\x06 \x01(\x0b\x32\x1a.hashfleet.v1.ReportTarget\x12\x15\n\rrestart_count\x18\x07 \x01(\x04\"O\n\x0c\x44\x65siredState\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12-\n\x0b\x61ssignments\x18\x02 \x03(\x0b\x32\x18.hashfleet.v1.Assignment\"\xe3\x01\n\x05Share\x12\n\n\x02id\x18\x01 \x01(\x06\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12!\n\x03job\x18\x03 \x01(\x0b\x32\x14.hashfleet.v1.JobKey\x12\x1c\n\x14report_target_number\x18\x04 \x01(\x04\x12\x12\n\nextranonce\x18\x05 \x01(\x0c\x12\r\n\x05nonce\x18\x06 \x01(\x0c\x12\x0c\n\x04time\x18\x07 \x01(\x0c\x12\x10\n\x08solution\x18\x08 \x01(\x0c\x12&\n\x05\x63laim\x18\t \x01(\x0b\x32\x17.hashfleet.v1.PoolClaim\x12\x11\n\tis_resend\x18\n \x01(\x08\"0\n\x0cShareVerdict\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x0f\n\x07verdict\x18\x02 \x01(\t\":\n\tPoolClaim\x12\x0c\n\x04pool\x18\x01 \x01(\t\x12\x11\n\talgorithm\x18\x02 \x01(\t\x12\x0c\n\x04hash\x18\x03 \x01(\x0c\"\x9a\x02\n\x0b\x44\x65viceEvent\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12,\n\x04kind\x18\x02 \x01(\x0e\x32\x1e.hashfleet.v1.DeviceEvent.Kind\x12\x0f\n\x07message\x18\x03 \x01(\t\"\xba\x01\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x17\n\x13KIND_WORKER_CRASHED\x10\x01\x12\x14\n\x10KIND_WORKER_HUNG\x10\x02\x12\x14\n\x10KIND_QUARANTINED\x10\x03\x12\x17\n\x13KIND_DEVICE_MISSING\x10\x04\x12\x0c\n\x08KIND_XID\x10\x05\x12\x13\n\x0fKIND_OVERHEATED\x10\x06\x12\x1b\n\x17KIND_SETTINGS_REAPPLIED\x10\x07\x32Z\n\x0c\x41gentService\x12J\n\x07\x43onnect\x12\x1c.hashfleet.v1.ConnectRequest\x1a\x1d.hashfleet.v1.ConnectResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,40 +38,44 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_HELLO_LABELSENTRY']._loaded_options = None
   _globals['_HELLO_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_CONNECTREQUEST']._serialized_start=184
-  _globals['_CONNECTREQUEST']._serialized_end=410
-  _globals['_CONNECTRESPONSE']._serialized_start=413
-  _globals['_CONNECTRESPONSE']._serialized_end=695
-  _globals['_HELLO']._serialized_start=698
-  _globals['_HELLO']._serialized_end=974
-  _globals['_HELLO_LABELSENTRY']._serialized_start=929
-  _globals['_HELLO_LABELSENTRY']._serialized_end=974
-  _globals['_WELCOME']._serialized_start=976
-  _globals['_WELCOME']._serialized_end=1100
-  _globals['_JOBKEY']._serialized_start=1102
-  _globals['_JOBKEY']._serialized_end=1161
-  _globals['_SPAN']._serialized_start=1163
-  _globals['_SPAN']._serialized_end=1199
-  _globals['_JOB']._serialized_start=1202
-  _globals['_JOB']._serialized_end=1490
-  _globals['_LEASE']._serialized_start=1492
-  _globals['_LEASE']._serialized_end=1591
-  _globals['_REPORTTARGET']._serialized_start=1593
-  _globals['_REPORTTARGET']._serialized_end=1658
-  _globals['_ASSIGNMENT']._serialized_start=1661
-  _globals['_ASSIGNMENT']._serialized_end=1863
-  _globals['_DESIREDSTATE']._serialized_start=1865
-  _globals['_DESIREDSTATE']._serialized_end=1944
-  _globals['_SHARE']._serialized_start=1947
-  _globals['_SHARE']._serialized_end=2174
-  _globals['_SHAREVERDICT']._serialized_start=2176
-  _globals['_SHAREVERDICT']._serialized_end=2224
-  _globals['_POOLCLAIM']._serialized_start=2226
-  _globals['_POOLCLAIM']._serialized_end=2284
-  _globals['_DEVICEEVENT']._serialized_start=2287
-  _globals['_DEVICEEVENT']._serialized_end=2569
-  _globals['_DEVICEEVENT_KIND']._serialized_start=2383
-  _globals['_DEVICEEVENT_KIND']._serialized_end=2569
-  _globals['_AGENTSERVICE']._serialized_start=2571
-  _globals['_AGENTSERVICE']._serialized_end=2661
+  _globals['_HELLO_STANDBYLOGINSENTRY']._loaded_options = None
+  _globals['_HELLO_STANDBYLOGINSENTRY']._serialized_options = b'8\001'
+  _globals['_CONNECTREQUEST']._serialized_start=218
+  _globals['_CONNECTREQUEST']._serialized_end=489
+  _globals['_CONNECTRESPONSE']._serialized_start=492
+  _globals['_CONNECTRESPONSE']._serialized_end=847
+  _globals['_HELLO']._serialized_start=850
+  _globals['_HELLO']._serialized_end=1244
+  _globals['_HELLO_LABELSENTRY']._serialized_start=1145
+  _globals['_HELLO_LABELSENTRY']._serialized_end=1190
+  _globals['_HELLO_STANDBYLOGINSENTRY']._serialized_start=1192
+  _globals['_HELLO_STANDBYLOGINSENTRY']._serialized_end=1244
+  _globals['_WELCOME']._serialized_start=1246
+  _globals['_WELCOME']._serialized_end=1370
+  _globals['_JOBKEY']._serialized_start=1372
+  _globals['_JOBKEY']._serialized_end=1431
+  _globals['_SPAN']._serialized_start=1433
+  _globals['_SPAN']._serialized_end=1469
+  _globals['_JOB']._serialized_start=1472
+  _globals['_JOB']._serialized_end=1760
+  _globals['_LEASE']._serialized_start=1762
+  _globals['_LEASE']._serialized_end=1861
+  _globals['_REPORTTARGET']._serialized_start=1863
+  _globals['_REPORTTARGET']._serialized_end=1928
+  _globals['_ASSIGNMENT']._serialized_start=1931
+  _globals['_ASSIGNMENT']._serialized_end=2133
+  _globals['_DESIREDSTATE']._serialized_start=2135
+  _globals['_DESIREDSTATE']._serialized_end=2214
+  _globals['_SHARE']._serialized_start=2217
+  _globals['_SHARE']._serialized_end=2444
+  _globals['_SHAREVERDICT']._serialized_start=2446
+  _globals['_SHAREVERDICT']._serialized_end=2494
+  _globals['_POOLCLAIM']._serialized_start=2496
+  _globals['_POOLCLAIM']._serialized_end=2554
+  _globals['_DEVICEEVENT']._serialized_start=2557
+  _globals['_DEVICEEVENT']._serialized_end=2839
+  _globals['_DEVICEEVENT_KIND']._serialized_start=2653
+  _globals['_DEVICEEVENT_KIND']._serialized_end=2839
+  _globals['_AGENTSERVICE']._serialized_start=2841
+  _globals['_AGENTSERVICE']._serialized_end=2931
 # @@protoc_insertion_point(module_scope)

@@ -11,6 +11,7 @@ from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from hashfleet_proto.v1 import archives_pb2 as _archives_pb2
 from hashfleet_proto.v1 import device_pb2 as _device_pb2
 from hashfleet_proto.v1 import settings_pb2 as _settings_pb2
+from hashfleet_proto.v1 import standby_pb2 as _standby_pb2
 from hashfleet_proto.v1 import tasks_pb2 as _tasks_pb2
 import builtins as _builtins
 import sys
@@ -32,6 +33,7 @@ class ConnectRequest(_message.Message):
     SHARES_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
     TASK_UPDATES_FIELD_NUMBER: _builtins.int
+    BACKLOG_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hello(self) -> Global___Hello:
         """In the first message, and again whenever the devices change."""
@@ -50,6 +52,10 @@ class ConnectRequest(_message.Message):
     def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceEvent]: ...
     @_builtins.property
     def task_updates(self) -> _containers.RepeatedCompositeFieldContainer[_tasks_pb2.TaskUpdate]: ...
+    @_builtins.property
+    def backlog(self) -> _standby_pb2.BacklogBatch:
+        """The next batch follows only after `backlog_stored`."""
+
     def __init__(
         self,
         *,
@@ -58,10 +64,11 @@ class ConnectRequest(_message.Message):
         shares: _abc.Iterable[Global___Share] | None = ...,
         events: _abc.Iterable[Global___DeviceEvent] | None = ...,
         task_updates: _abc.Iterable[_tasks_pb2.TaskUpdate] | None = ...,
+        backlog: _standby_pb2.BacklogBatch | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["backlog", b"backlog", "hello", b"hello"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "hello", b"hello", "shares", b"shares", "statuses", b"statuses", "task_updates", b"task_updates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backlog", b"backlog", "events", b"events", "hello", b"hello", "shares", b"shares", "statuses", b"statuses", "task_updates", b"task_updates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -80,6 +87,10 @@ class ConnectResponse(_message.Message):
     VERDICTS_FIELD_NUMBER: _builtins.int
     ACKNOWLEDGED_SHARES_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
+    STANDBY_PLAN_FIELD_NUMBER: _builtins.int
+    BACKLOG_STORED_FIELD_NUMBER: _builtins.int
+    backlog_stored: _builtins.int
+    """The history has the agent's backlog up to this sequence number. 0 when there is no news."""
     @_builtins.property
     def welcome(self) -> Global___Welcome:
         """In the first message only."""
@@ -104,6 +115,10 @@ class ConnectResponse(_message.Message):
 
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[_tasks_pb2.Task]: ...
+    @_builtins.property
+    def standby_plan(self) -> _standby_pb2.StandbyPlan:
+        """Unset when unchanged. Unset in the first message, it erases the agent's plan."""
+
     def __init__(
         self,
         *,
@@ -114,10 +129,12 @@ class ConnectResponse(_message.Message):
         verdicts: _abc.Iterable[Global___ShareVerdict] | None = ...,
         acknowledged_shares: _abc.Iterable[_builtins.int] | None = ...,
         tasks: _abc.Iterable[_tasks_pb2.Task] | None = ...,
+        standby_plan: _standby_pb2.StandbyPlan | None = ...,
+        backlog_stored: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["desired", b"desired", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["desired", b"desired", "standby_plan", b"standby_plan", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged_shares", b"acknowledged_shares", "desired", b"desired", "jobs", b"jobs", "leases", b"leases", "tasks", b"tasks", "verdicts", b"verdicts", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged_shares", b"acknowledged_shares", "backlog_stored", b"backlog_stored", "desired", b"desired", "jobs", b"jobs", "leases", b"leases", "standby_plan", b"standby_plan", "tasks", b"tasks", "verdicts", b"verdicts", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -147,6 +164,26 @@ class Hello(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class StandbyLoginsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     OLDEST_PROTOCOL_FIELD_NUMBER: _builtins.int
     NEWEST_PROTOCOL_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
@@ -154,6 +191,7 @@ class Hello(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     DEVICES_FIELD_NUMBER: _builtins.int
     BUILD_FIELD_NUMBER: _builtins.int
+    STANDBY_LOGINS_FIELD_NUMBER: _builtins.int
     oldest_protocol: _builtins.int
     """The protocol versions that the agent speaks, both included."""
     newest_protocol: _builtins.int
@@ -168,6 +206,10 @@ class Hello(_message.Message):
     def devices(self) -> _containers.RepeatedCompositeFieldContainer[_device_pb2.DeviceInfo]: ...
     @_builtins.property
     def build(self) -> _archives_pb2.AgentBuild: ...
+    @_builtins.property
+    def standby_logins(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The `logins` of the StandbyPlan on the agent's disk."""
+
     def __init__(
         self,
         *,
@@ -178,10 +220,11 @@ class Hello(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         devices: _abc.Iterable[_device_pb2.DeviceInfo] | None = ...,
         build: _archives_pb2.AgentBuild | None = ...,
+        standby_logins: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["build", b"build"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "capabilities", b"capabilities", "devices", b"devices", "labels", b"labels", "newest_protocol", b"newest_protocol", "oldest_protocol", b"oldest_protocol", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "capabilities", b"capabilities", "devices", b"devices", "labels", b"labels", "newest_protocol", b"newest_protocol", "oldest_protocol", b"oldest_protocol", "standby_logins", b"standby_logins", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,6 +1,7 @@
 """Run many schedules: python -m tests.support.simulation [COUNT] [FIRST_SEED]
 
-In a schedule with an even seed, each rig has its own pool connection.
+In a schedule with an even seed, each rig has its own pool connection. With a seed that 3 divides, rigs
+mine alone in partitions.
 """
 
 import sys
@@ -15,7 +16,7 @@ _PROGRESS_EVERY = 250
 def main(count=10_000, first_seed=0):
     totals = Counter()
     for done, seed in enumerate(range(first_seed, first_seed + count), 1):
-        world = World(seed, worker_names=seed % 2 == 0)
+        world = World(seed, worker_names=seed % 2 == 0, direct_fallback=seed % 3 == 0)
         record = world.run()
         broken = broken_promises(record)
         totals.update(record.rows.values())
@@ -24,6 +25,7 @@ def main(count=10_000, first_seed=0):
             leases=len(record.leases),
             launches=len(record.searches),
             shares=len(record.rows),
+            stretches_alone=world.stretches_alone,
             schedules_with_overlap=any(meetings(record.searches)),
             schedules_failed=bool(broken),
         )

@@ -98,6 +98,9 @@ class ModelAgent:
     def _connect(self):
         self.connection = Connection(self.name)
         self._rng.choice(self._world.coordinators).accept(self.connection, self.hello)
+        self._begin_stream()
+
+    def _begin_stream(self):
         self._unsent, self._reported = list(self.unacknowledged.values()), None
 
     def _lose_stream(self):
@@ -119,8 +122,11 @@ class ModelAgent:
         for share_id in response.acknowledged_shares:
             share = self.unacknowledged.pop(share_id, None)
             is_honest = share and share.claim.hash not in self._record.forged
-            if is_honest and share.claim.hash not in self._record.rows:
+            if is_honest and not self._is_stored(share.claim.hash):
                 self._record.acknowledged_before_commit.append(share.claim.hash)
+
+    def _is_stored(self, pow_hash):
+        return pow_hash in self._record.rows
 
     def _mine(self, worker, now):
         job = worker.assignment and self._dispatch.newest(worker.assignment.connection)

@@ -1,13 +1,16 @@
 """One seeded schedule: a fleet, the faults that befall it, and a calm in which it must recover."""
 
 from collections import Counter
+from math import inf
 from random import Random
 
+from hashfleet_agent.standby.timing import LONGEST_STEADY_S
 from hashfleet_coordinator.mining.dispatch import USED_UP
 from tests.support.promises import Record
 from tests.support.simulation.agents import ModelAgent
 from tests.support.simulation.coordinators import ModelCoordinator
 from tests.support.simulation.services import ModelDatabase, ModelPool
+from tests.support.simulation.standby import FALLBACK_AFTER_S, LoneAgent
 from tests.support.simulation.toy import WIDE
 
 _STORMY_ROUNDS = 45
@@ -16,7 +19,7 @@ _DRAINING_ROUNDS = 8
 
 
 class World:
-    def __init__(self, seed, *, worker_names=False):
+    def __init__(self, seed, *, worker_names=False, direct_fallback=False):
         self.rng = rng = Random(seed)
         self.now, self.record, self.faults = 0.0, Record(), Counter()
         self.paused = set()
@@ -26,12 +29,17 @@ class World:
             for name in ("main", "backup")[: rng.randint(1, 2)]
         }
         self.coordinators = [ModelCoordinator(self) for _ in range(rng.choice([1, 2, 2, 3]))]
-        self.agents = [ModelAgent(f"rig-{n}", rng.randint(1, 2), self) for n in range(rng.randint(1, 3))]
+        self.fallback_pools = tuple(self.pools)[rng.choice([0, -1]) :] if direct_fallback else ()
+        self.stretches_alone = self.shares_from_backlogs = self.rounds_split = 0
+        kind = LoneAgent if direct_fallback else ModelAgent
+        self.agents = [kind(f"rig-{n}", rng.randint(1, 2), self) for n in range(rng.randint(1, 3))]
         self._luck = rng.choice([0.7, 0.9, 0.98])
         # Each schedule has only some kinds of fault, so that the rare ones are not drowned out.
         self._kinds = [fault for fault in FAULTS if rng.random() < 0.5] or FAULTS
         if worker_names:
             self._kinds = [*self._kinds, *LOGIN_FAULTS]
+        if direct_fallback:
+            self._kinds = [*self._kinds, *PARTITION_FAULTS]
         self._found, self._narrow_spaces, self._warned, self._recovered = set(), {}, set(), set()
 
     def is_lucky(self):
@@ -60,8 +68,10 @@ class World:
                 self.faults[fault.__name__] += 1
                 fault(self)
             self._round()
+        if self.fallback_pools:
+            self._calm_partition()
         self._calm()
-        self.record.stuck = list(self._stuck_devices())
+        self.record.stuck += self._stuck_devices()
         self._drain()
         return self.record
 
@@ -72,8 +82,27 @@ class World:
         for actor in actors:
             if self.now >= actor.frozen_until:
                 actor.turn(self.now)
+        if self.fallback_pools:
+            mining = [agent for agent in self.agents if any(it.is_mining for it in agent.workers.values())]
+            self.rounds_split += len({bool(agent.standby) for agent in mining}) == 2
 
-    def _calm(self):
+    def _calm_partition(self):
+        """With all else well, cut some rigs off. Each must mine on, and hand back when the partition ends."""
+        cut_off = [agent for agent in self.agents if self.rng.random() < 0.5]
+        self._end_partitions()
+        for agent in cut_off:
+            agent.cut_off_until = inf
+        self._calm(settling_s=2 * FALLBACK_AFTER_S)
+        self.record.stuck += (f"{device}, in a partition" for device in self._stuck_devices())
+        self._end_partitions()
+        self.record.stuck += [f"{agent.name} is still alone" for agent in self.agents if agent.standby]
+
+    def _end_partitions(self):
+        for agent in self.agents:
+            agent.cut_off_until = 0
+        self._calm(settling_s=LONGEST_STEADY_S)
+
+    def _calm(self, settling_s=0):
         self._luck, self.database.is_up = 1, True
         self.paused.clear()
         for actor in (*self.coordinators, *self.agents):
@@ -86,6 +115,9 @@ class World:
         for agent in self.agents:
             if agent.connection and agent.connection.is_one_way:
                 agent.connection.is_broken = True
+        self._recovered, settled_at = set(), self.now + settling_s
+        while self.now < settled_at:
+            self._round()
         for number in range(_CALM_ROUNDS):
             self._round()
             if number >= _CALM_ROUNDS // 2:
@@ -110,6 +142,8 @@ class World:
         for coordinator in self.coordinators:
             coordinator.record_events()
         self.record.stuck += [f"{agent.name} still resends" for agent in self.agents if agent.unacknowledged]
+        if self.fallback_pools:
+            self.record.stuck += [f"{agent.name} keeps a backlog" for agent in self.agents if agent.backlog]
         self.record.warned_spaces = {
             space for space, key in self._narrow_spaces.items() if self._warned & {key, None}
         }
@@ -220,6 +254,18 @@ def stall_everything(world):
     world.now += world.rng.choice([30, 130, 400])
 
 
+def cut_off_rigs(world):
+    """Some rigs, or all, lose every coordinator and can still reach the pools."""
+    until = world.now + world.rng.choice([4, 15, 60])
+    for agent in world.rng.sample(world.agents, world.rng.randint(1, len(world.agents))):
+        agent.cut_off_until = until
+
+
+def kill_standby(world):
+    _any_agent(world).kill_standby()
+
+
+PARTITION_FAULTS = [cut_off_rigs, cut_off_rigs, kill_standby]
 LOGIN_FAULTS = [drop_one_connection, refuse_one_login]
 FAULTS = [
     *(kill_worker, kill_agent, freeze_agent, break_stream, lose_responses, forge_share),

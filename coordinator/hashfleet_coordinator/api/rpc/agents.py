@@ -17,6 +17,7 @@ from hashfleet_coordinator.errors import Conflict, CoordinatorError
 from hashfleet_coordinator.mining.fleet import Fleet
 from hashfleet_coordinator.mining.members import Agent
 from hashfleet_coordinator.mining.outgoing import take_outgoing
+from hashfleet_coordinator.standby.controller import StandbyController, StandbySession
 from hashfleet_proto import protocol
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, ConnectResponse, Hello, Welcome
 
@@ -34,6 +35,7 @@ class _Channel:
     """The I/O state of one open stream."""
 
     context: ServicerContext
+    standby: StandbySession
     wakeup: asyncio.Event = field(default_factory=asyncio.Event)
     # The coordinator's reason to end the stream.
     ended: asyncio.Future[CoordinatorError] = field(default_factory=asyncio.Future)
@@ -81,6 +83,7 @@ class AgentService:
         hasher: ShareHasher,
         router: Router,
         on_hello: Callable[[Agent], None],
+        standby: StandbyController,
     ) -> None:
         self._fleet = fleet
         self._streams = streams
@@ -88,6 +91,7 @@ class AgentService:
         self._hasher = hasher
         self._router = router
         self._on_hello = on_hello
+        self._standby = standby
 
     def add_to(self, server: grpc.aio.Server) -> None:
         # Responses are serialised by the core, which shares one copy of a job among all streams.
@@ -109,7 +113,7 @@ class AgentService:
                 self._fleet.evict(earlier, replaced, time.monotonic())
             peer_address = unquote(context.peer()).partition(":")[2]
             agent = self._fleet.agent_connected(name, first.hello, peer_address, time.monotonic())
-            await self._serve(agent, _Channel(context), first, welcome)
+            await self._serve(agent, _Channel(context, StandbySession(self._standby, agent)), first, welcome)
 
     async def _read_hello(self, context: ServicerContext) -> ConnectRequest:
         try:
@@ -139,6 +143,7 @@ class AgentService:
         finally:
             for task in tasks:
                 task.cancel()
+            channel.standby.close()
             if self._streams.channels.get(agent) is channel:
                 del self._streams.channels[agent]
                 self._fleet.agent_disconnected(agent, "its connection ended", time.monotonic())
@@ -155,6 +160,8 @@ class AgentService:
             self._hasher.add(self._fleet.agent_reported(agent, message, channel.heard_at))
             if message.task_updates:
                 self._router.hear(agent, message.task_updates)
+            if message.HasField("backlog"):
+                channel.standby.receive(message.backlog)
             if message.HasField("hello"):
                 self._greeted(agent)
             message = await channel.context.read()
@@ -163,7 +170,7 @@ class AgentService:
         wire = ConnectResponse(welcome=welcome).SerializeToString()
         while not channel.ended.done():
             channel.wakeup.clear()
-            if wire := wire + take_outgoing(agent):
+            if wire := wire + take_outgoing(agent) + channel.standby.take_outgoing():
                 channel.writing_since = time.monotonic()
                 try:
                     await channel.context.write(wire)

@@ -1,0 +1,1 @@
+from tests.support.databases import database, database_url  # noqa: F401
