@@ -41,7 +41,7 @@ def the_checker_finds_what_is_planted(site):
 
 
 def test_one_coordinator_on_sqlite_keeps_its_promises(fleet):
-    with Site(fleet, seed=1, shared=False) as site:
+    with Site(fleet, seed=1, shared=False, direct_fallback=True) as site:
         site.wait_until_recovered()
         with faults.kill_agent(site), faults.fill_disk(site):
             history_waits(site)
@@ -50,6 +50,8 @@ def test_one_coordinator_on_sqlite_keeps_its_promises(fleet):
             faults.wait_for_share_from_the_future(site)
         devices_idle_while_the_pool_is_frozen(site)
         site.wait_until_recovered()
+        faults.suffer(site, [faults.partition], 0)
+        assert site.events("mined-alone")
         faults.suffer(site, [faults.freeze_agent, faults.cut_off_agent, faults.freeze_coordinator], 1)
         faults.suffer(site, [faults.kill_pool, faults.kill_worker, faults.kill_coordinator], 0)
         site.finish()

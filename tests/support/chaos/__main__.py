@@ -1,4 +1,4 @@
-"""The long run: python -m tests.support.chaos sqlite|postgresql [SEED]"""
+"""The long run: python -m tests.support.chaos sqlite|postgresql [SEED [direct-fallback]]"""
 
 import os
 import sys
@@ -27,12 +27,14 @@ def schedule(site):
     return [[fault] for fault in site.rng.sample(kinds, len(kinds))] + pairs
 
 
-def main(database, seed="0"):
+def main(database, seed="0", mode=""):
     folder = Path(tempfile.mkdtemp(prefix="hashfleet-faults-"))
     os.environ["HASHFLEET_LOCK_DIR"] = str(folder)
     print(f"logs are in {folder}", flush=True)
     fleet = Fleet(folder)
-    with Site(fleet, int(seed), shared={"sqlite": False, "postgresql": True}[database]) as site:
+    shared = {"sqlite": False, "postgresql": True}[database]
+    direct_fallback = {"": False, "direct-fallback": True}[mode]
+    with Site(fleet, int(seed), shared=shared, direct_fallback=direct_fallback) as site:
         site.wait_until_recovered()
         for together in schedule(site):
             seconds = site.rng.choice(_DURATIONS_S)
@@ -47,9 +49,11 @@ def main(database, seed="0"):
             site.wait_until_recovered()
         site.finish()
         record = site.record()
+        stretches = site.events("mined-alone")
     broken = broken_promises(record) + slow_moves
     broken += [f"a traceback in {name}.log" for name, log in fleet.close().items() if "Traceback" in log]
     print(f"{len(record.searches)} launches, {len(record.receipts)} shares at the pool", end="; ")
+    print(f"{len(stretches)} stretches alone", end="; ")
     print(f"history: {dict(Counter(record.rows.values()))}")
     print(*broken or ["every promise was kept"], sep="\n")
     return int(bool(broken))

@@ -64,6 +64,53 @@ def cut_off_agent(site):
     return _cut(site.paths[site.rng.choice(list(site.agents))])
 
 
+@contextmanager
+def _refused(paths):
+    for path in paths:
+        path.refusing = True
+        path.hang_up()
+    yield
+    for path in paths:
+        path.refusing = False
+
+
+@contextmanager
+def _partition(site, how):
+    """One rig loses every coordinator and mines alone, while the other keeps its own. Yields its name."""
+    name = site.rng.choice(list(site.agents))
+    with how(site.paths[name]):
+        site.wait_until_alone(name)
+        assert not any(site.standbys(other) for other in site.agents if other != name)
+        yield name
+
+
+def partition(site):
+    return _partition(site, _refused)
+
+
+def silent_partition(site):
+    return _partition(site, _cut)
+
+
+@contextmanager
+def kill_standby(site):
+    with partition(site) as name:
+        (standby,) = site.standbys(name)
+        standby.kill()
+        wait_until(lambda: standby not in site.standbys(name), "the standby to end")
+        site.wait_until_alone(name)
+        yield
+
+
+@contextmanager
+def reboot_alone(site):
+    with partition(site) as name:
+        site.agents[name].kill()
+        site.agents[name].start()
+        site.wait_until_alone(name)
+        yield
+
+
 def kill_coordinator(site):
     return killed(site.rng.choice(site.coordinators))
 
@@ -77,12 +124,8 @@ def cut_off_coordinator(site):
     return _cut([paths[number] for paths in site.paths.values()])
 
 
-@contextmanager
 def kill_pool(site):
-    site.pool_path.refusing = True
-    site.pool_path.hang_up()
-    yield
-    site.pool_path.refusing = False
+    return _refused([site.pool_path])
 
 
 def freeze_pool(site):
@@ -134,9 +177,10 @@ _EVERYWHERE = [
 
 
 def faults_for(site):
-    return _EVERYWHERE + (
-        [kill_database, freeze_database, cut_off_database] if site.is_shared else [fill_disk]
-    )
+    """The database's faults come last."""
+    partitions = [partition, silent_partition, kill_standby, reboot_alone] if site.has_direct_fallback else []
+    storage = [kill_database, freeze_database, cut_off_database] if site.is_shared else [fill_disk]
+    return _EVERYWHERE + partitions + storage
 
 
 def suffer(site, faults, seconds):

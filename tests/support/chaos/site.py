@@ -21,6 +21,7 @@ from tests.support.waiting import wait_until
 
 MAX_JOB_AGE_S = 5
 _JOB_INTERVAL_S = 1
+_FALLBACK_AFTER_S = 3
 # The shares that a dead coordinator left pending are given up after a minute.
 _SETTLING_S = 150
 
@@ -45,11 +46,15 @@ class RestlessPool(Dcrpool):
 
 
 class Site(ExitStack):
-    """Two coordinators on PostgreSQL when `shared`, otherwise one on SQLite. Enter it to start them."""
+    """Two coordinators on PostgreSQL when `shared`, otherwise one on SQLite. Enter it to start them.
 
-    def __init__(self, fleet, seed, *, shared):
+    With `direct_fallback`, each rig is its own worker, and mines alone after a short wait.
+    """
+
+    def __init__(self, fleet, seed, *, shared, direct_fallback=False):
         super().__init__()
         self.fleet, self.rng, self.is_shared = fleet, Random(seed), shared
+        self.has_direct_fallback = direct_fallback
         self.pool = RestlessPool(share_work=2**21, seed=seed)
         self.clocks = {role: FakeClock(fleet.folder / f"{role}-clock") for role in ("coordinator", "agent")}
 
@@ -68,6 +73,8 @@ class Site(ExitStack):
     def _start_coordinators(self):
         self.pool_path = self._proxy(self.enter_context(running(self.pool)))
         pool = self.pool_path.keys | {"max_job_age": f"{MAX_JOB_AGE_S}s"}
+        if self.has_direct_fallback:
+            pool |= {"user": "address.{agent}", "direct_fallback": True}
         gentle = {"default": {"duty_cycle_percent": 20}}
         flags = ["--config", self.fleet.fleet_file(pools={"pool": pool}, profiles=gentle)]
         if self.is_shared:
@@ -98,7 +105,10 @@ class Site(ExitStack):
             self.paths[name] = [self._proxy(SimpleNamespace(port=port)) for port in ports]
             address = ",".join(f"127.0.0.1:{path.port}" for path in self.paths[name])
             environment = self.clocks["agent"].environment
-            self.agents[name] = self.fleet.agent(name, self.coordinators[0], address=address, env=environment)
+            flags = ("--direct-fallback-after", _FALLBACK_AFTER_S)
+            self.agents[name] = self.fleet.agent(
+                name, self.coordinators[0], *flags, address=address, env=environment
+            )
 
     def read(self, query):
         with self.database.transaction(read_only=True) as connection:
@@ -121,6 +131,19 @@ class Site(ExitStack):
     def coordinator_of(self, agent):
         return next((each for each in self.coordinators if agent in self.mining_for(each)), None)
 
+    def standbys(self, agent):
+        return self.agents[agent].children("hashfleet.standby")
+
+    def wait_until_alone(self, agent):
+        """Until the agent has a standby, and the pool has since accepted a share from every agent."""
+        wait_until(lambda: self.standbys(agent), f"{agent} to start its standby")
+        earlier = len(self.pool.accepted)
+
+        def earners():
+            return {share.user.partition(".")[2] for share in self.pool.accepted[earlier:]}
+
+        wait_until(lambda: earners() == self.agents.keys(), "every agent to earn during the partition")
+
     def wait_for_shares(self, number=2):
         """Until the pool has accepted that many more."""
         wanted = len(self.pool.accepted) + number
@@ -135,10 +158,12 @@ class Site(ExitStack):
             earners = {row.agent for row in rows if row.verdict == "accepted" and row.hash not in earlier}
             return earners == self.agents.keys() and earlier <= {row.hash for row in rows}
 
+        wait_until(lambda: not any(map(self.standbys, self.agents)), "every agent to hand back")
         wait_until(is_recovered, "every agent to earn again and the history to catch up")
 
     def finish(self):
         """Stop the agents, and let the history settle. What it still lacks then is for the checker."""
+        wait_until(lambda: not list(self.fleet.folder.glob("*/backlog-*")), "the backlogs to be stored")
         for agent in self.agents.values():
             assert agent.stop() == 0
 
