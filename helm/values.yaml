@@ -121,6 +121,9 @@ networkPolicy:
   # Who may read the metrics, which need no token.
   metricsFrom:
     - namespaceSelector: {}
+  # Where agents may connect besides their coordinator, as NetworkPolicy peers. A pool with direct_fallback
+  # must be among them.
+  agentsTo: []
 
 # `labels` are those that your Prometheus or Grafana selects objects by.
 monitoring:

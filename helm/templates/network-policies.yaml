@@ -38,5 +38,8 @@ spec:
     - ports: [{port: 7433}]
       to: {{- list $coordinators | toYaml | nindent 8 }}
     - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+    {{- with $policy.agentsTo }}
+    - to: {{- toYaml . | nindent 8 }}
+    {{- end }}
   {{- end }}
 {{- end }}

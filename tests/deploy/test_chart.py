@@ -217,7 +217,8 @@ def grpc_rule(values):
 
 def test_the_network_policy_admits_agents_and_peers_and_what_is_named():
     office = {"ipBlock": {"cidr": "192.0.2.0/24"}}
-    objects, rule = grpc_rule({"networkPolicy": {"grpcFrom": [office]}})
+    objects, rule = grpc_rule({"networkPolicy": {"grpcFrom": [office], "agentsTo": [office]}})
+    assert objects["NetworkPolicy", "hashfleet-agent"]["spec"]["egress"][-1] == {"to": [office]}
     ours = [
         {"podSelector": objects[key]["spec"]["selector"]}
         for key in (("DaemonSet", "hashfleet-agent"), ("Deployment", "hashfleet-coordinator"))

@@ -8,7 +8,9 @@ import pytest
 from sqlalchemy import func, select
 
 from hashfleet_agent.standby.backlog import Backlog
+from hashfleet_coordinator.database.tables.earnings import earnings_hours
 from hashfleet_coordinator.database.tables.history import events, shares, work_hours, work_minutes
+from hashfleet_coordinator.earnings.ledger import Ledger, PoolSample, Sample, hour_of
 from hashfleet_coordinator.errors import OverLimit
 from hashfleet_coordinator.history.writing import BatchWriter
 from hashfleet_coordinator.mining.pool_terms import Verdict
@@ -68,6 +70,25 @@ async def test_each_record_reaches_the_history_once_however_often_it_is_sent(bac
     stretches = read(database, select(events.c.agent, events.c.kind, events.c.message).order_by(events.c.id))
     assert [each[:2] for each in stretches] == [("rig", "mined-alone")] * 2
     assert stretches[0].message.endswith("its pools took 2 shares")
+
+
+async def test_late_shares_are_valued_even_in_hours_that_were_settled_or_had_no_coordinator(database):
+    ledger, hour = Ledger(database, retention_s=10**9), hour_of(time.time()) - 5 * 3600
+    await ledger.record(Sample(hour + 1, 0, {"main": PoolSample("decred", 1, 1, 1)}))
+
+    async def coins_after(agent, *times):
+        late = {"pool": "main", "verdict": "accepted", "difficulty": 10}
+        rows = [{"share": {"hash": f"{agent}{at}".encode(), "time": at, **late}} for at in times]
+        batch = BacklogBatch(records=[{"sequence": n, **row} for n, row in enumerate(rows, 1)])
+        await database.run(partial(store_batch, database, agent, batch))
+        await ledger.settle(time.time())
+        by_hour = select(earnings_hours.c.start, func.sum(earnings_hours.c.coins)).group_by("start")
+        return dict(read(database, by_hour))
+
+    assert await coins_after("early", hour + 2) == {hour: 10}
+    # Retention has taken the share by the time that its hour is reopened.
+    await database.run(lambda connection: connection.execute(shares.delete()))
+    assert await coins_after("late", hour + 3, hour + 7200) == {hour: 20, hour + 7200: 10}
 
 
 async def test_an_agent_can_store_only_its_own_history_and_odd_values_do_no_harm(database):

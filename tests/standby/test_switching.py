@@ -39,12 +39,12 @@ def test_rigs_go_alone_after_about_30_s_but_not_all_at_once():
             clock.lost(failed_at)
         moments.append(clock.alone_at - 1000)
     assert 27 <= min(moments) < 28
-    assert 32 < max(moments) <= 33
+    assert 29 < max(moments) <= 30
 
 
 @pytest.mark.parametrize(("silent_s", "wait_s"), [(0, 30), (20, 10), (86400, 2), (-86400, 30)])
 def test_a_restart_does_not_begin_the_wait_again(silent_s, wait_s):
-    assert max(wait_s - 3, 2) <= OutageClock(30, Random(0), 0, silent_s).alone_at <= wait_s + 3
+    assert max(wait_s - 3, 2) <= OutageClock(30, Random(0), 0, silent_s).alone_at <= wait_s
 
 
 def test_a_coordinator_that_keeps_crashing_cannot_keep_the_cards_idle():

@@ -45,6 +45,8 @@ class Outbox:
         self.is_urgent = asyncio.Event()
         # The number of the current stream. It goes up by 1 each time that a stream ends.
         self.stream = 0
+        # True while that stream is to this host's own standby.
+        self.is_for_standby = False
         # Each device's pool shares since the agent started, and the verdicts that coordinators have told.
         self.shares_found: Counter[str] = Counter()
         self.verdicts: defaultdict[str, Counter[str]] = defaultdict(Counter)

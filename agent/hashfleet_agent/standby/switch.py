@@ -114,6 +114,7 @@ class StandbySwitch:
         log.warning("no coordinator answers, so this rig mines alone")
         self._clock.went_alone(now)
         self._backlog.close()
+        self.outbox.is_for_standby = True
         self._standby = StandbyProcess(
             self._fallback.standby_module, self._setup, self._store.plan, self._host
         )
@@ -125,6 +126,7 @@ class StandbySwitch:
         log.log(level, "this rig no longer mines alone: %s", cause)
         standby, self._standby = self._standby, None
         standby.detach()
+        self.outbox.is_for_standby = False
         self._finishing = asyncio.create_task(standby.close(_FINISHING_S))
         self._finishing.add_done_callback(self._note_finished)
         self._host.lose_coordinator(self._link_trouble or cause)

@@ -3,6 +3,7 @@
 from math import inf
 from random import Random
 
+# Each wait is shortened by up to this part, so that a whole farm does not log in at once.
 _JITTER = 0.1
 # After a start, the coordinators get this long to answer, however long ago the last answer was.
 _FIRST_ATTEMPT_S = 2.0
@@ -62,4 +63,4 @@ class OutageClock:
         self._handed_back_at = now
 
     def _full_wait_s(self) -> float:
-        return self._after_s * self._rng.uniform(1 - _JITTER, 1 + _JITTER)
+        return self._after_s * self._rng.uniform(1 - _JITTER, 1)

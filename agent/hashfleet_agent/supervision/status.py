@@ -92,7 +92,8 @@ class StatusWriter:
         if not intent.targeted:
             return intent.state, intent.reason
         if progress and progress.is_mining:
-            return device_pb2.DEVICE_STATE_MINING, self._hardware.permit.reason
+            alone = "mining alone until a coordinator is back" if self._outbox.is_for_standby else ""
+            return device_pb2.DEVICE_STATE_MINING, self._hardware.permit.reason or alone
         return device_pb2.DEVICE_STATE_WAITING, idle_reason or "waiting for a lease"
 
     def _detail(self, settings: Settings) -> DeviceDetail:

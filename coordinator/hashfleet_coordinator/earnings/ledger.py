@@ -7,7 +7,7 @@ changes the past, and a query need not read single shares.
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from itertools import groupby, pairwise
@@ -144,12 +144,16 @@ class Ledger:
         """Sum each hour that is ready, and delete what is older than the history's hours."""
         for hour in await self._database.read(unsettled_hours):
             if hour + HOUR_S + SETTLING_DELAY_S <= now:
+                extent = await self._database.read(partial(_extent_of, hour=hour))
                 sums = await self._database.read(partial(value_hour, hour=hour))
-                await self._database.run(partial(self._store, hour, sums))
+                await self._database.run(partial(self._store, hour, sums, extent))
 
     def _store(
-        self, hour: int, sums: Mapping[EarningsSeries, HourOfEarnings], connection: Connection
+        self, hour: int, sums: Mapping[EarningsSeries, HourOfEarnings], extent: object, connection: Connection
     ) -> None:
+        if _extent_of(connection, hour) != extent:
+            # A rig's backlog has added to the hour since it was valued, so it waits for the next turn.
+            return
         if sums:
             names = [series._asdict() for series in sums.keys() - series_ids(connection).keys()]
             if names:
@@ -159,7 +163,12 @@ class Ledger:
                 {"start": hour, "series": ids[series], **{name: getattr(each, name) for name in AMOUNTS}}
                 for series, each in sums.items()
             ]
-            connection.execute(delete(earnings_hours).where(earnings_hours.c.start == hour))
+            # A reopened hour may have lost shares to retention, so no stored sum gives way to a smaller one.
+            is_hour = earnings_hours.c.start == hour
+            coins = {row["series"]: row["coins"] or 0 for row in rows}
+            stored = connection.execute(select(*earnings_hours.c["series", "coins"]).where(is_hour)).all()
+            outdated = [series for series, old in stored if coins.get(series, -1) >= (old or 0)]
+            connection.execute(delete(earnings_hours).where(is_hour, earnings_hours.c.series.in_(outdated)))
             connection.execute(self._database.insert(earnings_hours).on_conflict_do_nothing(), rows)
         time = market_samples.c.time
         connection.execute(
@@ -187,6 +196,30 @@ def series_ids(connection: Connection) -> dict[EarningsSeries, int]:
 def unsettled_hours(connection: Connection) -> list[int]:
     times = connection.scalars(select(market_samples.c.time).where(market_samples.c.is_settled.is_(False)))
     return sorted(set(map(hour_of, times)))
+
+
+def reopen_hours(database: Database, connection: Connection, hours: Iterable[int]) -> None:
+    """Have hours valued again, because a rig that mined alone has sent in history for them.
+
+    An hour in which no coordinator ran has no sample, so it gets a copy of the last one before it.
+    """
+    time = market_samples.c.time
+    for hour in sorted(hours):
+        newest = select(market_samples).where(time < hour + HOUR_S).order_by(time.desc()).limit(1)
+        if not (sample := connection.execute(newest).first()):
+            continue
+        if sample.time >= hour:
+            connection.execute(update(market_samples).where(time == sample.time).values(is_settled=False))
+        else:
+            copy = {"time": hour, "revision": sample.revision, "pools": sample.pools, "is_settled": False}
+            connection.execute(database.insert(market_samples).on_conflict_do_nothing(), copy)
+
+
+def _extent_of(connection: Connection, hour: int) -> object:
+    """Return a value that changes when the history gains shares or work for the hour."""
+    in_hour = (shares.c.time >= hour, shares.c.time < hour + HOUR_S)
+    observed_s = select(func.sum(work_hours.c.observed_s)).where(work_hours.c.start == hour)
+    return connection.scalar(select(func.count()).where(*in_hour)), round(connection.scalar(observed_s) or 0)
 
 
 def value_hour(connection: Connection, hour: int) -> dict[EarningsSeries, HourOfEarnings]:

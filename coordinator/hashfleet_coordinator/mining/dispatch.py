@@ -70,7 +70,7 @@ class Dispatcher:
         _use_logins(device, () if pause_reason else logins, now)
         if pause_reason or not connection:
             self.move(device, None, now)
-            self._explain(device, pause_reason or _why_no_job(device.agent, configured, minable))
+            self._explain(device, pause_reason or _why_no_job(device, configured, minable))
         elif connection is device.connection:
             self.supply(device, now)
         else:
@@ -191,12 +191,15 @@ def _use_logins(device: FleetDevice, logins: tuple[PoolLogin, ...], now: float) 
     device.logins = logins
 
 
-def _why_no_job(agent: Agent, configured: list[Pool], minable: list[Pool]) -> str:
-    if not configured:
+def _why_no_job(device: FleetDevice, configured: list[Pool], minable: list[Pool]) -> str:
+    if not device.pool_names:
         return "its profile names no pool"
+    if not configured:
+        # Only a standby lacks pools that a profile names.
+        return "no coordinator answers, and none of its pools has direct_fallback"
     if not minable:
         return f"this agent cannot mine {configured[0].algorithm.name}; upgrade it"
-    return f"no pool has a job: {'; '.join(_describe_for(agent, pool) for pool in minable)}"
+    return f"no pool has a job: {'; '.join(_describe_for(device.agent, pool) for pool in minable)}"
 
 
 def _describe_for(agent: Agent, pool: Pool) -> str:

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, select
 
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.tables.history import recorder_runs, storable_amount, storable_time
+from hashfleet_coordinator.earnings.ledger import hour_of, reopen_hours
 from hashfleet_coordinator.history.work_sums import ADDITIVE, MINUTE_S, MinuteOfWork, Series, WorkSums
 from hashfleet_coordinator.history.writing import BatchWriter, Record
 from hashfleet_coordinator.mining.pool_terms import Verdict
@@ -40,6 +41,11 @@ def store_batch(database: Database, agent: str, batch: BacklogBatch, connection:
     rows = (_history_record(agent, each) for each in batch.records if each.sequence > stored)
     records = [each for each in rows if each]
     BatchWriter(database, run_id).write(connection, batch.records[-1].sequence, records)
+    times = [each.time for each in records if isinstance(each, ShareRecord)]
+    times += [each.start for each in records if isinstance(each, MinuteOfWork)]
+    # The present hour is still open, and a later one can come only from a wrong clock.
+    this_hour = hour_of(time.time())
+    reopen_hours(database, connection, {hour_of(each) for each in times if 0 < each < this_hour})
     return records
 
 
