@@ -11,10 +11,10 @@ from functools import partial
 from typing import NamedTuple
 
 from hashfleet_coordinator.database.database import Database
-from hashfleet_coordinator.database.tables.history import storable_amount, storable_time
+from hashfleet_coordinator.database.tables.history import storable_time
 from hashfleet_coordinator.errors import DatabaseUnavailable
 from hashfleet_coordinator.history.retention import OrphanSweeper
-from hashfleet_coordinator.history.work_sums import MINUTE_S, MinuteOfWork, Series, WorkSums
+from hashfleet_coordinator.history.work_sums import MINUTE_S, MinuteOfWork, Series, WorkSums, storable_amount
 from hashfleet_coordinator.history.writing import AgentLabels, BatchWriter, Record
 from hashfleet_coordinator.mining.pool_terms import Verdict
 from hashfleet_coordinator.mining.records import EventKind, EventRecord, ShareRecord, WorkRecord

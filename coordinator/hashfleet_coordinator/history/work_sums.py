@@ -3,12 +3,17 @@
 from dataclasses import dataclass, fields
 from typing import NamedTuple, Self
 
-from hashfleet_coordinator.database.tables.history import storable_amount
 from hashfleet_coordinator.mining.records import WorkRecord
 
 MINUTE_S = 60
 HOUR_S = 3600
 DAY_S = 86400
+_LARGEST_AMOUNT = 1e30
+
+
+def storable_amount(value: float) -> float:
+    """Return 0 in place of a negative number, NaN, or a number so large that sums would overflow."""
+    return float(value) if 0 < value <= _LARGEST_AMOUNT else 0.0
 
 
 class Series(NamedTuple):

@@ -13,7 +13,6 @@ from hashfleet_coordinator.database.tables.history import (
     NAME_BYTES,
     TEXT_BYTES,
     events,
-    storable_amount,
     storable_text,
     storable_time,
     work_hours,
@@ -21,7 +20,15 @@ from hashfleet_coordinator.database.tables.history import (
     work_series,
 )
 from hashfleet_coordinator.history import upserts
-from hashfleet_coordinator.history.work_sums import COLUMNS, HOUR_S, MINUTE_S, MinuteOfWork, Series, WorkSums
+from hashfleet_coordinator.history.work_sums import (
+    COLUMNS,
+    HOUR_S,
+    MINUTE_S,
+    MinuteOfWork,
+    Series,
+    WorkSums,
+    storable_amount,
+)
 from hashfleet_coordinator.mining.pool_terms import Verdict
 from hashfleet_coordinator.mining.records import EventRecord, ShareRecord
 

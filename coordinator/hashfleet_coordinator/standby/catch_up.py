@@ -6,9 +6,16 @@ import time
 from sqlalchemy import Connection, select
 
 from hashfleet_coordinator.database.database import Database
-from hashfleet_coordinator.database.tables.history import recorder_runs, storable_amount, storable_time
+from hashfleet_coordinator.database.tables.history import recorder_runs, storable_time
 from hashfleet_coordinator.earnings.ledger import hour_of, reopen_hours
-from hashfleet_coordinator.history.work_sums import ADDITIVE, MINUTE_S, MinuteOfWork, Series, WorkSums
+from hashfleet_coordinator.history.work_sums import (
+    ADDITIVE,
+    MINUTE_S,
+    MinuteOfWork,
+    Series,
+    WorkSums,
+    storable_amount,
+)
 from hashfleet_coordinator.history.writing import BatchWriter, Record
 from hashfleet_coordinator.mining.pool_terms import Verdict
 from hashfleet_coordinator.mining.records import EventKind, EventRecord, ShareRecord

@@ -1,7 +1,6 @@
-"""Run many schedules: python -m tests.support.simulation [COUNT] [FIRST_SEED]
+"""Run many schedules: python -m tests.support.simulation [COUNT [FIRST_SEED [direct-fallback]]]
 
-In a schedule with an even seed, each rig has its own pool connection. With a seed that 3 divides, rigs
-mine alone in partitions.
+In a schedule with an even seed, each rig has its own pool connection.
 """
 
 import sys
@@ -13,10 +12,11 @@ from tests.support.simulation.world import World
 _PROGRESS_EVERY = 250
 
 
-def main(count=10_000, first_seed=0):
+def main(count=10_000, first_seed=0, mode=""):
+    direct_fallback = {"": False, "direct-fallback": True}[mode]
     totals = Counter()
     for done, seed in enumerate(range(first_seed, first_seed + count), 1):
-        world = World(seed, worker_names=seed % 2 == 0, direct_fallback=seed % 3 == 0)
+        world = World(seed, worker_names=seed % 2 == 0, direct_fallback=direct_fallback)
         record = world.run()
         broken = broken_promises(record)
         totals.update(record.rows.values())
@@ -38,4 +38,4 @@ def main(count=10_000, first_seed=0):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*map(int, sys.argv[1:3]), *sys.argv[3:]))

@@ -121,18 +121,12 @@ recorder_runs = Table(
 NAME_BYTES = 512
 TEXT_BYTES = 4096
 LATEST_TIME = 2**33
-_LARGEST_AMOUNT = 1e30
 
 
 def storable_text(text: str, limit_bytes: int = NAME_BYTES) -> str:
     """Cut text from a pool or an agent down to what both databases can store."""
     encoded = text[:limit_bytes].replace("\0", "\\x00").encode(errors="backslashreplace")
     return encoded[:limit_bytes].decode(errors="ignore")
-
-
-def storable_amount(value: float) -> float:
-    """Return 0 in place of a negative number, NaN, or a number so large that sums would overflow."""
-    return float(value) if 0 < value <= _LARGEST_AMOUNT else 0.0
 
 
 def storable_time(time: float) -> float:
