@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -6,7 +7,9 @@ from tests.support.fleet import Fleet
 
 
 def pytest_configure():
-    """A shell's background job ignores SIGINT, and so would the commands that tests interrupt."""
+    # Coordinators that tests start at the same time would otherwise compete for the pages' default port.
+    os.environ["HASHFLEET_WEB_LISTEN"] = "127.0.0.1:0"
+    # A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 

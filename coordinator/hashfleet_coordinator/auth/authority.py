@@ -1,7 +1,7 @@
 """The fleet's CA, and the server certificates that it signs."""
 
 import hmac
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Self
@@ -72,19 +72,21 @@ class Authority:
         """Return 64 hex digits derived from the CA's key, so only this fleet's coordinators know them."""
         return hmac.digest(_key_pem(self.key), purpose.encode(), "sha256").hex()
 
-    def issue(self, now: datetime) -> tuple[bytes, bytes]:
-        """Return a new server key and its certificate, as PEM."""
+    def issue(
+        self, now: datetime, names: Sequence[x509.GeneralName] = (), life: timedelta = CERTIFICATE_LIFE
+    ) -> tuple[bytes, bytes]:
+        """Return a new server key and its certificate, as PEM. With no `names`, it is for gRPC."""
         key = ec.generate_private_key(ec.SECP256R1())
         certificate = (
             x509.CertificateBuilder(
                 self.certificate.subject,
-                _name(SERVER_NAME),
+                _name("Hashfleet pages" if names else SERVER_NAME),
                 key.public_key(),
                 x509.random_serial_number(),
                 now - _BACKDATING,
-                now + CERTIFICATE_LIFE,
+                now + life,
             )
-            .add_extension(x509.SubjectAlternativeName([x509.DNSName(SERVER_NAME)]), critical=False)
+            .add_extension(x509.SubjectAlternativeName(names or [x509.DNSName(SERVER_NAME)]), critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
             .sign(self.key, hashes.SHA256())
         )

@@ -49,6 +49,15 @@ class StoredToken:
         return self.expires is not None and time.time() >= self.expires
 
 
+def _still_valid(token: StoredToken) -> StoredToken:
+    if token.revoked or token.has_expired:
+        ended = "been revoked" if token.revoked else "expired"
+        raise Unauthenticated(
+            f"token {token.name} has {ended}; make another with `coordinatorctl tokens create`"
+        )
+    return token
+
+
 def derived_token(authority: Authority, purpose: str) -> Token:
     token_id = authority.derive_secret(f"id of {purpose}")[:16]
     return Token(token_id, authority.derive_secret(f"secret of {purpose}"), authority.certificate_der)
@@ -84,12 +93,19 @@ class TokenStore:
                 "the coordinator does not know this token; copy one from its state folder,"
                 " or make one with `coordinatorctl tokens create`"
             )
-        if token.revoked or token.has_expired:
-            ended = "been revoked" if token.revoked else "expired"
-            raise Unauthenticated(
-                f"token {token.name} has {ended}; make another with `coordinatorctl tokens create`"
-            )
-        return token
+        return _still_valid(token)
+
+    def knows(self, token_id: str) -> bool:
+        """Tell whether a token can be checked without asking the database."""
+        return token_id in self._known
+
+    async def valid_token(self, token_id: str) -> StoredToken:
+        """Return the token behind a sign-in, whose own secret has been checked."""
+        if not self.knows(token_id):
+            await self.refresh()
+        if not self.knows(token_id):
+            raise Unauthenticated("the token behind this sign-in no longer exists; sign in again")
+        return _still_valid(self._known[token_id])
 
     async def create(self, name: str, role: str, lifetime_s: float | None) -> Token:
         if not NAME_PATTERN.fullmatch(name):

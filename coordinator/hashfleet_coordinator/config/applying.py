@@ -12,6 +12,7 @@ from hashfleet_coordinator.config.fleetfile.configuration import SECTIONS, Confi
 from hashfleet_coordinator.config.fleetfile.errors import nearest, shown
 from hashfleet_coordinator.config.fleetfile.loading import FleetFile
 from hashfleet_coordinator.config.fleetfile.writing import Change, changes_between
+from hashfleet_coordinator.config.merging import merge_edits
 from hashfleet_coordinator.config.revising import (
     RevisionResult,
     refuse_during_rollout,
@@ -48,6 +49,35 @@ class Application:
         merged = kept.merged_with(self.file.with_secrets(self.file.configuration, live))
         self.file.refuse(merged.undefined_pools())
         return merged
+
+
+class EditClash(Conflict):
+    """Someone else has changed a key that an edit changes too."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        super().__init__(f"someone else has just changed {listed(keys)}, so nothing was applied")
+        self.keys = keys
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MergedEdit(Application):
+    """A request to apply only the differences between `base` and the file, and keep all later changes."""
+
+    base: Configuration
+    # A later configuration, whose clashing values the author has seen and chosen to replace.
+    overruled: Configuration | None = None
+
+    def applied_to(self, live: Configuration) -> Configuration:
+        base, edited = self.base, self.file.configuration
+        if self.overruled is not None:
+            base, edited = (
+                self.overruled,
+                merge_edits(base, edited, self.overruled, self.overruled).configuration,
+            )
+        merge = merge_edits(base, edited, live, live)
+        if merge.clashes:
+            raise EditClash(merge.clashing_keys)
+        return merge.configuration
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ The merge compares the file with its content at the last start, key by key. A ke
 its live value, so an edit to a price cannot bring back a wallet that `apply` has replaced.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -28,6 +29,11 @@ class Merge:
     configuration: Configuration
     # A sentence for each key or entry that both sides changed. These hold no values, and so no secrets.
     clashes: list[str]
+
+    @property
+    def clashing_keys(self) -> list[str]:
+        """The key or entry with which each of those sentences begins."""
+        return [re.split(" (?:was|stays|replaces) ", clash)[0] for clash in self.clashes]
 
 
 def merge_edits(

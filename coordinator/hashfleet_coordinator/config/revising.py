@@ -1,5 +1,6 @@
 """Rules for making a revision: rollbacks, a device's own keys, and changes that must be refused."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from glob import escape
@@ -10,13 +11,14 @@ from hashfleet_coordinator.config.fleetfile.errors import KeyPath, dotted
 from hashfleet_coordinator.config.fleetfile.loading import refuse, validate
 from hashfleet_coordinator.config.fleetfile.profile import FAN_KEYS
 from hashfleet_coordinator.config.fleetfile.writing import Change, changes_between
-from hashfleet_coordinator.config.state import Phase
+from hashfleet_coordinator.config.state import Phase, State
 from hashfleet_coordinator.config.store import Edit, Revision, changed_entries
 from hashfleet_coordinator.errors import BadInput, Conflict, NotFound, listed
 from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_proto.protocol import KNOB_PREFIX
 
 DEVICE_PROFILE_PRIORITY = 1000
+MODEL_PROFILE_PRIORITY = 500
 NO_POOL_LEFT = "this removes the last pool, so the devices mine practice work, which earns nothing"
 
 # A revision's source starts with one of these when a rollback made it. They are a stored format.
@@ -78,6 +80,14 @@ def failed_canaries(revisions: Iterable[Revision]) -> set[int]:
     return {each.number - 1 for each in revisions if each.source.startswith(_CANARY_ROLLBACK)}
 
 
+def revision_statuses(state: State, revisions: Iterable[Revision]) -> dict[int, str]:
+    """Return "live", "canary" or "rolled-back" for each revision to which one of them applies."""
+    statuses = {state.revision: "live"}
+    if rollout := state.running_rollout:
+        statuses = {rollout.base_revision: "live", rollout.revision: "canary"}
+    return dict.fromkeys(failed_canaries(revisions), "rolled-back") | statuses
+
+
 def roll_back(edit: Edit, number: int | None, actor: str) -> RevisionResult:
     """Go back to revision `number` or, for None, to the last earlier one that did not fail a canary."""
     before, previous, warnings = edit.configuration, edit.state.revision, []
@@ -102,13 +112,13 @@ def roll_back(edit: Edit, number: int | None, actor: str) -> RevisionResult:
     target = edit.configuration_at(number)
     abandon_rollout(edit, f"{actor} ended the canary", actor)
     edit.revise(target, actor, f"{_ROLLBACK}{number}")
-    if logins := list(_login_changes(before, target)):
+    if logins := list(login_changes(before, target)):
         edit.note(EventKind.LOGIN_CHANGED, f"rollback to {number}: {'; '.join(logins)}", actor)
         warnings += logins
     return RevisionResult(previous, edit.state.revision, changes_between(before, target), warnings)
 
 
-def _login_changes(before: Configuration, after: Configuration) -> Iterator[str]:
+def login_changes(before: Configuration, after: Configuration) -> Iterator[str]:
     """Say in what ways `after` pays someone else than `before` does."""
     if before.pools and not after.pools:
         yield NO_POOL_LEFT
@@ -141,6 +151,21 @@ def restored_logins(edit: Edit, newer: Configuration, source: str) -> Iterator[s
                 break
 
 
+def device_profile_name(device_name: str, algorithm: str = "") -> str:
+    return f"device {device_name} {algorithm}".rstrip()
+
+
+def model_profile_name(model: str) -> str:
+    """Return the name of a model's own profile, without the characters that a name cannot hold."""
+    return " ".join(["model", *re.findall(r"[\w.:/@+-]+", model, re.ASCII)])
+
+
+def with_model_keys(live: Configuration, model: str, keys: Mapping[str, object]) -> Configuration:
+    """Like `with_device_keys`, for the profile of every card of a model. A device's own profile outranks it."""
+    placing = {"match": {"model": escape(model)}, "priority": MODEL_PROFILE_PRIORITY}
+    return _with_profile_keys(live, model_profile_name(model), placing, keys)
+
+
 def with_device_keys(
     live: Configuration, device_name: str, keys: Mapping[str, object], algorithm: str = ""
 ) -> Configuration:
@@ -148,10 +173,15 @@ def with_device_keys(
 
     None or "" removes a key. Removing the last key removes the profile.
     """
-    name = f"device {device_name} {algorithm}".rstrip()
     match = {"device": escape(device_name)} | ({"algorithm": algorithm} if algorithm else {})
-    stated: dict[str, Any] = {"match": match, "priority": DEVICE_PROFILE_PRIORITY}
-    stated |= live.profiles[name].stated() if name in live.profiles else {}
+    placing = {"match": match, "priority": DEVICE_PROFILE_PRIORITY}
+    return _with_profile_keys(live, device_profile_name(device_name, algorithm), placing, keys)
+
+
+def _with_profile_keys(
+    live: Configuration, name: str, placing: Mapping[str, Any], keys: Mapping[str, object]
+) -> Configuration:
+    stated = {**placing, **(live.profiles[name].stated() if name in live.profiles else {})}
     knobs = stated.setdefault("knobs", {})
     for key, value in keys.items():
         if key in ("match", "priority", "knobs"):

@@ -12,6 +12,7 @@ from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.tables.history import events
 from hashfleet_coordinator.errors import BadInput
 from hashfleet_coordinator.history import listings
+from hashfleet_coordinator.history.curves import WorkCurves, work_curves
 from hashfleet_coordinator.history.work_query import sum_work
 from hashfleet_coordinator.queries import history_rows as rows
 from hashfleet_coordinator.queries.history_rows import HistoryQuery
@@ -78,6 +79,12 @@ class HistoryQueries:
         """Give the rows of `coordinatorctl history`."""
         query = query.grouped_by_default("device")
         return _rows(self.work_totals(query.work_request()), query.work_row)
+
+    async def work_curves(self, span_s: int, step_s: int, agent: str = "", device: str = "") -> WorkCurves:
+        """Give rate, power and temperature over the last `span_s`, for the fleet, one agent or one device."""
+        return await self._database.read(
+            lambda connection: work_curves(connection, time.time(), span_s, step_s, agent, device)
+        )
 
     async def follow_events(self, request: pb.FollowEventsRequest) -> pb.FollowEventsResponse:
         """Return the events stored since the request's cursor, each once, and the next cursor."""

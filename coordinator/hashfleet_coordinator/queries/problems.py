@@ -18,7 +18,7 @@ from typing import Self
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from hashfleet_proto.v1.fleet_pb2 import ProblemView
+from hashfleet_proto.v1.fleet_pb2 import DeviceView, ProblemView
 
 _MOST_NAMED = 3
 _PLAIN_FIELDS = ("kind", "message", "advice", "agent", "device", "pool", "device_note")
@@ -88,6 +88,13 @@ class Problem:
             devices=tuple(devices),
             device_note=note,
         )
+
+    def concerns(self, view: DeviceView) -> bool:
+        """A problem that names no device concerns every device of its agent or its pool."""
+        if self.devices:
+            return f"{view.agent}/{view.info.address}" in self.devices
+        is_placed = bool(self.agent or self.pool) and self.device in ("", view.info.address)
+        return is_placed and self.agent in ("", view.agent) and self.pool in ("", view.pool)
 
     def to_view(self) -> ProblemView:
         return ProblemView(

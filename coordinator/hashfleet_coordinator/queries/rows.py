@@ -97,6 +97,10 @@ def problem_row(problem: Problem) -> Row:
     }
 
 
+def agent_state(view: AgentView) -> str:
+    return "revoked" if view.revoked else "connected" if view.connected else "offline"
+
+
 def agent_rows(fleet: FleetSnapshot) -> list[Row]:
     return [agent_row(view, fleet.devices_by_agent.get(view.name, ())) for view in fleet.agents]
 
@@ -106,7 +110,7 @@ def agent_row(view: AgentView, devices: Iterable[DeviceView] = ()) -> Row:
     hottest = totals.hottest
     return {
         "agent": view.name,
-        "state": "revoked" if view.revoked else "connected" if view.connected else "offline",
+        "state": agent_state(view),
         "since": moment(view.since),
         "devices": view.devices,
         "devices_mining": view.devices_mining,

@@ -25,13 +25,15 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fhashfleet_proto/v1/tokens.proto\x12\x0chashfleet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9e\x01\n\tTokenView\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04role\x18\x03 \x01(\t\x12+\n\x07\x63reated\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x07\x65xpires\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07revoked\x18\x06 \x01(\x08\"X\n\x12\x43reateTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x17\n\nlifetime_s\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_lifetime_s\"$\n\x13\x43reateTokenResponse\x12\r\n\x05token\x18\x01 \x01(\t\"\x13\n\x11ListTokensRequest\"=\n\x12ListTokensResponse\x12\'\n\x06tokens\x18\x01 \x03(\x0b\x32\x17.hashfleet.v1.TokenView\"\"\n\x12RevokeTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13RevokeTokenResponse\"\"\n\x12RevokeAgentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13RevokeAgentResponse2\xdb\x02\n\x0cTokenService\x12R\n\x0b\x43reateToken\x12 .hashfleet.v1.CreateTokenRequest\x1a!.hashfleet.v1.CreateTokenResponse\x12O\n\nListTokens\x12\x1f.hashfleet.v1.ListTokensRequest\x1a .hashfleet.v1.ListTokensResponse\x12R\n\x0bRevokeToken\x12 .hashfleet.v1.RevokeTokenRequest\x1a!.hashfleet.v1.RevokeTokenResponse\x12R\n\x0bRevokeAgent\x12 .hashfleet.v1.RevokeAgentRequest\x1a!.hashfleet.v1.RevokeAgentResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fhashfleet_proto/v1/tokens.proto\x12\x0chashfleet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9e\x01\n\tTokenView\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04role\x18\x03 \x01(\t\x12+\n\x07\x63reated\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x07\x65xpires\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07revoked\x18\x06 \x01(\x08\"X\n\x12\x43reateTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x17\n\nlifetime_s\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_lifetime_s\"$\n\x13\x43reateTokenResponse\x12\r\n\x05token\x18\x01 \x01(\t\"\x13\n\x11ListTokensRequest\"=\n\x12ListTokensResponse\x12\'\n\x06tokens\x18\x01 \x03(\x0b\x32\x17.hashfleet.v1.TokenView\"\"\n\x12RevokeTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13RevokeTokenResponse\"\"\n\x12RevokeAgentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13RevokeAgentResponse\"\x16\n\x14GetSignInLinkRequest\"T\n\x15GetSignInLinkResponse\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x12\n\nlifetime_s\x18\x02 \x01(\x01\x12\x1a\n\x12\x63\x65rtificate_sha256\x18\x03 \x01(\x0c\x32\xba\x03\n\x0cTokenService\x12R\n\x0b\x43reateToken\x12 .hashfleet.v1.CreateTokenRequest\x1a!.hashfleet.v1.CreateTokenResponse\x12O\n\nListTokens\x12\x1f.hashfleet.v1.ListTokensRequest\x1a .hashfleet.v1.ListTokensResponse\x12R\n\x0bRevokeToken\x12 .hashfleet.v1.RevokeTokenRequest\x1a!.hashfleet.v1.RevokeTokenResponse\x12R\n\x0bRevokeAgent\x12 .hashfleet.v1.RevokeAgentRequest\x1a!.hashfleet.v1.RevokeAgentResponse\x12]\n\rGetSignInLink\x12\".hashfleet.v1.GetSignInLinkRequest\x1a#.hashfleet.v1.GetSignInLinkResponse\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hashfleet_proto.v1.tokens_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_TOKENSERVICE'].methods_by_name['GetSignInLink']._loaded_options = None
+  _globals['_TOKENSERVICE'].methods_by_name['GetSignInLink']._serialized_options = b'\220\002\001'
   _globals['_TOKENVIEW']._serialized_start=83
   _globals['_TOKENVIEW']._serialized_end=241
   _globals['_CREATETOKENREQUEST']._serialized_start=243
@@ -50,6 +52,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REVOKEAGENTREQUEST']._serialized_end=548
   _globals['_REVOKEAGENTRESPONSE']._serialized_start=550
   _globals['_REVOKEAGENTRESPONSE']._serialized_end=571
-  _globals['_TOKENSERVICE']._serialized_start=574
-  _globals['_TOKENSERVICE']._serialized_end=921
+  _globals['_GETSIGNINLINKREQUEST']._serialized_start=573
+  _globals['_GETSIGNINLINKREQUEST']._serialized_end=595
+  _globals['_GETSIGNINLINKRESPONSE']._serialized_start=597
+  _globals['_GETSIGNINLINKRESPONSE']._serialized_end=681
+  _globals['_TOKENSERVICE']._serialized_start=684
+  _globals['_TOKENSERVICE']._serialized_end=1126
 # @@protoc_insertion_point(module_scope)

@@ -54,6 +54,11 @@ class TokenServiceStub:
                 request_serializer=hashfleet__proto_dot_v1_dot_tokens__pb2.RevokeAgentRequest.SerializeToString,
                 response_deserializer=hashfleet__proto_dot_v1_dot_tokens__pb2.RevokeAgentResponse.FromString,
                 _registered_method=True)
+        self.GetSignInLink = channel.unary_unary(
+                '/hashfleet.v1.TokenService/GetSignInLink',
+                request_serializer=hashfleet__proto_dot_v1_dot_tokens__pb2.GetSignInLinkRequest.SerializeToString,
+                response_deserializer=hashfleet__proto_dot_v1_dot_tokens__pb2.GetSignInLinkResponse.FromString,
+                _registered_method=True)
 
 
 class TokenServiceServicer:
@@ -85,6 +90,13 @@ class TokenServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetSignInLink(self, request, context):
+        """A link that signs one browser in to the pages, as the caller's own token. Nothing is stored until it is used.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_TokenServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -107,6 +119,11 @@ def add_TokenServiceServicer_to_server(servicer, server):
                     servicer.RevokeAgent,
                     request_deserializer=hashfleet__proto_dot_v1_dot_tokens__pb2.RevokeAgentRequest.FromString,
                     response_serializer=hashfleet__proto_dot_v1_dot_tokens__pb2.RevokeAgentResponse.SerializeToString,
+            ),
+            'GetSignInLink': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSignInLink,
+                    request_deserializer=hashfleet__proto_dot_v1_dot_tokens__pb2.GetSignInLinkRequest.FromString,
+                    response_serializer=hashfleet__proto_dot_v1_dot_tokens__pb2.GetSignInLinkResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -217,6 +234,33 @@ class TokenService:
             '/hashfleet.v1.TokenService/RevokeAgent',
             hashfleet__proto_dot_v1_dot_tokens__pb2.RevokeAgentRequest.SerializeToString,
             hashfleet__proto_dot_v1_dot_tokens__pb2.RevokeAgentResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSignInLink(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hashfleet.v1.TokenService/GetSignInLink',
+            hashfleet__proto_dot_v1_dot_tokens__pb2.GetSignInLinkRequest.SerializeToString,
+            hashfleet__proto_dot_v1_dot_tokens__pb2.GetSignInLinkResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,8 @@ class TokenServiceStub:
     """A revoked join token enrols no more agents. Those that it enrolled keep their own keys."""
     RevokeAgent: _grpc.UnaryUnaryMultiCallable[_tokens_pb2.RevokeAgentRequest, _tokens_pb2.RevokeAgentResponse]
     """Ends the agent's stream and refuses its key, until the agent is forgotten."""
+    GetSignInLink: _grpc.UnaryUnaryMultiCallable[_tokens_pb2.GetSignInLinkRequest, _tokens_pb2.GetSignInLinkResponse]
+    """A link that signs one browser in to the pages, as the caller's own token. Nothing is stored until it is used."""
 
 @_typing.type_check_only
 class TokenServiceAsyncStub(TokenServiceStub):
@@ -47,6 +49,8 @@ class TokenServiceAsyncStub(TokenServiceStub):
     """A revoked join token enrols no more agents. Those that it enrolled keep their own keys."""
     RevokeAgent: _aio.UnaryUnaryMultiCallable[_tokens_pb2.RevokeAgentRequest, _tokens_pb2.RevokeAgentResponse]  # type: ignore[assignment]
     """Ends the agent's stream and refuses its key, until the agent is forgotten."""
+    GetSignInLink: _aio.UnaryUnaryMultiCallable[_tokens_pb2.GetSignInLinkRequest, _tokens_pb2.GetSignInLinkResponse]  # type: ignore[assignment]
+    """A link that signs one browser in to the pages, as the caller's own token. Nothing is stored until it is used."""
 
 class TokenServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -78,5 +82,13 @@ class TokenServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_tokens_pb2.RevokeAgentResponse, _abc.Awaitable[_tokens_pb2.RevokeAgentResponse]]:
         """Ends the agent's stream and refuses its key, until the agent is forgotten."""
+
+    @_abc_1.abstractmethod
+    def GetSignInLink(
+        self,
+        request: _tokens_pb2.GetSignInLinkRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tokens_pb2.GetSignInLinkResponse, _abc.Awaitable[_tokens_pb2.GetSignInLinkResponse]]:
+        """A link that signs one browser in to the pages, as the caller's own token. Nothing is stored until it is used."""
 
 def add_TokenServiceServicer_to_server(servicer: TokenServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

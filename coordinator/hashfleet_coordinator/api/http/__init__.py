@@ -6,9 +6,10 @@ be `async`, because FastAPI runs the others in threads, where the fleet's state 
 
 import asyncio
 import socket
+import ssl
 from collections.abc import Callable
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hashfleet_coordinator.process import in_daemon_thread
 
@@ -16,19 +17,25 @@ if TYPE_CHECKING:
     from fastapi import FastAPI
 
 
-async def serve_http(listener: socket.socket, build_app: Callable[[], "FastAPI"], **options: Any) -> None:
-    """Serve on a listening socket until cancelled. `options` go to `uvicorn.Config`, as for TLS.
+async def until_readable(waiting: socket.socket) -> None:
+    """Wait until a socket has data, or a listener has a client."""
+    loop, is_readable, descriptor = asyncio.get_running_loop(), asyncio.Event(), waiting.fileno()
+    loop.add_reader(descriptor, is_readable.set)
+    try:
+        await is_readable.wait()
+    finally:
+        loop.remove_reader(descriptor)
+
+
+async def serve_http(
+    listener: socket.socket, build_app: Callable[[], "FastAPI"], tls: ssl.SSLContext | None = None
+) -> None:
+    """Serve on a listening socket until cancelled.
 
     FastAPI is slow to load and large, so nothing is loaded until the first client connects. `build_app` then
     runs in a thread, and should import FastAPI itself.
     """
-    loop, has_client = asyncio.get_running_loop(), asyncio.Event()
-    descriptor = listener.fileno()
-    loop.add_reader(descriptor, has_client.set)
-    try:
-        await has_client.wait()
-    finally:
-        loop.remove_reader(descriptor)
+    await until_readable(listener)
 
     def load() -> "FastAPI":
         import_module(f"{__name__}.server")
@@ -37,4 +44,4 @@ async def serve_http(listener: socket.socket, build_app: Callable[[], "FastAPI"]
     app = await in_daemon_thread(load)
     from hashfleet_coordinator.api.http.server import run_server
 
-    await run_server(listener, app, **options)
+    await run_server(listener, app, tls)

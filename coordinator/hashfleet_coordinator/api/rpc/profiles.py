@@ -14,7 +14,7 @@ from hashfleet_coordinator.config.effects import Comparison
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.loading import receive_fleet_file
 from hashfleet_coordinator.config.fleetfile.writing import Change, to_yaml
-from hashfleet_coordinator.config.revising import RevisionResult, failed_canaries
+from hashfleet_coordinator.config.revising import RevisionResult, revision_statuses
 from hashfleet_coordinator.config.selectors import Selector, name_of
 from hashfleet_coordinator.config.steering import Steering
 from hashfleet_coordinator.database.backup import backup_chunks
@@ -109,11 +109,8 @@ class ProfileService(ProfileServiceServicer):
     ) -> pb.ListRevisionsResponse:
         await self._live.refresh()
         state, response = self._live.snapshot.state, pb.ListRevisionsResponse()
-        statuses = {state.revision: "live"}
-        if rollout := state.running_rollout:
-            statuses = {rollout.base_revision: "live", rollout.revision: "canary"}
         revisions = await self._live.store.revisions(request.limit or None)
-        statuses = dict.fromkeys(failed_canaries(revisions), "rolled-back") | statuses
+        statuses = revision_statuses(state, revisions)
         for each in revisions:
             view = response.revisions.add(
                 revision=each.number,

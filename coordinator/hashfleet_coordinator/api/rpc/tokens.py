@@ -4,11 +4,14 @@ import time
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from hashfleet_coordinator.api.rpc.guard import ServicerContext, caller_name
+from hashfleet_coordinator.api.rpc.guard import ServicerContext, caller_name, metadata_text
+from hashfleet_coordinator.api.web.site import Site
 from hashfleet_coordinator.auth.agent_registry import AgentRegistry
+from hashfleet_coordinator.auth.sign_ins import LINK_LIFETIME_S, SignIns
 from hashfleet_coordinator.auth.tokens import StoredToken, TokenStore
 from hashfleet_coordinator.mining.effects import History
 from hashfleet_coordinator.mining.records import EventKind, EventRecord
+from hashfleet_proto.protocol import AUTHORIZATION_KEY
 from hashfleet_proto.v1 import tokens_pb2 as pb
 from hashfleet_proto.v1.tokens_pb2_grpc import TokenServiceServicer
 
@@ -25,7 +28,11 @@ def _view(token: StoredToken) -> pb.TokenView:
 
 
 class TokenService(TokenServiceServicer):
-    def __init__(self, tokens: TokenStore, roster: AgentRegistry, history: History) -> None:
+    def __init__(
+        self, tokens: TokenStore, roster: AgentRegistry, history: History, sign_ins: SignIns, site: Site
+    ) -> None:
+        self._sign_ins = sign_ins
+        self._site = site
         self._tokens = tokens
         self._roster = roster
         self._history = history
@@ -55,6 +62,18 @@ class TokenService(TokenServiceServicer):
     ) -> pb.RevokeAgentResponse:
         await self._roster.revoke(request.name, caller_name())
         return pb.RevokeAgentResponse()
+
+    async def GetSignInLink(
+        self, request: pb.GetSignInLinkRequest, context: ServicerContext
+    ) -> pb.GetSignInLinkResponse:
+        site, token = self._site, await self._tokens.authenticate(metadata_text(context, AUTHORIZATION_KEY))
+        return pb.GetSignInLinkResponse(
+            url=f"{site.url}/sign-in?code={self._sign_ins.link_code(token)}",
+            lifetime_s=LINK_LIFETIME_S,
+            certificate_sha256=site.certificate.sha256
+            if site.certificate and site.has_fleet_certificate
+            else b"",
+        )
 
     def _record(self, kind: EventKind, message: str) -> None:
         self._history.event(EventRecord(time.time(), kind, message, actor=caller_name()))
