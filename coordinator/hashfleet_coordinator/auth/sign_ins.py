@@ -1,8 +1,8 @@
 """Browser sessions, and the sign-in links that start them.
 
 A session stands for the token that it was started with: it has that token's name and role, and ends with it.
-Sessions are rows of `fleet_values`, so they outlast a restart and hold on every coordinator. Only their hashes
-are stored, and a copy in memory serves while the database is down.
+Sessions are rows of `fleet_values`, so they outlast a restart and hold on every coordinator. Only their
+hashes are stored, and a copy in memory serves while the database is down.
 
 A link's code is signed and not stored. Using it adds a row, which is what makes it work only once.
 """

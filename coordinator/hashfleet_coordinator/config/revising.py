@@ -161,7 +161,7 @@ def model_profile_name(model: str) -> str:
 
 
 def with_model_keys(live: Configuration, model: str, keys: Mapping[str, object]) -> Configuration:
-    """Like `with_device_keys`, for the profile of every card of a model. A device's own profile outranks it."""
+    """Like `with_device_keys`, for every card of a model. A device's own profile outranks its model's."""
     placing = {"match": {"model": escape(model)}, "priority": MODEL_PROFILE_PRIORITY}
     return _with_profile_keys(live, model_profile_name(model), placing, keys)
 

@@ -11,7 +11,7 @@
 | `reading` | Reads of the fleet and its history that all open pages share |
 | `rendering`, `charts` | Templates and their filters; the geometry of the SVG charts |
 
-To add a page, write a route that takes a `Viewer` and returns `await render(request, "NAME.html", ...)`. An
-action is a POST route that takes an `Admin` and returns `redirect(path, notice)`. The part of a page inside an
-element with `data-live` and an `id` updates itself.
+To add a page, add a route in `pages/` that returns `await render(request, "NAME.html", ...)`. An action is a
+POST route that takes an `Admin`, reads `await read_form(request)` and returns `redirect(path, notice)`. On a
+page that calls `fleet_summary`, each element with `data-live` and an `id` updates itself.
 """
