@@ -4,7 +4,9 @@ The database adds up the devices, so a chart of thousands of them costs the coor
 """
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
@@ -59,9 +61,8 @@ def work_curves(
         query = query.where(table.c.start >= since, table.c.start < until)
 
     curves = WorkCurves(since, until, step_s, defaultdict(dict), defaultdict(dict), {}, {})
-    for start, algorithm, claimed, verified, energy_j, metered_s, hottest_c in connection.execute(
-        query.group_by("step", work_series.c.algorithm)
-    ):
+    rows: Iterable[Sequence[Any]] = connection.execute(query.group_by("step", work_series.c.algorithm))
+    for start, algorithm, claimed, verified, energy_j, metered_s, hottest_c in rows:
         length_s = min(step_s, until - start)
         if algorithm:
             curves.claimed_rate[algorithm][start] = claimed / length_s

@@ -116,7 +116,9 @@ class Site:
         async with asyncio.TaskGroup() as tasks:
             if self.certificate:
                 tasks.create_task(self._keep_certificate_current(self.certificate))
-            await serve_http(self._listener, build_app, tls=self.certificate and self.certificate.context)
+            await serve_http(
+                self._listener, build_app, self.certificate.context if self.certificate else None
+            )
 
     def _keep_fleet_certificate(self) -> None:
         hosts = {*self._names, *_network_addresses(), "127.0.0.1", "::1"}
