@@ -21,8 +21,11 @@ from hashfleet_coordinator.api.rpc.server import create_server, watch_open_files
 from hashfleet_coordinator.api.rpc.tasks import TaskService
 from hashfleet_coordinator.api.rpc.tokens import TokenService
 from hashfleet_coordinator.api.share_hashing import ShareHasher
+from hashfleet_coordinator.api.web.backend import Backend
+from hashfleet_coordinator.api.web.site import Site, open_web_listener
 from hashfleet_coordinator.auth.agent_registry import AgentRegistry
 from hashfleet_coordinator.auth.bootstrap import Credentials, open_fleet
+from hashfleet_coordinator.auth.sign_ins import SignIns
 from hashfleet_coordinator.auth.tokens import TokenStore
 from hashfleet_coordinator.benchmarks.routing import Router
 from hashfleet_coordinator.budgets.controller import budget_problems
@@ -79,12 +82,15 @@ class Coordinator:
         database: Database,
         credentials: Credentials,
         metrics_listener: socket.socket,
+        web_listener: socket.socket,
     ) -> None:
         self.credentials = credentials
         self._options = options
         self._folder = StateFolder(options.state_dir)
         self._database = database
         self._tokens = TokenStore(database, credentials.authority)
+        self._sign_ins = SignIns(database, credentials.authority, self._tokens)
+        self.site = Site(web_listener, options.web, self._folder, credentials.authority)
         self._server, self._bound = create_server(options.listen, credentials.authority, self._tokens)
         self.address = seen_from_this_host(self._bound)
         self._advertised = options.advertise or seen_from_other_hosts(self._bound)
@@ -152,7 +158,7 @@ class Coordinator:
         ).add_to(server)
         fleet_pb2_grpc.add_FleetServiceServicer_to_server(FleetService(self.queries, self._roster), server)
         tokens_pb2_grpc.add_TokenServiceServicer_to_server(
-            TokenService(self._tokens, self._roster, self._journal), server
+            TokenService(self._tokens, self._roster, self._journal, self._sign_ins, self.site), server
         )
         history_pb2_grpc.add_HistoryServiceServicer_to_server(HistoryService(self.history), server)
         earnings_pb2_grpc.add_EarningsServiceServicer_to_server(EarningsService(self.earnings), server)
@@ -162,6 +168,16 @@ class Coordinator:
             server,
         )
         health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
+
+    def _web_backend(self) -> Backend:
+        return Backend(
+            queries=self.queries,
+            history=self.history,
+            earnings=self.earnings,
+            steering=self._steering,
+            tokens=self._tokens,
+            sign_ins=self._sign_ins,
+        )
 
     def _configure(self, pools: Mapping[str, PoolConfig], policy: Policy) -> None:
         changed = self._pool_clients.set_configs(pools)
@@ -183,6 +199,7 @@ class Coordinator:
             self._keep_in_step(),
             watch_open_files(),
             serve_metrics(self._metrics_listener, self._exporter.scrape),
+            self.site.serve(self._web_backend()),
             enforce_retention(self._database, self._options.retention, self._leadership.is_leader),
         ]
 
@@ -198,6 +215,10 @@ class Coordinator:
         message = f"coordinator {self._name} (version {VERSION}) is listening on {self._bound}"
         self._fleet.effects.event(time.monotonic(), EventKind.COORDINATOR_STARTED, message)
         log.info("%s", self._joining_advice())
+        log.info(
+            "the fleet's pages are at %s (`coordinatorctl web` prints a link that signs you in)",
+            self.site.url,
+        )
 
     def _joining_advice(self) -> str:
         steps, address = f"copy {self._folder.join_token} there", self._advertised
@@ -209,6 +230,7 @@ class Coordinator:
 
     async def _refresh(self) -> None:
         await self._tokens.refresh()
+        await self._sign_ins.refresh()
         if self._database.is_shared:
             await self._peers.refresh(self._advertised)
         await self._roster.refresh()
@@ -273,8 +295,12 @@ async def run_coordinator(
     raise_open_files_limit()
     folder = StateFolder(options.state_dir)
     given = Credentials.read(options.credentials_dir) if options.credentials_dir else None
-    with folder.locked(), bind(options.metrics_listen, "--metrics-listen") as metrics_listener:
+    with (
+        folder.locked(),
+        bind(options.metrics_listen, "--metrics-listen") as metrics_listener,
+        open_web_listener(options.web) as web_listener,
+    ):
         async with open_fleet(folder, options.database, given) as (database, credentials):
-            coordinator = Coordinator(options, database, credentials, metrics_listener)
+            coordinator = Coordinator(options, database, credentials, metrics_listener, web_listener)
             async with coordinator.running(startup):
                 yield coordinator

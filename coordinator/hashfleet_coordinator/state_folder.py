@@ -26,6 +26,11 @@ class StateFolder:
         return self.path / "admin-token"
 
     @property
+    def web_certificate(self) -> Path:
+        """The pages' certificate from the fleet's CA, with its key."""
+        return self.path / "web-certificate.pem"
+
+    @property
     def cursor_witnesses(self) -> Path:
         return self.path / "cursor-witnesses"
 

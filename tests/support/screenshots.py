@@ -1,7 +1,7 @@
 """Draws the screenshots of the README and the manual: python -m tests.support.screenshots [FOLDER [PATH...]]
 
-The coordinator, its database and the pages are real. The rigs, their history and the coin's value are made up.
-With paths, it draws those pages whole, at both widths and in both colour schemes, for a look at a change.
+The coordinator and its pages are real. The rigs, their history and the coin's value are made up.
+With paths, it draws those pages whole, light on a desktop and dark on a phone, for a look at a change.
 """
 
 import asyncio
@@ -172,8 +172,7 @@ async def main(folder=REPOSITORY / "docs", *paths):
                 True,
             )
             for path in paths
-            for name, screen in screens.items()
-            for scheme in ("light", "dark")
+            for (name, screen), scheme in zip(screens.items(), ("light", "dark"), strict=True)
         ]
     with tempfile.TemporaryDirectory() as state_dir:
         any_port = Address("127.0.0.1", 0)

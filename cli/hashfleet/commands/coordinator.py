@@ -16,7 +16,13 @@ from hashfleet.pool_flags import with_pool_flags
 from hashfleet.running import run_until_signalled
 from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.history.retention_limits import Retention
-from hashfleet_coordinator.options import DEFAULT_METRICS_PORT, CoordinatorOptions
+from hashfleet_coordinator.options import (
+    DEFAULT_METRICS_PORT,
+    DEFAULT_WEB_PORT,
+    CoordinatorOptions,
+    WebOptions,
+    parse_web_url,
+)
 from hashfleet_coordinator.process import scheduled_garbage_collection, use_one_heap
 from hashfleet_proto.channels import DEFAULT_PORT, Address
 
@@ -43,6 +49,32 @@ def _coordinator_options(
     metrics_listen: Annotated[
         Address | None, _address_option("Where Prometheus scrapes /metrics.", DEFAULT_METRICS_PORT)
     ] = None,
+    web_listen: Annotated[
+        Address | None,
+        _address_option(
+            "Where browsers open the pages. Any address but loopback gets HTTPS.", DEFAULT_WEB_PORT
+        ),
+    ] = None,
+    web_url: Annotated[
+        str | None,
+        typer.Option(
+            parser=checked(parse_web_url),
+            metavar="URL",
+            help="The address that browsers use, behind a proxy or under another name.",
+            show_default="from --web-listen",
+        ),
+    ] = None,
+    web_cert_file: Annotated[
+        Path | None,
+        typer.Option(help="Your own PEM certificate for the pages.", show_default="one from the fleet's CA"),
+    ] = None,
+    web_key_file: Annotated[Path | None, typer.Option(help="That certificate's key.")] = None,
+    web_plain_http: Annotated[
+        bool,
+        typer.Option(
+            "--web-plain-http", help="Serve the pages without HTTPS, since a proxy or VPN encrypts."
+        ),
+    ] = False,
     advertise: Annotated[
         Address | None,
         _address_option("How other hosts reach this coordinator.", DEFAULT_PORT, "from --listen"),
@@ -76,6 +108,7 @@ def _coordinator_options(
         advertise=advertise,
         credentials_dir=credentials_dir,
         retention=Retention(keep_minutes, keep_hours, keep_shares, keep_events, keep_rows),
+        web=WebOptions(web_listen, web_url or "", web_cert_file, web_key_file, web_plain_http),
     )
 
 

@@ -41,6 +41,7 @@ from hashfleet.ctl.steering import PAUSE_EXAMPLES, RESTART_EXAMPLES, RESUME_EXAM
 from hashfleet.ctl.tokens import tokens_app
 from hashfleet.ctl.top import TOP_EXAMPLES, top
 from hashfleet.ctl.tune import TUNE_EXAMPLES, tune
+from hashfleet.ctl.web import WEB_EXAMPLES, web
 from hashfleet.options import DEFAULT_STATE_DIR, StateDirOption, checked
 from hashfleet.service.layout import installed_coordinator
 from hashfleet_proto.channels import Address
@@ -87,6 +88,7 @@ app.command(epilog=STATUS_EXAMPLES)(status)
 app.command(epilog=PROBLEMS_EXAMPLES)(problems)
 app.command(epilog=PROFIT_EXAMPLES)(profit)
 app.command(epilog=TOP_EXAMPLES)(top)
+app.command(epilog=WEB_EXAMPLES)(web)
 app.add_typer(agents_app, name="agents")
 app.command(epilog=DEVICES_EXAMPLES)(devices)
 app.command(epilog=POOLS_EXAMPLES)(pools)

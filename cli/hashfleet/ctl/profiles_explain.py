@@ -79,7 +79,7 @@ def _explain(connection: Connection, device: str, at: str | None, output_format:
         request.at.FromDatetime(moment)
     explained = connection.call(ProfileServiceStub(connection.channel).Explain, request).devices
     fleet_problems = () if moment else list_problems(connection)
-    problems = [[each for each in fleet_problems if _concerns(each, one.device)] for one in explained]
+    problems = [[each for each in fleet_problems if each.concerns(one.device)] for one in explained]
     rows = list(map(_row, explained, problems))
     if output_format is Format.TABLE:
         for number, row in enumerate(rows):
@@ -98,14 +98,6 @@ def _preview_time(text: str) -> datetime:
         if not text.strip().isdigit():
             return now + timedelta(seconds=parse_duration(text.strip().removeprefix("+").removeprefix("in ")))
     return parse_moment("--at", text, now)
-
-
-def _concerns(problem: Problem, view: DeviceView) -> bool:
-    """A problem that names no device concerns every device of its agent or its pool."""
-    if problem.devices:
-        return device_name(view) in problem.devices
-    is_placed = bool(problem.agent or problem.pool) and problem.device in ("", view.info.address)
-    return is_placed and problem.agent in ("", view.agent) and problem.pool in ("", view.pool)
 
 
 def _row(explanation: DeviceExplanation, problems: Sequence[Problem]) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from hashfleet_coordinator.auth.sign_ins import SignIns
 from hashfleet_coordinator.auth.tokens import TokenStore
-from hashfleet_coordinator.config.live import RecordEvent
 from hashfleet_coordinator.config.steering import Steering
 from hashfleet_coordinator.queries.earnings import EarningsQueries
 from hashfleet_coordinator.queries.fleet import FleetQueries
@@ -19,4 +18,3 @@ class Backend:
     steering: Steering
     tokens: TokenStore
     sign_ins: SignIns
-    record_event: RecordEvent

@@ -68,6 +68,7 @@ class Site:
     ) -> None:
         self._listener, self._options, self._folder, self.authority = listener, options, folder, authority
         self._bound = Address(*listener.getsockname()[:2])
+        self.port = self._bound.port
         own_name = socket.gethostname().lower()
         given = (options.listen.host if options.listen else "", urlsplit(options.url).hostname or "")
         private = (f"{own_name.partition('.')[0]}.{domain}" for domain in _PRIVATE_DOMAINS)
@@ -92,7 +93,7 @@ class Site:
             owners = self.certificate.hosts if self.certificate and not self.has_fleet_certificate else ()
             named = sorted(name for name in owners if "*" not in name)
             host = [*named, *_network_addresses(), socket.gethostname()][0]
-        return f"{'https' if self.certificate else 'http'}://{Address(host, self._bound.port)}"
+        return f"{'https' if self.certificate else 'http'}://{Address(host, self.port)}"
 
     def answers_to(self, host: str) -> bool:
         """Tell whether a request for this host is meant for this site.

@@ -1,6 +1,6 @@
 """Signing in with a link or a token, and signing out. These routes need no credential."""
 
-import time
+import logging
 
 from cryptography.hazmat.primitives.serialization import Encoding
 from fastapi import APIRouter, Request, Response
@@ -16,7 +16,8 @@ from hashfleet_coordinator.api.web.rendering import read_form, redirect, render
 from hashfleet_coordinator.auth.sign_ins import SESSION_LIFETIME_S
 from hashfleet_coordinator.auth.tokens import StoredToken
 from hashfleet_coordinator.errors import Forbidden, Unauthenticated
-from hashfleet_coordinator.mining.records import EventKind, EventRecord
+
+log = logging.getLogger(__name__)
 
 router = APIRouter()
 
@@ -62,8 +63,7 @@ def _signed_in(request: Request, secret: str, token: StoredToken, wanted: str) -
         httponly=True,
         samesite="lax",
     )
-    message = f"a browser at {request.client.host if request.client else 'an unknown address'} signed in"
-    backend.record_event(EventRecord(time.time(), EventKind.SIGNED_IN, message, actor=token.name))
+    log.info("a browser at %s signed in as %s", request.client and request.client.host, token.name)
     return response
 
 
