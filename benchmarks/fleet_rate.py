@@ -53,8 +53,6 @@ MINED_ALGORITHMS = (
 )
 RAPID_JOB_S = 0.5
 STEADY_JOB_S = 4
-_KERNEL_WARM_UP_S = 0.1
-_KERNEL_TIMING_S = 0.7
 # For a device to move to another pool, and for that pool to settle its difficulty.
 _NEW_POOL_S = 0.3
 _POLL_S = 0.1
@@ -77,14 +75,17 @@ def mined_config(device: DiscoveredDevice, algorithm: str, backend: Language | N
     return with_winner(config, RaceRecord(device, config).read())
 
 
-async def time_kernels(device: DiscoveredDevice, configs: Sequence[KernelConfig]) -> list[Speed]:
+async def time_kernels(
+    device: DiscoveredDevice, configs: Sequence[KernelConfig], options: argparse.Namespace
+) -> list[Speed]:
+    """A card's clock can sag after a few seconds of load, so each kernel runs as long as in the fleet."""
     process, speeds = MeasuringProcess(device), []
     try:
         await process.compile_ahead(configs)
         for config in configs:
             await process.load(Load(config))
-            await process.run(Run(_KERNEL_WARM_UP_S, None))
-            speeds.append(await process.run(Run(_KERNEL_TIMING_S, None)))
+            await process.run(Run(options.switch_seconds + _NEW_POOL_S, None))
+            speeds.append(await process.run(Run(options.seconds, None)))
     finally:
         await process.close()
     return speeds
@@ -269,7 +270,7 @@ def main() -> None:
     options = parser.parse_args()
     device = asyncio.run(first_device(options))
     configs = [mined_config(device, name, options.backend) for name in options.algorithm or MINED_ALGORITHMS]
-    speeds = asyncio.run(time_kernels(device, configs))
+    speeds = asyncio.run(time_kernels(device, configs, options))
     with running_fleet(device, fleet_file(configs[0], speeds[0], RAPID_JOB_S, options.launch_ms)) as fleet:
         for config, speed in zip(configs, speeds, strict=True):
             print(json.dumps(measure(fleet, config, speed, options)), flush=True)
