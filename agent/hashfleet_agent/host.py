@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from hashfleet_agent.card_loss import CardLossHandler
 from hashfleet_agent.discovery.devices import DiscoveredDevice, in_order, merge
 from hashfleet_agent.discovery.known_cards import KnownCards
 from hashfleet_agent.discovery.probe import CPU, probe_backends
@@ -15,13 +16,15 @@ from hashfleet_agent.hardware.host import HostHardware
 from hashfleet_agent.link.outbox import Outbox
 from hashfleet_agent.measuring.tasks import Tasks
 from hashfleet_agent.options import AgentOptions
+from hashfleet_agent.recent_log import RecentLog
 from hashfleet_agent.supervision.jobs import Dispatch, read_lease
 from hashfleet_agent.supervision.restarts import FallbackTimer
 from hashfleet_agent.supervision.supervisor import DeviceSupervisor
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto import build, protocol
-from hashfleet_proto.v1.agent_pb2 import ConnectRequest, ConnectResponse, Hello
+from hashfleet_proto.v1.agent_pb2 import ConnectRequest, ConnectResponse, DeviceEvent, Hello
 from hashfleet_proto.v1.archives_pb2 import AgentBuild
+from hashfleet_proto.v1.tasks_pb2 import TaskUpdate
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +39,7 @@ class Host:
         self.supervisors: dict[str, DeviceSupervisor] = {}
         self.hardware = HostHardware(options.tuning, options.state_dir, self._note_hardware_change)
         self.has_searched = False
+        self.recent_log = RecentLog()
         self._options = options
         self._known_cards = KnownCards(options.state_dir, options.devices)
         self._dispatch = Dispatch()
@@ -45,6 +49,13 @@ class Host:
         self._worker_failed = asyncio.Event()
         self._fallback_timer = FallbackTimer(options.timeouts)
         self._tasks = Tasks(self.supervisors, lambda: self._hello().devices, self.outbox, options.state_dir)
+        self._card_loss: CardLossHandler | None = None
+        if options.on_card_lost:
+            # One more search may still find a card whose driver was only slow to load.
+            grace_s = 1.5 * options.timeouts.search_again_s
+            self._card_loss = CardLossHandler(
+                options.on_card_lost, options.state_dir, grace_s, self._announce_loss
+            )
 
     async def discover(self) -> None:
         """Find the devices at start. Raises BadUsage if --devices names one that the host has never had."""
@@ -101,6 +112,8 @@ class Host:
             for supervisor in self.supervisors.values():
                 supervisor.slot.watch(WATCH_INTERVAL_S)
                 supervisor.reconcile()
+            if self._card_loss:
+                self._review_losses(self._card_loss)
 
     async def stop_workers(self) -> None:
         await asyncio.gather(*(each.stop() for each in self.supervisors.values()), self._tasks.stop())
@@ -132,8 +145,12 @@ class Host:
             if holder := self.supervisors.get(lease.address):
                 holder.slot.grant(lease.worker_id, read_lease(lease))
         self.outbox.acknowledge(response.acknowledged_shares)
+        self.outbox.count_verdicts(response.verdicts)
         for task in response.tasks:
-            self._tasks.receive(task)
+            if task.read_log:
+                self.outbox.add_task_update(TaskUpdate(id=task.id, log=self.recent_log.read()))
+            else:
+                self._tasks.receive(task)
 
     def report(self, *, everything: bool) -> ConnectRequest:
         writers = [supervisor.status for supervisor in self.supervisors.values()]
@@ -170,7 +187,11 @@ class Host:
             newest_protocol=protocol.NEWEST_PROTOCOL,
             version=protocol.VERSION,
             build=AgentBuild(commit=build.commit()),
-            capabilities=[*map(protocol.algorithm_capability, ALGORITHMS), protocol.TASKS_CAPABILITY],
+            capabilities=[
+                *map(protocol.algorithm_capability, ALGORITHMS),
+                protocol.TASKS_CAPABILITY,
+                protocol.LOG_CAPABILITY,
+            ],
             labels=self._options.labels,
             devices=devices.values(),
         )
@@ -213,6 +234,16 @@ class Host:
         """Whether to retry a driver that did not list a card. CUDA can fail like that during boot."""
         is_on_fallback = any(each.slot.device.backend_reason for each in self.supervisors.values())
         return self._fallback_timer.is_due(time.monotonic(), is_on_fallback=is_on_fallback)
+
+    def _review_losses(self, handler: CardLossHandler) -> None:
+        supervisors = self.supervisors.values()
+        lost = [each.address for each in supervisors if each.is_missing or each.hardware.permit.card_lost]
+        working = [each.address for each in supervisors if each.slot.ready and each.address not in lost]
+        # A host is never rebooted under a user who has taken its cards.
+        handler.review([] if self.hardware.is_taken else lost, working, time.monotonic())
+
+    def _announce_loss(self, address: str, message: str) -> None:
+        self.outbox.add_event(address, DeviceEvent.KIND_DEVICE_MISSING, message)
 
     def _note_hardware_change(self, address: str) -> None:
         if supervisor := self.supervisors.get(address):

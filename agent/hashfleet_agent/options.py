@@ -17,8 +17,12 @@ DIRECT_FALLBACK_AFTER_S = 30
 
 
 def host_name() -> str:
-    """Return the host's name, without the characters that an agent's name may not have."""
-    return re.sub(r"[^A-Za-z0-9._-]+", "-", socket.gethostname()).strip("._-") or "agent"
+    return usable_name(socket.gethostname())
+
+
+def usable_name(text: str) -> str:
+    """Return a name without the characters that an agent's name may not have."""
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-") or "agent"
 
 
 def parse_labels(texts: Iterable[str]) -> dict[str, str]:
@@ -78,6 +82,8 @@ class AgentOptions:
     patience: Timeouts = field(default_factory=Timeouts)
     # With None, the agent is sent no pool's login and never mines alone.
     direct_fallback: DirectFallback | None = None
+    # A shell command to run when a card is lost. It may hold a secret.
+    on_card_lost: str = field(default="", repr=False)
 
     @property
     def timeouts(self) -> Timeouts:

@@ -35,6 +35,7 @@ async def run_agent(
         if options.launch_log:
             _prepare_launch_log(options.launch_log)
         host = Host(options)
+        held.enter_context(host.recent_log.recording())
         await held.enter_async_context(serving_locally(host, options))
         last_steps: list[Callable[[], Awaitable[None]]] = [host.hardware.stop]
         try:

@@ -23,6 +23,9 @@ MAX_BACKLOG_RECORDS = 500
 
 STANDBY_CAPABILITY = "standby"
 TASKS_CAPABILITY = "tasks"
+# The agent answers Task.read_log, with at most this many lines.
+LOG_CAPABILITY = "log"
+MAX_LOG_LINES = 500
 # For a bench's windows, and for a tune's trials and rounds.
 SHORTEST_WINDOW_S = 0.05
 LONGEST_WINDOW_S = 600

@@ -11,6 +11,7 @@ import pytest
 from hashfleet.application import build_command
 from hashfleet.failures import CommandError
 from hashfleet.main import app
+from hashfleet_agent.card_loss import CardLossHandler
 from hashfleet_agent.hardware.host import HostHardware
 from hashfleet_agent.hardware.options import TuningOptions
 from hashfleet_agent.host import Host
@@ -20,7 +21,7 @@ from hashfleet_agent.local.server import Responder
 from hashfleet_agent.options import AgentOptions
 from hashfleet_proto.v1.local_pb2 import LocalRequest
 from hashfleet_proto.v1.settings_pb2 import Settings
-from tests.support.stand_in_cards import StandInHost
+from tests.support.stand_in_cards import GPU_LOST, StandInHost
 from tests.support.waiting import eventually
 
 ALICE, BOB, WEB_SERVER, NOBODY = 71001, 71002, 33, 65534
@@ -134,3 +135,26 @@ async def test_a_bad_request_gets_no_answer_and_harms_nothing(start_agent, hashf
         assert await asyncio.to_thread(connection.recv, 1) == b""
     with pytest.raises(CommandError, match="rig is still looking for cards"):
         await hashfleet("status", "--check")
+
+
+async def test_a_lost_card_runs_the_hosts_command_but_not_while_its_owner_has_the_cards(
+    coordinator, start_agent, hashfleet, tmp_path, monkeypatch, caplog
+):
+    cards = StandInHost(tmp_path)
+    cards.install(monkeypatch)
+    card, ran = cards.add_nvidia("cpu"), tmp_path / "ran"
+    reviews = []
+    review = CardLossHandler.review
+    monkeypatch.setattr(CardLossHandler, "review", lambda *given: reviews.append(review(*given)))
+    start_agent(on_card_lost=f"touch {ran}")
+    await coordinator.state("WAITING")
+    await hashfleet("pause")
+    card.set(error=GPU_LOST)
+    await coordinator.state("MISSING")
+    reviews.clear()
+    await eventually(lambda: len(reviews) > 2, "the grace to pass")
+    assert "--on-card-lost" not in caplog.text
+
+    await hashfleet("resume")
+    await eventually(ran.exists, "the command")
+    assert "the --on-card-lost command runs now" in coordinator.events[-1].message

@@ -21,7 +21,7 @@ from hashfleet.service.flags import (
 )
 from hashfleet.service.layout import Role, Service
 from hashfleet.service.steps import install_steps, uninstall_steps
-from hashfleet.service.unit import Program, unit_text, users_text
+from hashfleet.service.unit import Program, card_lost_unit_texts, unit_text, users_text
 from tests.support.fleet import HASHFLEET, run
 from tests.support.requirements import require_program
 from tests.support.stand_in_cards import StandInHost
@@ -61,6 +61,22 @@ def test_systemd_accepts_a_unit_and_finds_it_little_exposed(tmp_path, role, is_t
     assert (result.returncode, result.stderr) == (0, "")
     result = analyze("security", "--offline=true", f"--threshold={tenths}", unit)
     assert result.returncode == 0, result.stdout
+
+
+def test_the_units_that_run_on_card_lost_are_valid_and_go_with_the_flag(tmp_path):
+    service = Service(Role.AGENT, tmp_path)
+
+    def steps(has_card_lost):
+        return list(install_steps(Settings(service), PROGRAM, is_tuning=False, has_card_lost=has_card_lost))
+
+    for path, text in zip(service.card_lost_units, card_lost_unit_texts(service, PROGRAM), strict=True):
+        assert f"write {path}" in [step.description for step in steps(True)]
+        write(path, text)
+    write(service.unit_file, unit_text(service, PROGRAM, is_tuning=False, has_card_lost=True))
+    result = analyze("verify", "--recursive-errors=no", service.unit_file, *service.card_lost_units)
+    assert (result.returncode, result.stderr) == (0, "")
+    for plan in (steps(False), uninstall_steps(service, purge=False)):
+        assert {f"remove {path}" for path in service.card_lost_units} <= {step.description for step in plan}
 
 
 def test_systemd_would_notice_a_misspelt_key(tmp_path):

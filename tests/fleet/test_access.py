@@ -80,7 +80,7 @@ def create_token(coordinator, name, *flags):
     return path
 
 
-async def test_a_name_belongs_to_its_key_until_it_is_forgotten(coordinator, connect):
+async def test_a_name_belongs_to_its_key_until_it_is_forgotten_or_removed(coordinator, connect):
     own_key, other_key = new_key(), new_key()
     stream = await connect("rig", own_key)
     code, words = await refusal(connect("rig", other_key))
@@ -93,6 +93,16 @@ async def test_a_name_belongs_to_its_key_until_it_is_forgotten(coordinator, conn
     assert coordinator.devices() == []
     await connect("rig", other_key)
     assert (await refusal(connect("rig", own_key)))[0] is Code.FAILED_PRECONDITION
+    assert "keeps no log; upgrade it" in coordinator.try_ctl("agents", "logs", "rig").stderr
+
+    coordinator.ctl("agents", "remove", "rig")
+    for name, key in (("rig", other_key), ("renamed", other_key), ("rig", own_key)):
+        code, words = await refusal(connect(name, key))
+        assert (code, "rig was removed" in words) == (Code.PERMISSION_DENIED, True)
+    assert coordinator.agents() == []
+    await connect("rig", own_key, read_token(create_token(coordinator, "later", "--role", "join")))
+    coordinator.ctl("agents", "forget", "rig")
+    await connect("rig", other_key)
 
 
 async def test_each_role_can_do_only_its_own_work(coordinator, connect):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +15,8 @@ from hashfleet_proto.state_files import write_durably
 
 log = logging.getLogger(__name__)
 
+_HIDING_VARIABLES = ("CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES")
+
 
 def _has_a_slot(device: DiscoveredDevice) -> bool:
     """Only a real PCI address names the same place after a reboot."""
@@ -25,7 +28,9 @@ class KnownCards:
 
     def __init__(self, state_dir: Path, selection: str | None) -> None:
         self._path = state_dir / "known-cards.json"
-        self._selection = sorted(selection_words(selection))
+        # A card that its owner has hidden, as Hive OS hides a disabled one, is not a lost card.
+        hiding = [f"{name}={os.environ[name]}" for name in _HIDING_VARIABLES if name in os.environ]
+        self._selection = sorted([*selection_words(selection), *hiding])
 
     def absent_from(self, devices: Sequence[DiscoveredDevice]) -> list[DiscoveredDevice]:
         """Return the last run's cards that cannot mine now. A change of --devices starts a new list."""

@@ -50,6 +50,11 @@ class HostHardware:
     def cards(self) -> list[DeviceInfo]:
         return [monitor.card.info for monitor in self._monitors.values()]
 
+    @property
+    def is_taken(self) -> bool:
+        """Whether a user of this host has paused or held the cards."""
+        return self._shared.refusal() is not None
+
     async def start(self) -> None:
         """Find the cards, and put back any settings that a crashed agent left on them."""
         if self._options.allowed:

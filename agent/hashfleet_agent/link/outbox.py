@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from hashfleet_agent.worker.messages import VerifiedHit
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.protocol import MAX_SHARES_PER_MESSAGE, MAX_TEXT_LENGTH
-from hashfleet_proto.v1.agent_pb2 import DeviceEvent, JobKey, PoolClaim, Share
+from hashfleet_proto.v1.agent_pb2 import DeviceEvent, JobKey, PoolClaim, Share, ShareVerdict
 from hashfleet_proto.v1.tasks_pb2 import TaskUpdate
 
 MAX_WAITING_SHARES = 10_000
@@ -91,6 +91,11 @@ class Outbox:
     def acknowledge(self, share_ids: Iterable[int]) -> None:
         for share_id in share_ids:
             self._unacknowledged.pop(share_id, None)
+
+    def count_verdicts(self, verdicts: Iterable[ShareVerdict]) -> None:
+        for each in verdicts:
+            if each.address in self.shares_found:
+                self.verdicts[each.address][each.verdict] += 1
 
     def take_shares(self) -> list[Share]:
         """Return as many shares as fit in one message, pool shares first."""

@@ -43,6 +43,15 @@ LaunchLogOption = Annotated[
         "--launch-log", metavar="DIR", help="For audits: record every range that a worker launches."
     ),
 ]
+OnCardLostOption = Annotated[
+    str,
+    typer.Option(
+        "--on-card-lost",
+        metavar="COMMAND",
+        show_default=False,
+        help="Run this shell command, such as reboot, when a card drops out. At most 3 times a day.",
+    ),
+]
 
 
 def agent(
@@ -66,6 +75,7 @@ def agent(
             show_default=f"{DIRECT_FALLBACK_AFTER_S}s",
         ),
     ] = DIRECT_FALLBACK_AFTER_S,
+    on_card_lost: OnCardLostOption = "",
 ) -> None:
     """Mine on this host's cards for a coordinator."""
     access = FleetAccess(_addresses(coordinator), read_token(token_file))
@@ -77,6 +87,7 @@ def agent(
         tuning=TuningOptions.from_flags(allow_tuning, ceiling),
         launch_log=launch_log,
         direct_fallback=DirectFallback("hashfleet.standby", direct_fallback_after),
+        on_card_lost=on_card_lost.strip(),
     )
     run_until_signalled(partial(run_agent, options, nullcontext(access)))
 

@@ -52,7 +52,10 @@ def install(context: typer.Context, role: RoleArgument, dry_run: DryRunOption = 
     switches = {name for each in _command(context, role).params if each.is_flag for name in each.opts}
     settings = flags.Settings.gather(service, flags.split_flags(words, switches))
     program = unit.running_program(service)
-    _carry_out(steps.install_steps(settings, program, is_tuning=bool(parsed.get("allow_tuning"))), dry_run)
+    is_tuning, has_card_lost = bool(parsed.get("allow_tuning")), bool(parsed.get("on_card_lost"))
+    _carry_out(
+        steps.install_steps(settings, program, is_tuning=is_tuning, has_card_lost=has_card_lost), dry_run
+    )
     if dry_run:
         return
     print(f"{service.name} is running, and starts with this host. Its log: journalctl -u {service.name}")
@@ -97,6 +100,14 @@ def run(context: typer.Context, role: RoleArgument) -> None:
     words = ["--state-dir", str(service.state_dir), *stored_words(service)]
     with command.make_context(role, words, parent=context.find_root()) as inner:
         command.invoke(inner)
+
+
+@service_app.command("card-lost", hidden=True, epilog=examples("hashfleet service card-lost agent"))
+def card_lost(role: RoleArgument) -> None:
+    """Run a service's --on-card-lost command. A unit calls this, as root, when that service asks."""
+    from hashfleet.service.card_loss import serve_request
+
+    serve_request(Service(role), os.environ.get("HASHFLEET_ON_CARD_LOST", ""))
 
 
 def _command(context: typer.Context, role: Role) -> Any:

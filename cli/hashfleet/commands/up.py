@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hashfleet.application import examples
-from hashfleet.commands.agent import LabelOption, LaunchLogOption, NameOption
+from hashfleet.commands.agent import LabelOption, LaunchLogOption, NameOption, OnCardLostOption
 from hashfleet.commands.coordinator import run_fitted_to_a_fleet, with_coordinator_options
 from hashfleet.failures import CommandError
 from hashfleet.options import DevicesOption, seconds
@@ -49,6 +49,11 @@ def up(
     allow_tuning: AllowTuningOption = False,
     ceiling: CeilingOption = None,
     launch_log: LaunchLogOption = None,
+    on_card_lost: OnCardLostOption = "",
+    no_cpu_fallback: Annotated[
+        bool,
+        typer.Option("--no-cpu-fallback", help="With no usable GPU, wait for one and leave the CPU idle."),
+    ] = False,
 ) -> None:
     """Run a coordinator and an agent on this host. With no pool, mine practice work."""
     from hashfleet.live_view import showing_progress
@@ -60,9 +65,10 @@ def up(
         name=name or host_name(),
         labels=parse_labels(label or ()),
         devices=devices,
-        cpu_fallback=True,
+        cpu_fallback=not no_cpu_fallback,
         tuning=TuningOptions.from_flags(allow_tuning, ceiling),
         launch_log=launch_log,
+        on_card_lost=on_card_lost.strip(),
     )
 
     # A coordinator stores its pool flags as it starts, so the agent's flags are judged first.

@@ -13,13 +13,16 @@ from typer.core import TyperGroup
 from hashfleet import display
 from hashfleet.application import examples
 from hashfleet.ctl.connection import CALL_TIMEOUT_S, Connection, CoordinatorTooOld, connection_of
-from hashfleet.listing import Column, Format, FormatOption, Row, WatchOption, show
+from hashfleet.listing import Column, Format, FormatOption, Row, WatchOption, print_rows, show
 from hashfleet_coordinator.queries import rows
 from hashfleet_coordinator.queries.diagnosis import diagnose
 from hashfleet_coordinator.queries.problems import Problem
 from hashfleet_coordinator.queries.snapshot import FleetSnapshot, number_devices
+from hashfleet_proto.protocol import MAX_LOG_LINES
 from hashfleet_proto.v1 import fleet_pb2 as pb
 from hashfleet_proto.v1.fleet_pb2_grpc import FleetServiceStub
+from hashfleet_proto.v1.tasks_pb2 import ReadAgentLogRequest
+from hashfleet_proto.v1.tasks_pb2_grpc import TaskServiceStub
 
 if TYPE_CHECKING:
     from hashfleet_coordinator.config.selectors import Selector
@@ -157,7 +160,7 @@ agents_app = typer.Typer(
 def agents(
     context: typer.Context, output_format: FormatOption = Format.TABLE, watch: WatchOption = False
 ) -> None:
-    """List the rigs, or those that a selector such as site=garage names, or forget one."""
+    """List the rigs, or those that a selector such as site=garage names, or look after one."""
     if context.invoked_subcommand is None:
         show_agents(context, None, output_format, watch)
     else:
@@ -192,7 +195,36 @@ def forget(context: typer.Context, name: Annotated[str, typer.Argument(help="The
     connection.call(FleetServiceStub(connection.channel).ForgetAgent, pb.ForgetAgentRequest(name=name))
     print(f"forgot agent {name}")
     if was_connected:
-        log.warning("it is still running and will enrol again; stop it first, or use `tokens revoke --agent`")
+        log.warning("it is still running and will enrol again; to retire it, use `agents remove`")
+
+
+@agents_app.command(epilog=examples("coordinatorctl agents remove rig-7"))
+def remove(context: typer.Context, name: Annotated[str, typer.Argument(help="The agent's name.")]) -> None:
+    """Retire an agent for good, even one that still runs and holds a join token. Its history stays."""
+    connection = connection_of(context)
+    connection.call(FleetServiceStub(connection.channel).RemoveAgent, pb.RemoveAgentRequest(name=name))
+    print(f"removed agent {name}; `coordinatorctl agents forget {name}` would let it join again")
+
+
+@agents_app.command(
+    epilog=examples("coordinatorctl agents logs rig-7", "coordinatorctl agents logs rig-7 --lines 500")
+)
+def logs(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(help="The agent's name.")],
+    lines: Annotated[int, typer.Option(min=1, max=MAX_LOG_LINES, help="How many lines to show.")] = 100,
+    output_format: FormatOption = Format.TABLE,
+) -> None:
+    """Show the end of a connected agent's log."""
+    connection = connection_of(context)
+    answer = connection.call(
+        TaskServiceStub(connection.channel).ReadAgentLog, ReadAgentLogRequest(agent=name)
+    )
+    log_rows = [
+        {"time": rows.moment(line.time), "level": line.level, "message": line.message}
+        for line in answer.lines[-lines:]
+    ]
+    print_rows(log_rows, [Column("time"), Column("level"), Column("message")], output_format)
 
 
 def parse_selector(selector: list[str]) -> "Selector":

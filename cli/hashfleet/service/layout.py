@@ -51,6 +51,16 @@ class Service:
         return self.unit_file.with_suffix(".service.d")
 
     @property
+    def card_lost_units(self) -> tuple[Path, Path]:
+        """The socket unit and the service unit through which --on-card-lost runs as root."""
+        name = f"{self.name}-card-lost"
+        return self.unit_file.with_name(f"{name}.socket"), self.unit_file.with_name(f"{name}@.service")
+
+    @property
+    def card_lost_socket(self) -> Path:
+        return self.root / "run" / f"{self.name}-card-lost.socket"
+
+    @property
     def users_file(self) -> Path:
         return self.root / "etc/sysusers.d" / f"{self.name}.conf"
 

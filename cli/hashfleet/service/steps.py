@@ -14,7 +14,7 @@ from typing import NamedTuple
 from hashfleet.failures import CommandError
 from hashfleet.service.flags import Settings
 from hashfleet.service.layout import Role, Service
-from hashfleet.service.unit import Program, unit_text, users_text
+from hashfleet.service.unit import Program, card_lost_unit_texts, unit_text, users_text
 
 _COMMANDS = ("hashfleet", "coordinatorctl")
 # A taken port or an unreadable file ends the service within this time.
@@ -27,7 +27,9 @@ class Step(NamedTuple):
     action: Callable[[], object]
 
 
-def install_steps(settings: Settings, program: Program, *, is_tuning: bool) -> Iterator[Step]:
+def install_steps(
+    settings: Settings, program: Program, *, is_tuning: bool, has_card_lost: bool = False
+) -> Iterator[Step]:
     """Each step is harmless when repeated, so an install that was cut short can be run again."""
     service = settings.service
     for other in service.others_installed():
@@ -43,7 +45,13 @@ def install_steps(settings: Settings, program: Program, *, is_tuning: bool) -> I
     yield _running("systemd-sysusers", str(service.users_file))
     names = ", ".join(str(path.relative_to(service.settings_dir)) for path in settings.files)
     yield Step(f"write {service.settings_dir} ({names})", partial(_write_settings, settings))
-    yield _writing(service.unit_file, unit_text(service, program, is_tuning=is_tuning))
+    yield _writing(
+        service.unit_file, unit_text(service, program, is_tuning=is_tuning, has_card_lost=has_card_lost)
+    )
+    if has_card_lost:
+        yield from map(_writing, service.card_lost_units, card_lost_unit_texts(service, program))
+    else:
+        yield from _removing_card_lost_units(service)
     # The drop-in of 0.1.0 would keep tuning on whatever the flags say.
     yield from _removing(service.drop_ins_dir / "tuning.conf")
     yield from _linking(service, program.commands_dir)
@@ -59,6 +67,7 @@ def uninstall_steps(service: Service, *, purge: bool) -> Iterator[Step]:
         yield _running("systemctl", "disable", "--quiet", "--now", service.name)
     if service.role.mines and service.state_dir.exists():
         yield Step("put back any changed power limits, clocks and fans", partial(_reset_hardware, service))
+    yield from _removing_card_lost_units(service)
     yield from _removing(service.unit_file, service.drop_ins_dir)
     yield _running("systemctl", "daemon-reload")
     yield from _removing(service.settings_dir, service.variables_file, service.users_file)
@@ -74,6 +83,13 @@ def uninstall_steps(service: Service, *, purge: bool) -> Iterator[Step]:
         yield Step("remove empty folders", partial(_remove_if_empty, service.settings_dir.parent))
     # This may be the running program, so it goes last.
     yield from _removing(*unused if others else [service.builds_dir])
+
+
+def _removing_card_lost_units(service: Service) -> Iterator[Step]:
+    socket_unit, _ = service.card_lost_units
+    if socket_unit.exists():
+        yield _running("systemctl", "stop", socket_unit.name)
+    yield from _removing(*service.card_lost_units)
 
 
 def _retiring_user(service: Service, *, purge: bool) -> Iterator[Step]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
+from hashfleet.service import card_loss
 from hashfleet.service.layout import Service
 from hashfleet_proto.build import own_archive
 
@@ -44,14 +45,19 @@ def running_program(service: Service) -> Program:
     )
 
 
-def unit_text(service: Service, program: Program, *, is_tuning: bool) -> str:
+def unit_text(service: Service, program: Program, *, is_tuning: bool, has_card_lost: bool = False) -> str:
     environment = Environment(trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined)
     return environment.from_string(Path(__file__).with_name("unit.service.jinja").read_text()).render(
         service=service,
         program=_quoted(program.commands_dir / "hashfleet"),
         hidden_folders=" ".join(map(_quoted, program.hidden_folders)),
         is_tuning=is_tuning,
+        has_card_lost=has_card_lost,
     )
+
+
+def card_lost_unit_texts(service: Service, program: Program) -> list[str]:
+    return card_loss.unit_texts(service, _quoted(program.commands_dir / "hashfleet"))
 
 
 def users_text(service: Service) -> str:

@@ -9,8 +9,9 @@ from difflib import get_close_matches
 from operator import attrgetter
 
 from google.protobuf.message import DecodeError
-from sqlalchemy import Connection, Executable, bindparam, delete, select, update
+from sqlalchemy import Connection, bindparam, delete, select, update
 
+from hashfleet_coordinator.auth import removals
 from hashfleet_coordinator.auth.tokens import Role, TokenStore, digest, has_digest
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.tables.fleet import agents
@@ -108,17 +109,23 @@ class AgentRegistry:
             return
         row = {"key_sha256": digest(key), "revoked": False, "coordinator": self._coordinator}
         row |= {"name": name, "last_heard": time.time(), "hello": b""}
-        await self._look_up(name, after=self._database.insert(agents).values(row).on_conflict_do_nothing())
+
+        def enrol(connection: Connection) -> None:
+            connection.execute(self._database.insert(agents).values(row).on_conflict_do_nothing())
+            # The insert waits for a removal that is under way, so the check must come after it.
+            removals.refuse_if_removed(connection, name, digest(key), token.created)
+
+        await self._look_up(name, after=enrol)
         if not self._holds_key(name, key):
             raise Conflict(
                 f"the name {name} belongs to another agent; pass another --name or, if that one is gone or"
                 f" has lost its state folder, run `coordinatorctl agents forget {name}`"
             )
 
-    async def _look_up(self, name: str, after: Executable | None = None) -> None:
+    async def _look_up(self, name: str, after: Callable[[Connection], None] | None = None) -> None:
         def look_up(connection: Connection) -> Enrolment | None:
             if after is not None:
-                connection.execute(after)
+                after(connection)
             row = connection.execute(_ENROLMENTS.where(agents.c.name == name)).first()
             return Enrolment(*row[1:]) if row else None
 
@@ -131,22 +138,46 @@ class AgentRegistry:
         self._unsaved.add(agent)
 
     async def forget(self, name: str, actor: str) -> None:
-        await self._change(name, delete(agents).where(agents.c.name == name))
+        """Drop an agent, or the record that it was removed, so that its name can enrol again."""
+
+        def forget(connection: Connection) -> int:
+            was_enrolled = connection.execute(delete(agents).where(agents.c.name == name)).rowcount
+            return was_enrolled + removals.lift(connection, name)
+
+        await self._change(name, forget)
         self._apply(name, None)
         message = f"agent {name} was forgotten"
         self._fleet.effects.event(
             time.monotonic(), EventKind.AGENT_FORGOTTEN, message, agent=name, actor=actor
         )
 
+    async def remove(self, name: str, actor: str) -> None:
+        """Drop an agent, and keep it from enrolling again."""
+
+        def remove(connection: Connection) -> bool:
+            is_it = agents.c.name == name
+            if key_sha256 := connection.scalar(select(agents.c.key_sha256).where(is_it).with_for_update()):
+                connection.execute(delete(agents).where(is_it))
+                removals.record(connection, name, key_sha256)
+            return bool(key_sha256) or removals.is_recorded(connection, name)
+
+        await self._change(name, remove)
+        self._fleet.forget(name, removals.refusal(name), time.monotonic())
+        self._apply(name, None)
+        message = f"agent {name} was removed"
+        self._fleet.effects.event(time.monotonic(), EventKind.AGENT_REMOVED, message, agent=name, actor=actor)
+
     async def revoke(self, name: str, actor: str) -> None:
-        await self._change(name, update(agents).where(agents.c.name == name).values(revoked=True))
+        revoking = update(agents).where(agents.c.name == name).values(revoked=True)
+        await self._change(name, lambda connection: connection.execute(revoking).rowcount)
         if name in self._enrolled:
             self._apply(name, replace(self._enrolled[name], revoked=True))
         message = f"agent {name} was revoked"
         self._fleet.effects.event(time.monotonic(), EventKind.REVOKED, message, agent=name, actor=actor)
 
-    async def _change(self, name: str, statement: Executable) -> None:
-        if not await self._database.run(lambda connection: connection.execute(statement).rowcount):
+    async def _change(self, name: str, change: Callable[[Connection], int]) -> None:
+        """Run `change`, which returns how many records of this agent it found."""
+        if not await self._database.run(change):
             near = get_close_matches(name, self._enrolled, n=1)
             hint = f"did you mean {near[0]}? " if near else ""
             raise NotFound(f'there is no agent named "{name}"; {hint}`coordinatorctl agents` lists them')

@@ -14,7 +14,7 @@ from hashfleet_coordinator.mining.fleet import Fleet
 from hashfleet_coordinator.mining.members import Agent
 from hashfleet_coordinator.peers import Peer, Peers
 from hashfleet_proto.channels import explain_failure
-from hashfleet_proto.protocol import MAX_TEXT_LENGTH, TASKS_CAPABILITY
+from hashfleet_proto.protocol import LOG_CAPABILITY, MAX_TEXT_LENGTH, TASKS_CAPABILITY
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_OFFLINE
 from hashfleet_proto.v1.fleet_pb2 import AgentView, DeviceView
 from hashfleet_proto.v1.tasks_pb2 import RelayRequest, Task, TaskUpdate
@@ -91,6 +91,8 @@ class Router:
         agent = self._fleet.agents.get(name)
         if not agent or not (stream := agent.stream):
             raise TaskFailed(_OFFLINE)
+        if task.read_log and LOG_CAPABILITY not in agent.hello.capabilities:
+            raise TaskFailed(f"its agent, version {agent.hello.version[:40]}, keeps no log; upgrade it")
         if TASKS_CAPABILITY not in agent.hello.capabilities:
             raise TaskFailed(f"its agent, version {agent.hello.version[:40]}, cannot measure; upgrade it")
         task.id = secrets.token_hex(8)

@@ -60,6 +60,7 @@ class EventKind(StrEnum):
     AGENT_CUT_OFF = "agent-cut-off"
     AGENT_FORGOTTEN = "agent-forgotten"
     MINED_ALONE = "mined-alone"
+    AGENT_REMOVED = "agent-removed"
     WORKER_CRASHED = "worker-crashed"
     WORKER_HUNG = "worker-hung"
     QUARANTINED = "quarantined"

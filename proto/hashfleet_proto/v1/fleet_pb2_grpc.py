@@ -75,6 +75,11 @@ class FleetServiceStub:
                 request_serializer=hashfleet__proto_dot_v1_dot_fleet__pb2.ForgetAgentRequest.SerializeToString,
                 response_deserializer=hashfleet__proto_dot_v1_dot_fleet__pb2.ForgetAgentResponse.FromString,
                 _registered_method=True)
+        self.RemoveAgent = channel.unary_unary(
+                '/hashfleet.v1.FleetService/RemoveAgent',
+                request_serializer=hashfleet__proto_dot_v1_dot_fleet__pb2.RemoveAgentRequest.SerializeToString,
+                response_deserializer=hashfleet__proto_dot_v1_dot_fleet__pb2.RemoveAgentResponse.FromString,
+                _registered_method=True)
 
 
 class FleetServiceServicer:
@@ -131,6 +136,13 @@ class FleetServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RemoveAgent(self, request, context):
+        """Forgets an agent, and keeps its name and its key from enrolling with any token that exists now.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_FleetServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -173,6 +185,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.ForgetAgent,
                     request_deserializer=hashfleet__proto_dot_v1_dot_fleet__pb2.ForgetAgentRequest.FromString,
                     response_serializer=hashfleet__proto_dot_v1_dot_fleet__pb2.ForgetAgentResponse.SerializeToString,
+            ),
+            'RemoveAgent': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveAgent,
+                    request_deserializer=hashfleet__proto_dot_v1_dot_fleet__pb2.RemoveAgentRequest.FromString,
+                    response_serializer=hashfleet__proto_dot_v1_dot_fleet__pb2.RemoveAgentResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -392,6 +409,33 @@ class FleetService:
             '/hashfleet.v1.FleetService/ForgetAgent',
             hashfleet__proto_dot_v1_dot_fleet__pb2.ForgetAgentRequest.SerializeToString,
             hashfleet__proto_dot_v1_dot_fleet__pb2.ForgetAgentResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveAgent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hashfleet.v1.FleetService/RemoveAgent',
+            hashfleet__proto_dot_v1_dot_fleet__pb2.RemoveAgentRequest.SerializeToString,
+            hashfleet__proto_dot_v1_dot_fleet__pb2.RemoveAgentResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,8 @@ class FleetServiceStub:
     """Everything but the leases, from one moment. Callers share it, so in a large fleet it can be 5 s old."""
     ForgetAgent: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ForgetAgentRequest, _fleet_pb2.ForgetAgentResponse]
     """Ends the agent's stream, drops its devices and frees its name. Its history stays."""
+    RemoveAgent: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.RemoveAgentRequest, _fleet_pb2.RemoveAgentResponse]
+    """Forgets an agent, and keeps its name and its key from enrolling with any token that exists now."""
 
 @_typing.type_check_only
 class FleetServiceAsyncStub(FleetServiceStub):
@@ -59,6 +61,8 @@ class FleetServiceAsyncStub(FleetServiceStub):
     """Everything but the leases, from one moment. Callers share it, so in a large fleet it can be 5 s old."""
     ForgetAgent: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ForgetAgentRequest, _fleet_pb2.ForgetAgentResponse]  # type: ignore[assignment]
     """Ends the agent's stream, drops its devices and frees its name. Its history stays."""
+    RemoveAgent: _aio.UnaryUnaryMultiCallable[_fleet_pb2.RemoveAgentRequest, _fleet_pb2.RemoveAgentResponse]  # type: ignore[assignment]
+    """Forgets an agent, and keeps its name and its key from enrolling with any token that exists now."""
 
 class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
     """The live fleet. A coordinator answers for all that share its database."""
@@ -120,5 +124,13 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_fleet_pb2.ForgetAgentResponse, _abc.Awaitable[_fleet_pb2.ForgetAgentResponse]]:
         """Ends the agent's stream, drops its devices and frees its name. Its history stays."""
+
+    @_abc_1.abstractmethod
+    def RemoveAgent(
+        self,
+        request: _fleet_pb2.RemoveAgentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.RemoveAgentResponse, _abc.Awaitable[_fleet_pb2.RemoveAgentResponse]]:
+        """Forgets an agent, and keeps its name and its key from enrolling with any token that exists now."""
 
 def add_FleetServiceServicer_to_server(servicer: FleetServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -282,11 +282,14 @@ class Task(_message.Message):
     TUNE_FIELD_NUMBER: _builtins.int
     CANCEL_FIELD_NUMBER: _builtins.int
     UPGRADE_FIELD_NUMBER: _builtins.int
+    READ_LOG_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     address: _builtins.str
     algorithm: _builtins.str
     cancel: _builtins.bool
     """Ends the running task that has this id."""
+    read_log: _builtins.bool
+    """Asks for the host's recent log. It has no address and no algorithm either."""
     @_builtins.property
     def bench(self) -> Global___BenchOrder: ...
     @_builtins.property
@@ -305,12 +308,13 @@ class Task(_message.Message):
         tune: Global___TuneOrder | None = ...,
         cancel: _builtins.bool = ...,
         upgrade: _archives_pb2.UpgradeOrder | None = ...,
+        read_log: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["bench", b"bench", "cancel", b"cancel", "order", b"order", "tune", b"tune", "upgrade", b"upgrade"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bench", b"bench", "cancel", b"cancel", "order", b"order", "read_log", b"read_log", "tune", b"tune", "upgrade", b"upgrade"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "algorithm", b"algorithm", "bench", b"bench", "cancel", b"cancel", "id", b"id", "order", b"order", "tune", b"tune", "upgrade", b"upgrade"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "algorithm", b"algorithm", "bench", b"bench", "cancel", b"cancel", "id", b"id", "order", b"order", "read_log", b"read_log", "tune", b"tune", "upgrade", b"upgrade"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["bench", "tune", "cancel", "upgrade"]  # noqa: Y015
+    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["bench", "tune", "cancel", "upgrade", "read_log"]  # noqa: Y015
     _WhichOneofArgType_order: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_order) -> _WhichOneofReturnType_order | None: ...
 
@@ -401,6 +405,7 @@ class TaskUpdate(_message.Message):
     TUNING_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     RESTARTING_FIELD_NUMBER: _builtins.int
+    LOG_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     progress: _builtins.str
     """For people; do not parse."""
@@ -412,6 +417,8 @@ class TaskUpdate(_message.Message):
     def tuning(self) -> Global___Tuning: ...
     @_builtins.property
     def failure(self) -> Global___TaskFailure: ...
+    @_builtins.property
+    def log(self) -> Global___AgentLog: ...
     def __init__(
         self,
         *,
@@ -421,16 +428,85 @@ class TaskUpdate(_message.Message):
         tuning: Global___Tuning | None = ...,
         failure: Global___TaskFailure | None = ...,
         restarting: _builtins.bool = ...,
+        log: Global___AgentLog | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "measurement", b"measurement", "news", b"news", "progress", b"progress", "restarting", b"restarting", "tuning", b"tuning"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "log", b"log", "measurement", b"measurement", "news", b"news", "progress", b"progress", "restarting", b"restarting", "tuning", b"tuning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "id", b"id", "measurement", b"measurement", "news", b"news", "progress", b"progress", "restarting", b"restarting", "tuning", b"tuning"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "id", b"id", "log", b"log", "measurement", b"measurement", "news", b"news", "progress", b"progress", "restarting", b"restarting", "tuning", b"tuning"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_news: _TypeAlias = _typing.Literal["progress", "measurement", "tuning", "failure", "restarting"]  # noqa: Y015
+    _WhichOneofReturnType_news: _TypeAlias = _typing.Literal["progress", "measurement", "tuning", "failure", "restarting", "log"]  # noqa: Y015
     _WhichOneofArgType_news: _TypeAlias = _typing.Literal["news", b"news"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_news) -> _WhichOneofReturnType_news | None: ...
 
 Global___TaskUpdate: _TypeAlias = TaskUpdate  # noqa: Y015
+
+@_typing.final
+class ReadAgentLogRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
+    def __init__(
+        self,
+        *,
+        agent: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadAgentLogRequest: _TypeAlias = ReadAgentLogRequest  # noqa: Y015
+
+@_typing.final
+class LogLine(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: _builtins.int
+    LEVEL_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    level: _builtins.str
+    """"debug", "info", "warning" or "error"."""
+    message: _builtins.str
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        level: _builtins.str = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["level", b"level", "message", b"message", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LogLine: _TypeAlias = LogLine  # noqa: Y015
+
+@_typing.final
+class AgentLog(_message.Message):
+    """The last lines that an agent has logged since it started, oldest first."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LINES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def lines(self) -> _containers.RepeatedCompositeFieldContainer[Global___LogLine]: ...
+    def __init__(
+        self,
+        *,
+        lines: _abc.Iterable[Global___LogLine] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lines", b"lines"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AgentLog: _TypeAlias = AgentLog  # noqa: Y015
 
 @_typing.final
 class RelayRequest(_message.Message):

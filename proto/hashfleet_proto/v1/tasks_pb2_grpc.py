@@ -49,6 +49,11 @@ class TaskServiceStub:
                 request_serializer=hashfleet__proto_dot_v1_dot_tasks__pb2.ListBenchmarksRequest.SerializeToString,
                 response_deserializer=hashfleet__proto_dot_v1_dot_tasks__pb2.ListBenchmarksResponse.FromString,
                 _registered_method=True)
+        self.ReadAgentLog = channel.unary_unary(
+                '/hashfleet.v1.TaskService/ReadAgentLog',
+                request_serializer=hashfleet__proto_dot_v1_dot_tasks__pb2.ReadAgentLogRequest.SerializeToString,
+                response_deserializer=hashfleet__proto_dot_v1_dot_tasks__pb2.AgentLog.FromString,
+                _registered_method=True)
         self.Relay = channel.unary_stream(
                 '/hashfleet.v1.TaskService/Relay',
                 request_serializer=hashfleet__proto_dot_v1_dot_tasks__pb2.RelayRequest.SerializeToString,
@@ -79,6 +84,13 @@ class TaskServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadAgentLog(self, request, context):
+        """Asks a connected agent for its recent log.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Relay(self, request, context):
         """For coordinators that share a database: run a task on an agent that is connected to this one.
         """
@@ -103,6 +115,11 @@ def add_TaskServiceServicer_to_server(servicer, server):
                     servicer.ListBenchmarks,
                     request_deserializer=hashfleet__proto_dot_v1_dot_tasks__pb2.ListBenchmarksRequest.FromString,
                     response_serializer=hashfleet__proto_dot_v1_dot_tasks__pb2.ListBenchmarksResponse.SerializeToString,
+            ),
+            'ReadAgentLog': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadAgentLog,
+                    request_deserializer=hashfleet__proto_dot_v1_dot_tasks__pb2.ReadAgentLogRequest.FromString,
+                    response_serializer=hashfleet__proto_dot_v1_dot_tasks__pb2.AgentLog.SerializeToString,
             ),
             'Relay': grpc.unary_stream_rpc_method_handler(
                     servicer.Relay,
@@ -191,6 +208,33 @@ class TaskService:
             '/hashfleet.v1.TaskService/ListBenchmarks',
             hashfleet__proto_dot_v1_dot_tasks__pb2.ListBenchmarksRequest.SerializeToString,
             hashfleet__proto_dot_v1_dot_tasks__pb2.ListBenchmarksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadAgentLog(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hashfleet.v1.TaskService/ReadAgentLog',
+            hashfleet__proto_dot_v1_dot_tasks__pb2.ReadAgentLogRequest.SerializeToString,
+            hashfleet__proto_dot_v1_dot_tasks__pb2.AgentLog.FromString,
             options,
             channel_credentials,
             insecure,

@@ -36,6 +36,8 @@ class TaskServiceStub:
     Tune: _grpc.UnaryStreamMultiCallable[_tasks_pb2.TuneRequest, _tasks_pb2.TaskReport]
     """Stops, and saves nothing for the devices that have not finished, when the caller goes away."""
     ListBenchmarks: _grpc.UnaryUnaryMultiCallable[_tasks_pb2.ListBenchmarksRequest, _tasks_pb2.ListBenchmarksResponse]
+    ReadAgentLog: _grpc.UnaryUnaryMultiCallable[_tasks_pb2.ReadAgentLogRequest, _tasks_pb2.AgentLog]
+    """Asks a connected agent for its recent log."""
     Relay: _grpc.UnaryStreamMultiCallable[_tasks_pb2.RelayRequest, _tasks_pb2.TaskUpdate]
     """For coordinators that share a database: run a task on an agent that is connected to this one."""
 
@@ -47,6 +49,8 @@ class TaskServiceAsyncStub(TaskServiceStub):
     Tune: _aio.UnaryStreamMultiCallable[_tasks_pb2.TuneRequest, _tasks_pb2.TaskReport]  # type: ignore[assignment]
     """Stops, and saves nothing for the devices that have not finished, when the caller goes away."""
     ListBenchmarks: _aio.UnaryUnaryMultiCallable[_tasks_pb2.ListBenchmarksRequest, _tasks_pb2.ListBenchmarksResponse]  # type: ignore[assignment]
+    ReadAgentLog: _aio.UnaryUnaryMultiCallable[_tasks_pb2.ReadAgentLogRequest, _tasks_pb2.AgentLog]  # type: ignore[assignment]
+    """Asks a connected agent for its recent log."""
     Relay: _aio.UnaryStreamMultiCallable[_tasks_pb2.RelayRequest, _tasks_pb2.TaskUpdate]  # type: ignore[assignment]
     """For coordinators that share a database: run a task on an agent that is connected to this one."""
 
@@ -73,6 +77,14 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _tasks_pb2.ListBenchmarksRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_tasks_pb2.ListBenchmarksResponse, _abc.Awaitable[_tasks_pb2.ListBenchmarksResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ReadAgentLog(
+        self,
+        request: _tasks_pb2.ReadAgentLogRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tasks_pb2.AgentLog, _abc.Awaitable[_tasks_pb2.AgentLog]]:
+        """Asks a connected agent for its recent log."""
 
     @_abc_1.abstractmethod
     def Relay(

@@ -57,3 +57,9 @@ class FleetService(FleetServiceServicer):
     ) -> pb.ForgetAgentResponse:
         await self._registry.forget(request.name, caller_name())
         return pb.ForgetAgentResponse()
+
+    async def RemoveAgent(
+        self, request: pb.RemoveAgentRequest, context: ServicerContext
+    ) -> pb.RemoveAgentResponse:
+        await self._registry.remove(request.name, caller_name())
+        return pb.RemoveAgentResponse()

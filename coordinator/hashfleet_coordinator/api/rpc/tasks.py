@@ -17,6 +17,7 @@ from hashfleet_coordinator.config.steering import Steering
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.errors import BadInput, Conflict, CoordinatorError, DatabaseUnavailable
 from hashfleet_coordinator.mining.records import EventKind, EventRecord
+from hashfleet_coordinator.queries.agent_logs import read_agent_log
 from hashfleet_coordinator.queries.fleet import FleetQueries
 from hashfleet_kernels.registry import UnknownAlgorithm, choose
 from hashfleet_proto.protocol import MOST_BENCHMARKS_LISTED
@@ -154,6 +155,9 @@ class TaskService(TaskServiceServicer):
         algorithm, ids = _algorithm(request.algorithm), set(request.ids)
         found = await self._database.read(lambda reader: results.newest(reader, names, algorithm, ids, limit))
         return pb.ListBenchmarksResponse(benchmarks=found)
+
+    async def ReadAgentLog(self, request: pb.ReadAgentLogRequest, context: ServicerContext) -> pb.AgentLog:
+        return await read_agent_log(self._router, await self._queries.agents(), request.agent)
 
     async def Relay(self, request: pb.RelayRequest, context: ServicerContext) -> AsyncIterator[pb.TaskUpdate]:
         if not caller_is_peer():

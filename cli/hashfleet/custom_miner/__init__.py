@@ -1,0 +1,1 @@
+"""Hashfleet as a custom miner in Hive OS and mmpOS. The scripts at the top of the archive call this."""
