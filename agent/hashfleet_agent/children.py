@@ -27,6 +27,8 @@ HEARTBEAT_INTERVAL_S = 2.0
 # With the launches that are still in flight, the card is idle within 10 s.
 PARENT_SILENCE_S = 7.0
 _PR_SET_PDEATHSIG = 1
+# The signals that faulty code brings on itself.
+_CRASH_SIGNALS = (signal.SIGILL, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGABRT, signal.SIGTRAP)
 # A process that is stuck inside a driver outlasts SIGKILL, and must not hold its parent up.
 _KILL_WAIT_S = 0.5
 # NumPy would start a thread for each core, and no child multiplies matrices.
@@ -85,6 +87,11 @@ class ChildProcess:
     @property
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
+
+    @property
+    def has_crashed(self) -> bool:
+        """Whether the process has died of a fault in its own code, rather than exited or been killed."""
+        return self._process is not None and -(self._process.returncode or 0) in _CRASH_SIGNALS
 
     def send(self, message: object) -> None:
         if not self._writer:

@@ -9,9 +9,17 @@ from types import SimpleNamespace
 import pytest
 
 from hashfleet.commands.up import _stop_after
+from hashfleet_agent.discovery.devices import DiscoveredDevice
+from hashfleet_agent.measuring.process import MeasuringProcess
+from hashfleet_agent.measuring.runner import Load
+from hashfleet_agent.supervision.process import run_self_test
+from hashfleet_agent.worker.messages import KernelConfig, Ready
+from hashfleet_kernels.backends import cpu
+from hashfleet_kernels.backends.base import Language
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING as MINING
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_WAITING as WAITING
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
+from tests.support.cpu_device import cpu_info
 from tests.support.fleet import HASHFLEET, run
 from tests.support.requirements import require_program
 
@@ -39,6 +47,49 @@ def test_a_broken_compiler_and_a_driver_that_crashes_are_passed_over(fleet, tmp_
     host.wait_for_devices(state="mining", backend="opencl")
     assert host.stop() == 0
     assert COMPLAINT not in host.log
+
+
+@pytest.fixture
+def only_the_baseline_works(tmp_path, monkeypatch):
+    """Call it with C code that spoils every other build of the host's only compiler."""
+
+    def install(spoiler):
+        if not cpu.open_device(cpu_info()).instruction_set:
+            pytest.skip("this processor has only the baseline's instructions")
+        (header := tmp_path / "spoiler.h").write_text(f"#ifdef __AVX2__\n{spoiler}\n#endif\n")
+        (compiler := tmp_path / "gcc").write_text(
+            f'#!/bin/sh\n[ "$1" = --version ] && exit 1\nexport PATH={shlex.quote(os.environ["PATH"])}\n'
+            f'exec {require_program("gcc")} -include {header} "$@"\n'
+        )
+        compiler.chmod(0o755)
+        for name in ("PATH", "XDG_CACHE_HOME", "OCL_ICD_VENDORS"):
+            monkeypatch.setenv(name, str(tmp_path))
+        monkeypatch.delenv("CC", raising=False)
+
+    return install
+
+
+CRASH = "__attribute__((constructor)) static void crash(void) { __builtin_trap(); }"
+WRONG_ANSWERS = "#define __atomic_fetch_add(word, value, order) 0"
+THE_CPU = DiscoveredDevice("cpu", "", "", "other", "", 0, (Language.OPENCL,), "")
+DECRED = KernelConfig("decred", Language.OPENCL, {})
+
+
+@pytest.mark.parametrize("spoiler", ["#error", WRONG_ANSWERS], ids=["no build", "wrong answers"])
+async def test_a_build_that_fails_gives_way_to_a_lower_instruction_set(only_the_baseline_works, spoiler):
+    only_the_baseline_works(spoiler)
+    assert isinstance(await run_self_test(THE_CPU, DECRED), Ready)
+
+
+async def test_a_build_that_crashes_gives_way_in_doctor_bench_and_mining(only_the_baseline_works, fleet):
+    only_the_baseline_works(CRASH)
+    host = fleet.up("--algorithm", "decred")
+    assert isinstance(await run_self_test(THE_CPU, DECRED), Ready)
+    measuring = MeasuringProcess(THE_CPU)
+    assert await measuring.load(Load(DECRED, False, False))
+    await measuring.close()
+    host.wait_for_devices(state="mining")
+    assert "Illegal instruction); trying another way to run the CPU" in host.log
 
 
 def test_with_no_runtime_up_gives_the_cure_in_one_line_and_exits_1(fleet, tmp_path, broken_compiler):

@@ -4,11 +4,13 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from hashfleet_agent.backoff import Timeouts
 from hashfleet_agent.children import ChildProcess
 from hashfleet_agent.discovery.devices import DiscoveredDevice
+from hashfleet_agent.discovery.probe import CPU
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.measuring.runner import (
     Alive,
@@ -73,10 +75,20 @@ class MeasuringProcess:
         if load == self._loaded:
             return False
         started_at, self._silence_s = time.monotonic(), Timeouts().loading_s
-        await self._ask(load)
+        await self._load_on_a_working_runtime(load)
         self._loaded = load
         self._silence_s = _SILENCE_S + _SILENCE_IN_LOADS * (time.monotonic() - started_at)
         return True
+
+    async def _load_on_a_working_runtime(self, load: Load) -> None:
+        """A runtime of the CPU that crashes the process is passed over for the next, in a new process."""
+        child = self._child = self._child or self._start()
+        try:
+            await self._ask(load)
+        except Crashed:
+            if self.device.address != CPU or not child.has_crashed:
+                raise
+            await self._load_on_a_working_runtime(replace(load, config=load.config.on_next_runtime()))
 
     async def run(self, run: Run) -> Speed:
         speed: Speed = await self._ask(run)

@@ -8,6 +8,7 @@ from pathlib import Path
 from hashfleet_agent.backoff import Timeouts
 from hashfleet_agent.children import ChildProcess, Stop
 from hashfleet_agent.discovery.devices import DiscoveredDevice
+from hashfleet_agent.discovery.probe import CPU
 from hashfleet_agent.worker.messages import Failure, FromWorker, KernelConfig, Ready, Start
 
 STOP_GRACE_S = 1.5
@@ -54,4 +55,6 @@ async def run_self_test(device: DiscoveredDevice, config: KernelConfig) -> Ready
     deadline.cancel()
     if outcomes:
         return outcomes[0]
+    if device.address == CPU and process.has_crashed:
+        return await run_self_test(device, config.on_next_runtime())
     return Failure(": ".join(filter(None, (f"its worker {ending}", process.last_output))))

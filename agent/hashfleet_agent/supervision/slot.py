@@ -5,9 +5,10 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hashfleet_agent.discovery.devices import DiscoveredDevice
+from hashfleet_agent.discovery.probe import CPU
 from hashfleet_agent.link.outbox import Outbox, clipped
 from hashfleet_agent.measuring.race import with_winner
 from hashfleet_agent.options import AgentOptions
@@ -68,6 +69,7 @@ class WorkerSlot:
         # Failed workers, since this was last set to 0.
         self.restarts = 0
         self._fallback_timer = FallbackTimer(options.timeouts)
+        self._skipped_runtimes = 0
         self._options = options
         self._outbox = outbox
         self._on_change = on_change
@@ -89,6 +91,7 @@ class WorkerSlot:
         if self.fallbacks and self.fallbacks.request.algorithm != request.algorithm:
             self.racing.postpone(now)
         self.fallbacks, self.load_error = FallbackChain(request), ""
+        self._skipped_runtimes = 0
         if not self.restart_policy.is_quarantined:
             self.restart_policy.clear()
         if self.worker and self.worker.process.config != self.fallbacks.current:
@@ -102,8 +105,9 @@ class WorkerSlot:
         if self.racing.is_due(config, now):
             self.racing.start(self.device, config)
             return
+        config = replace(with_winner(config, race), skipped_runtimes=self._skipped_runtimes)
         process = WorkerProcess(
-            self.device, with_winner(config, race), self._options.launch_log, self._receive, self._note_output
+            self.device, config, self._options.launch_log, self._receive, self._note_output
         )
         self.worker = Worker(process, now, race)
         process.started.add_done_callback(lambda _: self._on_change())
@@ -217,6 +221,11 @@ class WorkerSlot:
         is_fault = not failure or failure.is_fault
         now = time.monotonic()
         if not worker.ready:
+            if address == CPU and not failure and worker.process.has_crashed:
+                log.warning("%s: %s; trying another way to run the CPU", address, self.last_error)
+                self._skipped_runtimes += 1
+                return
+            self._skipped_runtimes = 0
             if failure and is_fault and self.fallbacks.fall_back(failure.reason):
                 log.warning("%s: %s; trying other knobs or another backend", address, failure.reason)
                 self.racing.postpone(now)

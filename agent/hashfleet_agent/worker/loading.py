@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from itertools import islice
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -44,7 +45,7 @@ def load_kernel(address: str, config: KernelConfig, *, profile: bool = False) ->
     """Open the device, compile the algorithm and pass its known-answer test, or raise DeviceError."""
     failures: list[DeviceError] = []
     # The CPU may have several runtimes, and one that fails is passed over for the next.
-    for info in _runtimes(address, config.backend):
+    for info in islice(_runtimes(address, config.backend), config.skipped_runtimes, None):
         try:
             return _load_on(info, config, profile)
         except OutOfDeviceMemory:
@@ -53,6 +54,10 @@ def load_kernel(address: str, config: KernelConfig, *, profile: bool = False) ->
             # What a worker prints goes to the agent's debug log. The notes hold a compiler's output.
             print(*getattr(error, "__notes__", ()), f"{info.driver}: {error}", sep="\n", file=sys.stderr)
             failures.append(error)
+    if config.skipped_runtimes:
+        raise DeviceError(
+            f"{config.algorithm} crashes on this CPU; name another C compiler in CC, such as clang"
+        )
     raise failures[0]
 
 

@@ -3,7 +3,7 @@
 Times are `time.monotonic()`, which is the same clock in every process of a host.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -26,6 +26,11 @@ class KernelConfig:
     knobs: KnobValues
     # The knobs that won the device's race. `knobs` override them, and they are dropped if they do not load.
     raced_knobs: KnobValues = field(default_factory=dict, compare=False)
+    # How many of the CPU's runtimes are passed over, because earlier processes crashed while loading.
+    skipped_runtimes: int = field(default=0, compare=False)
+
+    def on_next_runtime(self) -> Self:
+        return replace(self, skipped_runtimes=self.skipped_runtimes + 1)
 
 
 @dataclass(frozen=True, slots=True)

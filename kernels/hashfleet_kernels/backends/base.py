@@ -77,6 +77,8 @@ class DeviceInfo:
     c_compiler: str | None = None
     # 0 where the driver does not tell.
     memory_bus_bits: int = 0
+    # With `c_compiler`: how many of the processor's instruction sets are passed over, from its best down.
+    skipped_instruction_sets: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -229,7 +229,9 @@ class _Device(ComputeDevice):
         with _threads_lock:
             if not self._threads.start_threads(ctypes.c_ulong(info.compute_units)):
                 raise OutOfDeviceMemory("there is no memory for the stacks of the CPU's threads")
-        self.instruction_set: int = self._threads.best_instruction_set()
+        self.instruction_set: int = max(
+            self._threads.best_instruction_set() - info.skipped_instruction_sets, 0
+        )
 
     def compile(self, source: Source) -> Program:
         recipe = kernel_recipe(source, self.instruction_set)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 from typing import Protocol, cast
 
 from hashfleet_kernels.backends import cpu
 from hashfleet_kernels.backends.base import ComputeDevice, DeviceError, DeviceInfo, Language, NoDriver
 from hashfleet_kernels.backends.cache import direct_compiler_caches
-from hashfleet_kernels.backends.cpu_compiler import PREBUILT_FOLDER, find_compilers
+from hashfleet_kernels.backends.cpu_compiler import INSTRUCTION_SETS, PREBUILT_FOLDER, find_compilers
 
 _REQUIREMENTS = {Language.CUDA: "hashfleet[cuda]", Language.OPENCL: "pyopencl"}
 
@@ -52,12 +53,15 @@ def cpu_runtimes() -> Iterator[DeviceInfo]:
     """Yield the CPU once for each way to run it, best first, and at least once.
 
     The order is C compilers, prebuilt libraries, OpenCL drivers. No driver is loaded until it is reached.
+    A compiler, or the libraries, come once for each instruction set, from the processor's best down.
     """
     compilers = find_compilers()
-    yield from map(cpu.describe, compilers)
     # With no compiler and no libraries, this is the runtime whose error says what to install.
     if not compilers or PREBUILT_FOLDER.exists():
-        yield cpu.describe("")
+        compilers.append("")
+    for info in map(cpu.describe, compilers):
+        for skipped in range(len(INSTRUCTION_SETS)):
+            yield replace(info, skipped_instruction_sets=skipped)
     with suppress(DeviceError):
         yield from [info for info in _backend(Language.OPENCL).list_devices() if info.is_cpu]
 

@@ -1,8 +1,11 @@
 """What a fresh process makes of its host: libraries, drivers and the cache folder."""
 
 import os
+import runpy
 import subprocess
 import sys
+from collections import defaultdict
+from unittest.mock import MagicMock
 
 RUN_A_KERNEL = """
 from hashfleet_kernels.backends.base import Source
@@ -53,3 +56,17 @@ def test_a_host_with_no_opencl_driver_still_has_its_cpu(tmp_path):
     # pyopencl's own loader also looks for drivers beside itself, wherever this variable says that is.
     hide_drivers = "import os, pyopencl; os.environ['PYOPENCL_HOME'] = os.environ['OCL_ICD_VENDORS']"
     assert run(hide_drivers + RUN_A_KERNEL, OCL_ICD_VENDORS=tmp_path).stdout == "42\n"
+
+
+def test_a_cuda_name_that_is_not_utf_8_costs_only_its_odd_bytes(monkeypatch):
+    cupy = MagicMock()
+    runtime = cupy.cuda.runtime
+    runtime.getDeviceCount.return_value, runtime.driverGetVersion.return_value = 1, 13000
+    runtime.getDeviceProperties.return_value = defaultdict(int, name=b"RTX \xff4090", pciBusID=10)
+    for name, module in {"cupy": cupy, "cupy.cuda": cupy.cuda, "cuda": MagicMock()}.items():
+        monkeypatch.setitem(sys.modules, name, module)
+    monkeypatch.setattr("ctypes.CDLL", MagicMock())
+    monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", "2")
+    # The backend is run, not imported, so that no later test finds it loaded over these stand-ins.
+    (card,) = runpy.run_module("hashfleet_kernels.backends.cuda")["list_devices"]()
+    assert (card.model, card.pci_address) == ("RTX \ufffd4090", "0000:0a:00.0")

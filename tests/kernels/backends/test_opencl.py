@@ -7,6 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks import amd_resources
+from hashfleet_agent.worker.loading import load_kernel
+from hashfleet_agent.worker.messages import KernelConfig
+from hashfleet_kernels.backends import loading
 from hashfleet_kernels.backends.base import DeviceError, Language, OutOfDeviceMemory, Source
 from hashfleet_kernels.backends.loading import cpu_runtimes, list_devices, open_device
 from hashfleet_kernels.registry import ALGORITHMS
@@ -28,6 +31,14 @@ def test_a_drivers_cpu_is_the_last_runtime():
     first, *_, last = cpu_runtimes()
     assert first.c_compiler is not None
     assert (last.c_compiler, last.is_cpu) == (None, opencl_cpu_info().is_cpu)
+
+
+def test_a_worker_whose_compiler_is_broken_falls_back_to_a_drivers_cpu(monkeypatch):
+    driver = opencl_cpu_info().driver
+    monkeypatch.setattr(loading, "find_compilers", lambda: ["false"])
+    kernel = load_kernel("cpu", KernelConfig("decred", Language.OPENCL, {}))
+    kernel.searcher.close()
+    assert (kernel.info.c_compiler, kernel.info.driver) == (None, driver)
 
 
 def test_a_missing_linker_is_named(monkeypatch, tmp_path):
@@ -81,9 +92,9 @@ def list_with(monkeypatch):
     def fail():
         raise cl.RuntimeError("the driver is broken")
 
-    def listing(**traits):
+    def listing(card_type=SimpleNamespace, **traits):
         sizes = ("max_compute_units", "max_work_group_size", "local_mem_size", "global_mem_size")
-        card = SimpleNamespace(
+        card = card_type(
             **dict.fromkeys((*sizes, "max_mem_alloc_size"), 1),
             type=cl.device_type.GPU,
             name="chip",
@@ -108,6 +119,17 @@ def test_an_amd_card_is_placed_by_its_signed_topology(list_with):
         topology_amd=SimpleNamespace(bus=-61, device=0, function=1),
     )
     assert (card.vendor, card.model, card.pci_address) == ("amd", "Radeon", "0000:c3:00.1")
+
+
+def test_a_name_that_is_not_utf_8_costs_only_itself(list_with):
+    class GarbledCard(SimpleNamespace):
+        board_name_amd = property(lambda _: b"Radeon \xff".decode())
+
+    topology = SimpleNamespace(bus=3, device=0, function=0)
+    card = list_with(
+        GarbledCard, vendor_id=0x1002, extensions="cl_amd_device_attribute_query", topology_amd=topology
+    )
+    assert (card.model, card.pci_address, card.driver) == ("", "0000:03:00.0", "platform 1")
 
 
 def test_an_nvidia_card_is_placed_by_its_slot(list_with):
