@@ -4,7 +4,7 @@ from hashfleet_coordinator.errors import OverLimit
 from hashfleet_coordinator.mining import limits
 from hashfleet_proto import protocol
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, DeviceEvent, Hello, Share
-from hashfleet_proto.v1.device_pb2 import DeviceInfo, DeviceStatus
+from hashfleet_proto.v1.device_pb2 import DeviceInfo, DeviceStatus, WorkTally
 from tests.support.simulation.bench import Rig
 from tests.support.simulation.toy import toy_hello
 
@@ -43,6 +43,23 @@ def test_a_rare_bad_share_is_forgiven(bench, rig):
     assert not bench.ended
 
 
+@pytest.mark.parametrize("figure", [float("nan"), float("inf"), -1, 1e30])
+def test_a_cards_impossible_figures_cost_only_themselves(bench, rig, figure):
+    (device,) = rig.agent.devices.values()
+    algorithm = device.status.algorithm
+    tally = WorkTally(algorithm=algorithm, work=7, mining_s=figure, job_switch_s=[figure])
+    odd = DeviceStatus()
+    odd.CopyFrom(device.status)
+    odd.MergeFrom(DeviceStatus(rate=figure, host_share=figure, tallies=[tally]))
+    bench.fleet.agent_reported(rig.agent, ConnectRequest(statuses=[odd]), 1)
+    assert not bench.ended
+    assert (device.status.rate, device.status.host_share) == (0, 0)
+    assert device.status.tallies[-1] == WorkTally(algorithm=algorithm, work=7)
+    assert "impossible speed" in device.status.reason
+    rig.send(rig.find(), now=2)
+    assert len(bench.submissions) == 1
+
+
 def test_answers_to_a_difficulty_that_keeps_changing_never_count(bench, rig):
     for _ in range(limits.BURST - 10):
         bench.fleet.agent_reported(rig.agent, ConnectRequest(), 0)
@@ -61,10 +78,9 @@ def test_answers_to_a_difficulty_that_keeps_changing_never_count(bench, rig):
         (ConnectRequest(events=[DeviceEvent()] * 100), limits.EVENT_BURST // 100),
         (ConnectRequest(shares=[Share()] * (protocol.MAX_SHARES_PER_MESSAGE + 1)), 0),
         (ConnectRequest(statuses=[DeviceStatus()] * 2000), 0),
-        (ConnectRequest(statuses=[DeviceStatus(address=ADDRESS, rate=float("nan"))]), 0),
         (ConnectRequest(statuses=[DeviceStatus(address=ADDRESS, reason="x" * 300_000)]), 0),
     ],
-    ids=["messages", "shares", "events", "shares at once", "statuses at once", "rate", "status size"],
+    ids=["messages", "shares", "events", "shares at once", "statuses at once", "status size"],
 )
 def test_an_agent_is_cut_off_just_past_each_limit(bench, rig, message, allowed):
     for _ in range(allowed):

@@ -1,7 +1,6 @@
 """The stated limits on what an agent sends. Each is far above what a working agent needs."""
 
 import re
-from math import isfinite
 
 from hashfleet_coordinator.errors import OverLimit
 from hashfleet_coordinator.pacing import TokenBucket
@@ -24,6 +23,7 @@ _MAX_HELLO_BYTES = 256 * 1024
 _MAX_STATUS_BYTES = 256 * 1024
 _MAX_ADDRESS_LENGTH = 32
 _MAX_RATE = 1e18
+_MAX_DURATION_S = 1e9
 # A PCI address, "cpu", or what a 0.1.0 agent calls a card whose driver gives no address.
 _ADDRESS = re.compile(r"[0-9a-f:.pu]+|(?:cuda|opencl)[0-9]+")
 # A status can carry energy from before the previous one arrived, as after an outage or a stall.
@@ -93,15 +93,27 @@ def vet_hello(hello: Hello) -> None:
 
 
 def vet_status(status: DeviceStatus, elapsed_s: float) -> None:
-    """Drop implausible sensor readings in place, and raise OverLimit for what no working agent sends.
+    """Drop a card's implausible figures in place, and raise OverLimit for what no working agent sends.
 
     `elapsed_s` is the time since the device's previous status.
     """
     if status.ByteSize() > _MAX_STATUS_BYTES or len(status.backend) > _MAX_ADDRESS_LENGTH:
         raise OverLimit(f"it sent a status of more than {_MAX_STATUS_BYTES} bytes")
-    amounts = (status.rate, status.host_share, *(tally.mining_s for tally in status.tallies))
-    if not all(isfinite(amount) and 0 <= amount < _MAX_RATE for amount in amounts):
-        raise OverLimit("it reported an impossible rate or time")
+    if not 0 <= status.rate < _MAX_RATE:
+        # Leases are sized by the rate, so the card gets no more of them until it reports a true one.
+        status.reason = f"it reports an impossible speed, {status.rate:g}; try `coordinatorctl restart`"
+        status.rate = 0
+    if not 0 <= status.host_share < _MAX_RATE:
+        status.host_share = 0
+    for tally in status.tallies:
+        if not _is_a_duration(tally.mining_s):
+            tally.mining_s = 0
+        if not all(map(_is_a_duration, tally.job_switch_s)):
+            tally.ClearField("job_switch_s")
     if not 0 <= status.energy_j <= MAX_POWER_W * (elapsed_s + _ENERGY_BACKLOG_S):
         status.ClearField("energy_j")
     drop_implausible(status.telemetry)
+
+
+def _is_a_duration(seconds: float) -> bool:
+    return 0 <= seconds < _MAX_DURATION_S
