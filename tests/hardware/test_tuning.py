@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from hashfleet_agent.hardware import cooling
 from hashfleet_proto.v1.agent_pb2 import DeviceEvent
 from tests.support.stand_in_cards import FAN_CURVE, NO_PERMISSION, OVERDRIVE, Files, emulate_amdgpu
 from tests.support.waiting import eventually
@@ -104,6 +105,23 @@ async def test_the_fan_goes_to_automatic_on_a_bad_reading(host, start, apply):
     await eventually(lambda: card["fan1"] > 41, "the fan to speed up")
     card.set(temperature_c=0)
     await eventually(lambda: not card.changes() and "automatic" in device.permit.reason, "automatic")
+
+
+async def test_a_fixed_fan_runs_at_full_speed_while_a_pause_does_not_cool_the_card(
+    host, start, apply, monkeypatch
+):
+    monkeypatch.setattr(cooling, "STILL_HOT_S", 0.05)
+    card = host.add_nvidia(processes="4242 500")
+    device = (await start()).attach(NVIDIA)
+    await apply(device, fan_percent=30, yield_to_other_work=True)
+    card.set(temperature_c=92)
+    await eventually(lambda: card["fan1"] == 100, "full speed")
+    card.set(temperature_c=80)
+    await eventually(lambda: device.telemetry.temperature_c == 80, "a cooler reading")
+    await apply(device, fan_percent=35, yield_to_other_work=True)
+    assert card["fan1"] == 100
+    card.set(temperature_c=70)
+    await eventually(lambda: card["fan1"] == 35, "the profile's speed")
 
 
 @pytest.mark.parametrize("has_curve", [False, True])

@@ -31,6 +31,13 @@ def test_a_bench_gives_its_figures_and_names_other_processes(host):
     assert "other processes (4242)" in result.stderr
 
 
+def test_a_bench_stops_on_a_card_that_is_too_hot(host):
+    host.add_nvidia("cpu", temperature_c=110)
+    result = run(*HASHFLEET, "bench", "--algorithm", "decred", "--window", "10m", env=host.environment)
+    assert result.returncode == 1
+    assert "its core temperature reached 88 °C" in result.stdout + result.stderr
+
+
 def test_contenders_take_turns_and_a_failed_parity_fails_the_command(tmp_path):
     """The other build is this one, with its second answer spoilt."""
     other = tmp_path / "hashfleet"

@@ -23,6 +23,8 @@ RESUME_GAP_C = 10
 EASE_GAP_C = 3
 # If a sensor fails during a pause, the pause ends after this long.
 BLIND_COOLING_S = 300
+# A paused card that stays at its limit for this long is heated by another program, or has too slow a fan.
+STILL_HOT_S = 10
 MOST_CUT_PERCENT = 90
 # The proportional and integral gains of the duty cycle's loop.
 _CUT_PER_C = 4.0
@@ -95,12 +97,15 @@ class HeatGuard:
     def __init__(self) -> None:
         # For each sensor that has caused a pause, the last time that it was too hot to resume.
         self._tripped: dict[str, float] = {}
+        self._at_limit_since: float | None = None
         self._integral = 0.0
         self._at: float | None = None
         # Why the card must pause. Empty while it may mine.
         self.pause_reason = ""
         # The percentage by which the duty cycle is lowered.
         self.cut_percent = 0
+        # Set when pausing has not cooled the card, and until the pause ends.
+        self.needs_full_fan = False
 
     def step(
         self,
@@ -117,6 +122,7 @@ class HeatGuard:
             f" and mining resumes at {limits[sensor].resume_c:g} °C"
             for sensor in self._tripped
         )
+        self._watch_pause(any(celsius >= limits[sensor].pause_c for sensor, celsius in readings.items()), now)
         excesses = [celsius - limits[sensor].pause_c + EASE_GAP_C for sensor, celsius in readings.items()]
         if target_c is not None and "temperature_c" in readings:
             excesses.append(readings["temperature_c"] - target_c)
@@ -130,6 +136,15 @@ class HeatGuard:
             self._tripped.pop(sensor, None)
         elif celsius >= limit.pause_c or sensor in self._tripped:
             self._tripped[sensor] = now
+
+    def _watch_pause(self, is_at_limit: bool, now: float) -> None:
+        if not is_at_limit:
+            self._at_limit_since = None
+            self.needs_full_fan &= bool(self._tripped)
+        elif self._at_limit_since is None:
+            self._at_limit_since = now
+        elif now - self._at_limit_since >= STILL_HOT_S:
+            self.needs_full_fan = True
 
     def _ease(self, excess_c: float, now: float) -> None:
         elapsed_s = 0 if self._at is None else min(now - self._at, LONGEST_STEP_S)

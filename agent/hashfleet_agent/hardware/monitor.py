@@ -166,6 +166,9 @@ class CardMonitor:
             return False
         if core_c is None:
             wanted[Key.FAN] = None
+        elif self._heat.needs_full_fan:
+            # A fan that we hold is out of the card's own control, also while a game or a bench has the card.
+            wanted[Key.FAN] = control.highest
         elif target_c is not None and Key.FAN not in wanted:
             current_percent = optional(telemetry, "fan_percent")
             self._fan = loop or FanLoop(control.lowest, control.highest, current_percent, now)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -10,8 +11,11 @@ from hashfleet_agent.discovery.devices import DiscoveredDevice, merge
 from hashfleet_agent.discovery.probe import CPU, probe_backends
 from hashfleet_agent.discovery.selection import select_devices, wants_all_gpus
 from hashfleet_agent.errors import AgentError
-from hashfleet_agent.hardware.card import Card
+from hashfleet_agent.hardware.card import Card, CardError
+from hashfleet_agent.hardware.cooling import resolve_limits
+from hashfleet_agent.hardware.keys import SENSORS, present
 from hashfleet_agent.hardware.meter import CardMeter
+from hashfleet_agent.hardware.options import TuningOptions
 from hashfleet_agent.measuring.process import MeasuringError, MeasuringProcess
 from hashfleet_agent.measuring.race import run_race, with_winner
 from hashfleet_agent.measuring.runner import Bandwidth, Load
@@ -20,9 +24,12 @@ from hashfleet_agent.worker.messages import KernelConfig
 from hashfleet_kernels.backends.base import Language
 from hashfleet_kernels.knobs import KnobValues
 from hashfleet_proto.v1.device_pb2 import Telemetry
+from hashfleet_proto.v1.settings_pb2 import Settings
 from hashfleet_proto.v1.tasks_pb2 import BenchOrder, Measurement
 
 log = logging.getLogger(__name__)
+
+_HEAT_CHECK_S = 1
 
 # Each device's window by its address, or the reason why it has none.
 Windows = dict[str, Measurement | str]
@@ -83,6 +90,30 @@ def _reader(card: Card | None) -> ReadCard:
     return read
 
 
+def _overheating(card: Card) -> str:
+    """Say which of the card's temperatures has reached its default limit. Return "" if none has."""
+    with suppress(CardError):
+        limits, _ = resolve_limits(Settings(), card.slowdown_temperatures(), TuningOptions())
+        for sensor, celsius in present(card.telemetry(), SENSORS).items():
+            if celsius >= limits[sensor].pause_c:
+                return f"its {SENSORS[sensor]} temperature reached {limits[sensor].pause_c:g} °C"
+    return ""
+
+
+async def _unless_overheating(card: Card | None, step: Awaitable[Measurement | None]) -> Measurement | None:
+    """Run a step of a bench, and end it if the card gets too hot. No agent can pause a bench."""
+    running = asyncio.ensure_future(step)
+    try:
+        while card and not running.done():
+            if reason := await asyncio.to_thread(_overheating, card):
+                raise MeasuringError(f"{reason}, so its bench was stopped; check its fans and airflow")
+            await asyncio.wait([running], timeout=_HEAT_CHECK_S)
+        return await running
+    finally:
+        running.cancel()
+        await asyncio.gather(running, return_exceptions=True)
+
+
 @dataclass(frozen=True, slots=True)
 class Setup:
     """What a bench measures."""
@@ -127,6 +158,7 @@ class ThisBuild:
     ) -> None:
         self.name, self.version = name, version
         self._raced: set[DiscoveredDevice] = set()
+        self._cards = {device.address: card for device, card in cards.items()}
         self._timers = {
             device.address: Timer(
                 MeasuringProcess(device), _reader(card), setup.load_for(device), setup.launch_ms, order
@@ -139,7 +171,9 @@ class ThisBuild:
 
         async def take(step: Callable[[Timer], Awaitable[Measurement | None]], address: str) -> None:
             try:
-                if measurement := await step(self._timers[address]):
+                if measurement := await _unless_overheating(
+                    self._cards[address], step(self._timers[address])
+                ):
                     windows[address] = measurement
             except MeasuringError as error:
                 windows[address] = str(error)
