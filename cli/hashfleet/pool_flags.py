@@ -132,8 +132,9 @@ with_pool_flags = option_group("startup", startup_configuration, _PARAMETERS)
 
 
 def _as_list(value: Any) -> list[Any]:
+    """Return a flag's values. One value that is merely repeated counts once."""
     if isinstance(value, list | tuple):
-        return list(value)
+        return list(value[:1] if len(set(value)) == 1 else value)
     return [] if value is None or value is False else [value]
 
 

@@ -30,7 +30,7 @@ class Choice(NamedTuple):
 
 # What pools and other miners call the algorithms and coins that Hashfleet mines.
 _OTHER_NAMES = {
-    "quantus": "quan qtc qpow",
+    "quantus": "quan qtc qpow qpow-poseidon2 poseidon2",
     "decred": "dcr blake3-decred blake3-dcr decred-blake3",
     "zcash": "zec",
     "zclassic": "zcl",
@@ -44,7 +44,7 @@ _OTHER_NAMES = {
 # Well-known algorithms and coins that Hashfleet does not mine. These are never taken for misspellings.
 _NOT_MINED = re.compile(
     r"et[ch]|etc?hash|ethereum(classic)?|bitcoin(cash)?|bch|btc|[be]cash|dash|zano|zel(hash|cash)?|flux"
-    r"|beam.*|blake2.*|blake3|.*aleph.*|.*ironfish|qubitcoin|qhash|(equi|equihash)?\d+"
+    r"|beam.*|blake2.*|blake3|.*aleph.*|.*ironfish|qubitcoin|zeroclassic|qhash|(equi|equihash)?\d+"
 )
 
 

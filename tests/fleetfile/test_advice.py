@@ -16,6 +16,13 @@ from tests.fleetfile.test_reading import POOL, PROFILE, load, refusal
         (POOL.replace("user: u", "user: t1Example.rig\u20131"), 5, "en dash"),
         (POOL.replace("user: u", "user: t1Exa\u2026ple"), 5, "ellipsis"),
         (POOL.replace("user: u", "user: t1Example\u200b"), 5, "zero width space"),
+        (POOL.replace("user: u", "user: t1Example\ufe0f"), 5, "variation selector"),
+        (POOL.replace("user: u", "user: t1\u3164Example"), 5, "hangul filler"),
+        (POOL.replace("user: u", "user: \u300ct1Example\u300d"), 5, "corner bracket"),
+        (POOL.replace("user: u", "user: t1Example\u3002rig"), 5, "ideographic full stop"),
+        (POOL.replace("user: u", "user: t1Ex\ufb01le"), 5, "type a plain fi"),
+        (POOL.replace("user: u", "user: t1Ex\u0430mple.rig"), 5, "cyrillic small letter a"),
+        (POOL.replace("user: u", "user: \u00e2\u20ac\u0153t1Example"), 5, "wrong encoding"),
         (POOL.replace("user: u", "\u200euser: u"), 5, "left-to-right mark"),
         (POOL.replace("decred", "\u201cdecred\u201d"), 3, "U+201C"),
         (POOL.replace("url: ", "url: \u201e"), 4, "U+201E"),
@@ -40,6 +47,25 @@ def test_a_pasted_character_is_named_in_a_flag():
         startup_configuration(algorithm="decred", pool=["a:1"], user="\u201cu\u201d")
 
 
+@pytest.mark.parametrize("user", ["t1Example,", "t1Exa...ple", "'t1Example'", "t1Example ", "t1Example -p x"])
+def test_a_leftover_of_copying_in_a_login_gets_a_warning(user):
+    (warning,) = load(POOL.replace("user: u", f'user: "{user}"')).login_warnings()
+    assert "no part of a wallet" in warning
+
+
+@pytest.mark.parametrize(
+    "user", ["\u0438\u0432\u0430\u043d1.rig", "t1A.rig\u0434\u043e\u043c", "jos\u00e9@a.example/x"]
+)
+def test_a_login_may_be_in_any_script(user):
+    configuration = load(POOL.replace("user: u", f"user: {user}"))
+    assert (configuration.pools["p"].user, configuration.login_warnings()) == (user, [])
+
+
+def test_a_flag_may_repeat_its_value():
+    startup = startup_configuration(algorithm=["decred"] * 2, pool=["a:1"], user=["u"] * 2)
+    assert [pool.user for pool in startup.file.configuration.pools.values()] == ["u"]
+
+
 def test_such_characters_are_kept_where_they_can_be_meant():
     match = "match: {labels: {site: Bob\u2019s barn}, when: {hours: 16\u201321, zone: UTC}}"
     text = f"{POOL}    password: a\u2013b # \u201cx\u201d\n{PROFILE}{match}\n    core_offset_mhz: \u2212200"
@@ -61,6 +87,12 @@ def test_such_characters_are_kept_where_they_can_be_meant():
         ("mclk", ["memory_lock_mhz"]),
         ("PLIMIT", ["power_limit_w"]),
         ("temp_limit", ["pause_temperature_c"]),
+        ("core_oc", ["core_offset_mhz"]),
+        ("vram_offset", ["memory_offset_mts"]),
+        ("power_percent", ["power_limit_w"]),
+        ("temperature_limit_c", ["pause_temperature_c"]),
+        ("max_mem_temp", ["pause_memory_temperature_c"]),
+        ("min_fan", ["temperature_target_c"]),
     ],
 )
 def test_another_miners_word_gets_its_meaning(word, keys):

@@ -61,6 +61,16 @@ _WORDS = (
         "write resume_temperature_c, the core's °C at which mining starts again",
         "tstart temperaturestart tempstart",
     ),
+    (
+        "pause_memory_temperature_c",
+        "write pause_memory_temperature_c, the memory's °C at which mining stops",
+        "tstopmem tmem",
+    ),
+    (
+        "temperature_target_c",
+        "a fan cannot be given a range. Write temperature_target_c, and it runs as fast as that needs",
+        "fanmin",
+    ),
     ("duty_cycle_percent", "to mine less, write duty_cycle_percent, from 1 to 100", "intensity gpuintensity"),
     ("algorithm", "write algorithm", "algo a par"),
     ("url", "write url, as stratum+tcp://HOST:PORT", "pool server host port stratum o"),
@@ -71,14 +81,24 @@ _WORDS = (
     ("personalization", "write personalization", "pers personalisation"),
 )
 _MEANINGS = {word: (key, advice) for key, advice, words in _WORDS for word in words.split()}
+# A word that is not listed is judged by its parts. Each row has a pattern and its listed synonym.
+_PATTERNS = (
+    (r"(?=.*(mem|vram|tmem))(?=.*(stop|limit|max|crit)).*(temp|tstop)", "tstopmem"),
+    (r"(?=.*(stop|limit|max|crit|cutoff|shutdown)).*temp", "tstop"),
+    (r"(?=.*(mem|vram)).*(offset|oc$|overclock)", "moff"),
+    (r"(?=.*(core|gpu)).*(offset|oc$|overclock)", "coff"),
+    (r"(?=.*(mem|vram)).*(clock|clk|freq|speed)|(gpu)?(mem|vram)$", "mclock"),
+    (r".*(clock|clk|freq)|corespeed|oc$", "cclock"),
+    (r"(?=.*(percent|pct|target|cap|max)).*power", "pl"),
+    (r"(min|max)fan|fan(min|max)", "fanmin"),
+    (r".*vdd|.*undervolt", "voltage"),
+)
 _UNIT_OR_CARD_NUMBER = re.compile(r"(mhz|mts|mv|\d+)$")
 
 
 def meaning_of(word: str, valid_keys: Collection[str]) -> tuple[str, str] | None:
     """Return our key for another miner's word, and advice on it, if that key is one of `valid_keys`."""
     folded = _UNIT_OR_CARD_NUMBER.sub("", re.sub(r"[-_\s]", "", word[:64].lower()))
-    meaning = _MEANINGS.get(folded)
-    # Any other word for a clock is as ambiguous as the listed ones.
-    if not meaning and re.search("clock|clk|freq", folded):
-        meaning = _MEANINGS["mclock" if "mem" in folded else "cclock"]
+    alike = next((listed for pattern, listed in _PATTERNS if re.match(pattern, folded)), "")
+    meaning = _MEANINGS.get(folded) or _MEANINGS.get(alike)
     return meaning if meaning and meaning[0] in valid_keys else None

@@ -1,5 +1,6 @@
 """A pool's entry in the fleet file. Its keys come from the declaration in `pools.config`."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -15,6 +16,8 @@ from hashfleet_coordinator.pools.urls import Scheme, parse_proxy, parse_url
 REDACTED = "<redacted>"
 # Each key that names a file, and the key that gets the file's content.
 FILE_KEYS = {key.file_key: name for name, key in POOL_KEYS.items() if key.file_key}
+# What comes along when a login is copied from a command line or a JSON file, or from a shortened display.
+_COPYING_LEFTOVER = re.compile(r"""\.\.\.|["`]|^[\s'*]|[\s',;*\\]$|\s-+\w+""")
 
 
 class _PoolAddress(Entry):
@@ -76,7 +79,11 @@ class PoolEntry(_PoolKeys):
             )
 
     def login_warning(self) -> str:
-        """Return a warning if `user` has text that looks like a placeholder but is none, or else ""."""
+        """Return a warning if `user` holds a false placeholder or a leftover of copying, or else ""."""
+        if leftover := _COPYING_LEFTOVER.search(self.user or ""):
+            return (
+                f"user holds {leftover[0]!r}, which is no part of a wallet, but the pool gets it as written"
+            )
         return LoginTemplate(self.config("").paid_login).lookalike_warning()
 
     def config(self, name: str) -> PoolConfig:
