@@ -36,7 +36,7 @@ class StateFolder:
 
     @property
     def shared_database_name(self) -> Path:
-        """Exists while the fleet's database is on PostgreSQL."""
+        """Exists while the fleet's database is on PostgreSQL, or in a file other than `database`."""
         return self.path / "shared-database"
 
     @property

@@ -60,6 +60,16 @@ async def test_a_fleet_on_postgresql_is_not_started_without_it(tmp_path):
         await start_and_stop(tmp_path, shared_server().create_database())
 
 
+async def test_a_database_that_has_moved_is_not_mistaken_for_the_copy_that_was_left(tmp_path):
+    await start_and_stop(tmp_path)
+    execute(tmp_path / "history.db", f"VACUUM INTO '{tmp_path}/moved.db'")
+    await start_and_stop(tmp_path, f"sqlite:///{tmp_path}/moved.db")
+    with pytest.raises(CoordinatorError, match="add its --database"):
+        await start_and_stop(tmp_path)
+    for url in (f"sqlite:///{tmp_path}/history.db", None):
+        await start_and_stop(tmp_path, url)
+
+
 async def test_a_second_coordinator_on_one_sqlite_file_is_refused(tmp_path):
     (tmp_path / "link.db").symlink_to(tmp_path / "a" / "history.db")
     async with coordinator(tmp_path / "a"):

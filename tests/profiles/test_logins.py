@@ -117,6 +117,17 @@ async def test_what_a_command_removed_or_reordered_stays_so(restart, fleet):
         assert (logins(fleet), len(clashes(fleet))) == ({"other": "new"}, 1)
 
 
+async def test_renaming_an_entry_in_the_file_undoes_no_command(restart, fleet):
+    async with restart() as steering:
+        await apply(steering, NEW_WALLET.replace("main", "other") + "profiles: {oc: {core_offset_mhz: 10}}")
+        await steering.apply(Deletion("pool", "main", "alice"))
+    async with restart("oc:", "overclock:") as steering:
+        assert list(steering.live.snapshot.configuration.profiles) == ["overclock"]
+        assert (offsets(fleet), len(clashes(fleet))) == ({10}, 1)
+    async with restart("main", "primary"):
+        assert (logins(fleet), len(clashes(fleet))) == ({"other": "new"}, 1)
+
+
 async def test_keys_of_one_profile_merge(restart, fleet):
     async with restart() as steering:
         await apply(steering, "profiles: {oc: {core_offset_mhz: 60, temperature_target_c: 65}}")

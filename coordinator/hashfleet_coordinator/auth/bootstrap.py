@@ -60,8 +60,8 @@ async def open_fleet(
     """Open the database of the fleet that `folder` belongs to. A new fleet starts only in a new folder."""
     if not database_url and folder.shared_database_name.exists():
         raise Conflict(
-            f"the fleet in {folder.path} last ran on PostgreSQL, so add its --database;"
-            f" to use SQLite on purpose, delete {folder.shared_database_name}"
+            f"the fleet in {folder.path} last ran on another database, so add its --database;"
+            f" to use {folder.database} on purpose, delete {folder.shared_database_name}"
         )
     # Credentials that are given may well have been copied into a folder that no coordinator has used.
     expects_fleet = bool(folder.tokens) and (given is None or folder.address() is not None)
@@ -84,7 +84,7 @@ async def open_fleet(
         await asyncio.to_thread(database.prepare)
         credentials = await database.run(load)
         _warn_of_another_fleet(folder, database, credentials.authority)
-        if database.is_shared:
+        if not isinstance(database, SqliteDatabase) or database.path.resolve() != folder.database.resolve():
             folder.write(folder.shared_database_name, database.name)
         else:
             folder.shared_database_name.unlink(missing_ok=True)

@@ -48,15 +48,14 @@ def merge_edits(
     sections: dict[str, dict[str, Any]] = {}
     for section in SECTIONS:
         old, new, now, then = (getattr(each, section) for each in (base, edited, live, live_when_saved))
-        if section == "pools":
-            renames = _renamed_pools(old, new, now)
-            merger.clashes += [
-                f"pools.{to} replaces pools.{name} and keeps its login, which a command had changed"
-                for name, to in renames.items()
-            ]
-            old, now, then = (
-                {renames.get(name, name): pool for name, pool in each.items()} for each in (old, now, then)
-            )
+        renames = _renamed_entries(old, new, now)
+        merger.clashes += [
+            f"{section}.{to} is taken for {section}.{name} renamed, so what a command did to that still holds"
+            for name, to in renames.items()
+        ]
+        old, now, then = (
+            {renames.get(name, name): entry for name, entry in each.items()} for each in (old, now, then)
+        )
         entries = {
             name: merger.entry(f"{section}.{name}", *(each.get(name) for each in (old, new, now, then)))
             for name in _merged_order(list(old), list(new), list(now))
@@ -74,24 +73,36 @@ def login_of(pool: PoolEntry) -> tuple[str | None, str | None]:
     return pool.user, pool.password
 
 
-def _renamed_pools(
-    old: Mapping[str, PoolEntry], new: Mapping[str, PoolEntry], live: Mapping[str, PoolEntry]
+def _renamed_entries(
+    old: Mapping[str, Entry], new: Mapping[str, Entry], live: Mapping[str, Entry]
 ) -> dict[str, str]:
-    """Find pools that the file has renamed while it still has a login that a command has since replaced.
+    """Find entries that the file has renamed after a command had changed or removed them.
 
-    Flags name a pool by its address, so a change of port is such a rename too.
+    Taken for new entries, they would bring back the wallet or the overclock that the command had replaced.
     """
     renames = {}
-    added = {name: pool for name, pool in new.items() if name not in old and name not in live}
-    for name, pool in old.items():
-        if name in new or name not in live or login_of(live[name]) == login_of(pool):
+    added = {name: entry for name, entry in new.items() if name not in old and name not in live}
+    for name, entry in old.items():
+        if name in new or live.get(name) == entry:
             continue
         for to, candidate in added.items():
-            if candidate.user == pool.user and (pool.user or candidate.url == pool.url):
+            if candidate == entry or _has_replaced_login(candidate, entry, live.get(name)):
                 renames[name] = to
                 del added[to]
                 break
     return renames
+
+
+def _has_replaced_login(added: Entry, old: Entry, live: Entry | None) -> bool:
+    """Whether `added` has the login of `old`, which a command has since replaced with that of `live`.
+
+    Flags name a pool by its address, so a change of port looks like a new pool too.
+    """
+    if not (isinstance(added, PoolEntry) and isinstance(old, PoolEntry) and isinstance(live, PoolEntry)):
+        return False
+    return (
+        login_of(live) != login_of(old) and added.user == old.user and bool(old.user or added.url == old.url)
+    )
 
 
 def _merged_order(old: list[str], new: list[str], live: list[str]) -> list[str]:
