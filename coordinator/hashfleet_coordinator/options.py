@@ -11,6 +11,7 @@ from hashfleet_proto.channels import DEFAULT_PORT, Address
 
 DEFAULT_METRICS_PORT = 9433
 DEFAULT_WEB_PORT = 8433
+DEFAULT_INVITE_PORT = 7434
 
 
 def parse_web_url(typed: str) -> str:
@@ -57,3 +58,5 @@ class CoordinatorOptions:
     credentials_dir: Path | None = None
     retention: Retention = field(default_factory=Retention)
     web: WebOptions = field(default_factory=WebOptions)
+    # Where invited rigs download. None for the host of `listen`, with the default port.
+    invite_listen: Address | None = None

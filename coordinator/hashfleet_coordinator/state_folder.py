@@ -31,6 +31,10 @@ class StateFolder:
         return self.path / "web-certificate.pem"
 
     @property
+    def archives(self) -> Path:
+        return self.path / "archives"
+
+    @property
     def cursor_witnesses(self) -> Path:
         return self.path / "cursor-witnesses"
 

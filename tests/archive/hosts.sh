@@ -10,7 +10,7 @@ make_base() {
   # A root that was made earlier can be named, since making one takes a minute.
   base=${HASHFLEET_CHECK_BASE:-$scratch/base}
   [[ -d $base ]] ||
-    debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,procps,curl,ca-certificates,iproute2 \
+    debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,procps,curl,wget,ca-certificates,iproute2 \
       bullseye "$base" >"$scratch/debootstrap.log" || { tail "$scratch/debootstrap.log" >&2 && return 1; }
   ip netns add "$network"
   ip -n "$network" link add bridge type bridge

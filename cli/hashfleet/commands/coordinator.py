@@ -17,6 +17,7 @@ from hashfleet.running import run_until_signalled
 from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.history.retention_limits import Retention
 from hashfleet_coordinator.options import (
+    DEFAULT_INVITE_PORT,
     DEFAULT_METRICS_PORT,
     DEFAULT_WEB_PORT,
     CoordinatorOptions,
@@ -75,6 +76,14 @@ def _coordinator_options(
             "--web-plain-http", help="Serve the pages without HTTPS, since a proxy or VPN encrypts."
         ),
     ] = False,
+    invite_listen: Annotated[
+        Address | None,
+        _address_option(
+            "Where invited rigs download Hashfleet. It is open only while an invitation is valid.",
+            DEFAULT_INVITE_PORT,
+            f"the host of --listen, port {DEFAULT_INVITE_PORT}",
+        ),
+    ] = None,
     advertise: Annotated[
         Address | None,
         _address_option("How other hosts reach this coordinator.", DEFAULT_PORT, "from --listen"),
@@ -106,6 +115,7 @@ def _coordinator_options(
         metrics_listen=metrics_listen or defaults.metrics_listen,
         database=database,
         advertise=advertise,
+        invite_listen=invite_listen,
         credentials_dir=credentials_dir,
         retention=Retention(keep_minutes, keep_hours, keep_shares, keep_events, keep_rows),
         web=WebOptions(web_listen, web_url or "", web_cert_file, web_key_file, web_plain_http),

@@ -160,7 +160,7 @@ agents_app = typer.Typer(
 def agents(
     context: typer.Context, output_format: FormatOption = Format.TABLE, watch: WatchOption = False
 ) -> None:
-    """List the rigs, or those that a selector such as site=garage names, or look after one."""
+    """List the rigs, or those that a selector such as site=garage names, or add, upgrade or drop rigs."""
     if context.invoked_subcommand is None:
         show_agents(context, None, output_format, watch)
     else:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from hashfleet.application import create_app, examples, print_version, run_app
+from hashfleet.ctl.archives import INVITE_EXAMPLES, UPGRADE_EXAMPLES, archives_app, invite, upgrade
 from hashfleet.ctl.backup import BACKUP_EXAMPLES, backup
 from hashfleet.ctl.bench import BENCH_EXAMPLES, BENCHMARKS_EXAMPLES, bench, benchmarks
 from hashfleet.ctl.connection import Connection
@@ -89,12 +90,15 @@ app.command(epilog=PROBLEMS_EXAMPLES)(problems)
 app.command(epilog=PROFIT_EXAMPLES)(profit)
 app.command(epilog=TOP_EXAMPLES)(top)
 app.command(epilog=WEB_EXAMPLES)(web)
+agents_app.command(epilog=INVITE_EXAMPLES)(invite)
+agents_app.command(epilog=UPGRADE_EXAMPLES)(upgrade)
 app.add_typer(agents_app, name="agents")
 app.command(epilog=DEVICES_EXAMPLES)(devices)
 app.command(epilog=POOLS_EXAMPLES)(pools)
 app.command(epilog=LEASES_EXAMPLES)(leases)
 app.add_typer(tokens_app, name="tokens")
 app.add_typer(notify_app, name="notify")
+app.add_typer(archives_app, name="archives")
 app.command(epilog=SHARES_EXAMPLES)(shares)
 app.command(epilog=EVENTS_EXAMPLES)(events)
 app.command(epilog=HISTORY_EXAMPLES)(history)

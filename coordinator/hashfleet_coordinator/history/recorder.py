@@ -273,6 +273,7 @@ _WARNINGS = {
     EventKind.OVERLAP_POSSIBLE,
     EventKind.CONFIG_CLASH,
     EventKind.LOGIN_CHANGED,
+    EventKind.UPGRADE_FAILED,
 }
 
 

@@ -16,7 +16,7 @@ from hashfleet_proto.protocol import AUTHORIZATION_KEY
 ServicerContext = grpc.aio.ServicerContext[Any, Any]
 
 # An agent proves itself with its own key, and a health check needs no credential.
-_UNGUARDED = ("/hashfleet.v1.AgentService/", "/grpc.health.v1.Health/")
+_UNGUARDED = ("/hashfleet.v1.AgentService/", "/hashfleet.v1.DownloadService/", "/grpc.health.v1.Health/")
 _CODES = {
     errors.BadInput: grpc.StatusCode.INVALID_ARGUMENT,
     errors.NotFound: grpc.StatusCode.NOT_FOUND,

@@ -1,0 +1,1 @@
+"""Upgrades that a coordinator orders: fetching a version, trying it, and going back if it does not mine."""

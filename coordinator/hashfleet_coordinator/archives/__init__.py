@@ -1,0 +1,1 @@
+"""The archives that rigs install: keeping them, inviting new rigs, and upgrading old ones."""

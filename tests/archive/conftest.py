@@ -1,0 +1,1 @@
+from tests.support.databases import postgres_server, postgres_url  # noqa: F401
