@@ -91,7 +91,7 @@ unpack() {
   "$hashfleet" --version >/dev/null || fail "the archive does not run here; it needs glibc 2.31 or later"
   # Moving it into place saves the time and the room of the copy that `service install` would make.
   if [ ! -e "$builds/$name" ]; then
-    sync
+    sync -f "$work"
     mkdir -p "$builds"
     mv "$work/hashfleet" "$builds/$name"
     hashfleet=$builds/$name/bin/hashfleet
