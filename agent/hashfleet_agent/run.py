@@ -15,6 +15,8 @@ from hashfleet_agent.local.server import serving_locally
 from hashfleet_agent.options import AgentOptions, FleetAccess
 from hashfleet_agent.standby.switch import StandbySwitch
 from hashfleet_agent.state_folder import load_key, locked
+from hashfleet_agent.upgrades.folder import UpgradeFolder
+from hashfleet_agent.upgrades.upgrader import Upgrader
 from hashfleet_proto.protocol import AGENT_NAME_KEY, AGENT_SECRET_KEY
 
 # A stop takes under 5 s: the workers end first, and then the cards are put back during the last report.
@@ -23,10 +25,14 @@ _LAST_REPORT_S = 1.5
 
 
 async def run_agent(
-    options: AgentOptions, fleet: AbstractAsyncContextManager[FleetAccess], stop: asyncio.Event
+    options: AgentOptions,
+    fleet: AbstractAsyncContextManager[FleetAccess],
+    stop: asyncio.Event,
+    upgrades: UpgradeFolder | None = None,
 ) -> None:
-    """Run an agent until `stop` is set. Raises AgentError for a problem that the operator must fix.
+    """Run an agent until `stop` is set, or until an upgrade is staged in `upgrades`.
 
+    Raises AgentError for a problem that the operator must fix.
     `fleet` is entered only after the options have been checked, and is left after the last report.
     """
     async with AsyncExitStack() as held:
@@ -43,13 +49,19 @@ async def run_agent(
             if not stop.is_set():
                 access = await held.enter_async_context(fleet)
                 switch = StandbySwitch(host, options, access.token)
+                upgrader = Upgrader(switch, upgrades, access, identity)
                 reconnector = Reconnector(
-                    access.coordinators, access.token, identity, switch, switch.note_end
+                    access.coordinators, access.token, identity, upgrader, switch.note_end
                 )
                 connection = asyncio.create_task(reconnector.run())
                 last_steps.append(partial(_send_last_report, reconnector, connection, switch))
                 await _until(
-                    stop, _result_of(connection), switch.run(), host.keep_watching(), host.keep_discovering()
+                    stop,
+                    _result_of(connection),
+                    upgrader.run(),
+                    switch.run(),
+                    host.keep_watching(),
+                    host.keep_discovering(),
                 )
         finally:
             await _finish_despite_cancelling(_shut_down(host, last_steps))

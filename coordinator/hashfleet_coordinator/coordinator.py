@@ -6,13 +6,16 @@ import socket
 import time
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from random import SystemRandom
 
 from grpc_health.v1 import health, health_pb2_grpc
 
+from hashfleet_coordinator.api.downloads import serve_downloads
 from hashfleet_coordinator.api.metrics.exporter import Exporter
 from hashfleet_coordinator.api.metrics.server import serve_metrics
 from hashfleet_coordinator.api.rpc.agents import STALL_TIMEOUT_S, AgentService, AgentStreams
+from hashfleet_coordinator.api.rpc.archives import ArchiveService, DownloadService
 from hashfleet_coordinator.api.rpc.earnings import EarningsService
 from hashfleet_coordinator.api.rpc.fleet import FleetService
 from hashfleet_coordinator.api.rpc.history import HistoryService
@@ -23,6 +26,9 @@ from hashfleet_coordinator.api.rpc.tokens import TokenService
 from hashfleet_coordinator.api.share_hashing import ShareHasher
 from hashfleet_coordinator.api.web.backend import Backend
 from hashfleet_coordinator.api.web.site import Site, open_web_listener
+from hashfleet_coordinator.archives.invitations import Invitations
+from hashfleet_coordinator.archives.store import ArchiveStore
+from hashfleet_coordinator.archives.upgrades import Upgrades
 from hashfleet_coordinator.auth.agent_registry import AgentRegistry
 from hashfleet_coordinator.auth.bootstrap import Credentials, open_fleet
 from hashfleet_coordinator.auth.sign_ins import SignIns
@@ -57,8 +63,10 @@ from hashfleet_coordinator.queries.views import LocalViews
 from hashfleet_coordinator.rollouts.controller import Trials
 from hashfleet_coordinator.standby.controller import StandbyController
 from hashfleet_coordinator.state_folder import StateFolder
+from hashfleet_proto.build import own_archive
 from hashfleet_proto.protocol import VERSION
 from hashfleet_proto.v1 import (
+    archives_pb2_grpc,
     earnings_pb2_grpc,
     fleet_pb2_grpc,
     history_pb2_grpc,
@@ -135,6 +143,17 @@ class Coordinator:
         self.queries.estimator = self._valuation
         self.queries.add_problem_source(self._valuation.feeds.problems)
         self.earnings = EarningsQueries(database, self.queries, self._valuation.market, self._steering.prices)
+        self._archives = ArchiveStore(self._folder.archives, self._peers, own_archive())
+        self.invitations = Invitations(
+            options,
+            self._bound,
+            database,
+            credentials.authority,
+            self._tokens,
+            self._archives,
+            self._peers,
+            self._journal.event,
+        )
         self._metrics_listener = metrics_listener
         self._exporter = Exporter(
             self._fleet,
@@ -167,6 +186,13 @@ class Coordinator:
             TaskService(self._router, self.queries, self._steering, self._database, self._journal.event),
             server,
         )
+        upgrades = Upgrades(self._archives, self.queries, self._router, self._journal.event)
+        archives_pb2_grpc.add_ArchiveServiceServicer_to_server(
+            ArchiveService(self._archives, self.invitations, upgrades, self._journal.event), server
+        )
+        archives_pb2_grpc.add_DownloadServiceServicer_to_server(
+            DownloadService(self._archives, self._roster, self._tokens), server
+        )
         health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
 
     def _web_backend(self) -> Backend:
@@ -177,6 +203,7 @@ class Coordinator:
             steering=self._steering,
             tokens=self._tokens,
             sign_ins=self._sign_ins,
+            invitations=self.invitations,
         )
 
     def _configure(self, pools: Mapping[str, PoolConfig], policy: Policy) -> None:
@@ -198,6 +225,7 @@ class Coordinator:
             self._keep_ticking(),
             self._keep_in_step(),
             watch_open_files(),
+            self.invitations.run(partial(serve_downloads, self.invitations, self._archives)),
             serve_metrics(self._metrics_listener, self._exporter.scrape),
             self.site.serve(self._web_backend()),
             enforce_retention(self._database, self._options.retention, self._leadership.is_leader),
@@ -226,7 +254,7 @@ class Coordinator:
             steps = f"restart this with --listen 0.0.0.0:{address.port}, {steps}"
             address = address._replace(host=socket.gethostname())
         command = f"hashfleet agent --coordinator {address} --token-file join-token"
-        return f"to add another host, {steps} and run: {command}"
+        return f"to add another host, use `coordinatorctl agents invite`, or {steps} and run: {command}"
 
     async def _refresh(self) -> None:
         await self._tokens.refresh()

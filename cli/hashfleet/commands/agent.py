@@ -22,6 +22,8 @@ from hashfleet_agent.options import (
     parse_labels,
 )
 from hashfleet_agent.run import run_agent
+from hashfleet_agent.upgrades.folder import UpgradeFolder
+from hashfleet_agent.upgrades.launcher import run_newest_version
 from hashfleet_proto.channels import Address
 from hashfleet_proto.tokens import read_token
 
@@ -64,6 +66,12 @@ def agent(
     devices: DevicesOption = None,
     allow_tuning: AllowTuningOption = False,
     ceiling: CeilingOption = None,
+    allow_upgrades: Annotated[
+        bool,
+        typer.Option(
+            "--allow-upgrades", help="Let the fleet's admins replace this program, and so run any code here."
+        ),
+    ] = False,
     state_dir: StateDirOption = DEFAULT_STATE_DIR,
     launch_log: LaunchLogOption = None,
     direct_fallback_after: Annotated[
@@ -89,7 +97,9 @@ def agent(
         direct_fallback=DirectFallback("hashfleet.standby", direct_fallback_after),
         on_card_lost=on_card_lost.strip(),
     )
-    run_until_signalled(partial(run_agent, options, nullcontext(access)))
+    upgrades = UpgradeFolder.of_this_process(state_dir) if allow_upgrades else None
+    run = partial(run_agent, options, nullcontext(access), upgrades=upgrades)
+    run_until_signalled(partial(run_newest_version, upgrades, run))
 
 
 def _addresses(text: str) -> list[Address]:

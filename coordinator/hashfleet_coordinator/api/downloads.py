@@ -15,9 +15,6 @@ from hashfleet_proto.archives import PART_BYTES
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-# Each may hold a part in memory. A rig beyond this limit is told to retry.
-MOST_CONNECTIONS = 100
-
 
 def _build_app(invitations: Invitations, store: ArchiveStore) -> "FastAPI":
     from fastapi import Request, Response
@@ -48,4 +45,4 @@ def _build_app(invitations: Invitations, store: ArchiveStore) -> "FastAPI":
 
 async def serve_downloads(invitations: Invitations, store: ArchiveStore, listener: socket.socket) -> None:
     """Serve until cancelled."""
-    await serve_http(listener, lambda: _build_app(invitations, store), limit_concurrency=MOST_CONNECTIONS)
+    await serve_http(listener, lambda: _build_app(invitations, store))

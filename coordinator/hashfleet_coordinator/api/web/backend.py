@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hashfleet_coordinator.archives.invitations import Invitations
 from hashfleet_coordinator.auth.sign_ins import SignIns
 from hashfleet_coordinator.auth.tokens import TokenStore
 from hashfleet_coordinator.config.steering import Steering
@@ -18,3 +19,4 @@ class Backend:
     steering: Steering
     tokens: TokenStore
     sign_ins: SignIns
+    invitations: Invitations
