@@ -19,6 +19,7 @@ from hashfleet_coordinator.api.rpc.archives import ArchiveService, DownloadServi
 from hashfleet_coordinator.api.rpc.earnings import EarningsService
 from hashfleet_coordinator.api.rpc.fleet import FleetService
 from hashfleet_coordinator.api.rpc.history import HistoryService
+from hashfleet_coordinator.api.rpc.notifications import NotificationService
 from hashfleet_coordinator.api.rpc.profiles import ProfileService
 from hashfleet_coordinator.api.rpc.server import create_server, watch_open_files
 from hashfleet_coordinator.api.rpc.tasks import TaskService
@@ -50,6 +51,7 @@ from hashfleet_coordinator.mining.fleet import Fleet
 from hashfleet_coordinator.mining.members import Agent
 from hashfleet_coordinator.mining.policy import Policy
 from hashfleet_coordinator.mining.records import EventKind
+from hashfleet_coordinator.notifications.controller import Notifier
 from hashfleet_coordinator.options import CoordinatorOptions
 from hashfleet_coordinator.peers import Peers
 from hashfleet_coordinator.pools.clients import PoolClients
@@ -70,6 +72,7 @@ from hashfleet_proto.v1 import (
     earnings_pb2_grpc,
     fleet_pb2_grpc,
     history_pb2_grpc,
+    notifications_pb2_grpc,
     profiles_pb2_grpc,
     tasks_pb2_grpc,
     tokens_pb2_grpc,
@@ -154,6 +157,15 @@ class Coordinator:
             self._peers,
             self._journal.event,
         )
+        self.notifier = Notifier(
+            database,
+            lambda: self._steering.live.snapshot.configuration.notifications,
+            lambda: self.queries.latest,
+            self.history,
+            self.earnings.rows,
+            is_leader,
+        )
+        self.queries.add_problem_source(self.notifier.problems)
         self._metrics_listener = metrics_listener
         self._exporter = Exporter(
             self._fleet,
@@ -193,6 +205,9 @@ class Coordinator:
         archives_pb2_grpc.add_DownloadServiceServicer_to_server(
             DownloadService(self._archives, self._roster, self._tokens), server
         )
+        notifications_pb2_grpc.add_NotificationServiceServicer_to_server(
+            NotificationService(self.notifier, self._steering.live), server
+        )
         health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
 
     def _web_backend(self) -> Backend:
@@ -222,6 +237,7 @@ class Coordinator:
             self._standby.run(),
             self.queries.run(),
             self._valuation.run(),
+            self.notifier.run(),
             self._keep_ticking(),
             self._keep_in_step(),
             watch_open_files(),
@@ -283,6 +299,7 @@ class Coordinator:
                 self._fleet.end_stream(agent, silent, now)
 
     async def _stop(self) -> None:
+        await self.notifier.finish()
         for agent in self._fleet.agents.values():
             self._fleet.end_stream(agent, CoordinatorError("the coordinator is stopping"), time.monotonic())
         await self._server.stop(_GRACE_S)
