@@ -17,6 +17,7 @@ from benchmarks.load.workload import Workload
 from hashfleet_coordinator.process import raise_open_files_limit
 
 MOST_AGENTS = 10_000
+MOST_PAGES = 100
 LONGEST_S = 3600
 _SPARE_FILES = 100
 
@@ -34,6 +35,7 @@ def _read_workload() -> Workload:
     parser.add_argument(
         "--worker-names", action="store_true", help="give each agent its own pool connection, and pool shares"
     )
+    parser.add_argument("--pages", type=int, default=0, help="browsers that keep the first screen open")
     parser.add_argument("--database", metavar="URL", help="an empty PostgreSQL database; default: SQLite")
     given = parser.parse_args()
     if not 1 <= given.agents <= MOST_AGENTS:
@@ -42,6 +44,8 @@ def _read_workload() -> Workload:
         parser.error(f"--steady must be from 1, and --churn from 0, to {LONGEST_S} seconds")
     if not 0.5 <= given.job_interval <= 60:
         parser.error("--job-interval must be from 0.5 to 60 seconds")
+    if not 0 <= given.pages <= MOST_PAGES:
+        parser.error(f"--pages must be from 0 to {MOST_PAGES}")
     if raise_open_files_limit() < (files := given.agents * (1 + given.worker_names) + _SPARE_FILES):
         parser.error(f"that many agents need {files} open files; raise `ulimit -Hn`")
     return Workload(
@@ -50,6 +54,7 @@ def _read_workload() -> Workload:
         given.churn,
         job_interval_s=given.job_interval,
         worker_names=given.worker_names,
+        pages=given.pages,
         database=given.database,
     )
 

@@ -25,6 +25,9 @@ WORKER_NAMES_MEDIAN_RATIO = 2
 WORKER_NAMES_RSS_MB = 600
 # One every 10 s from each agent, less a tenth.
 POOL_SHARES_PER_S = 90
+# With open pages, for 95% of the loads of the first screen.
+PAGE_MS = 300
+PAGE_KB = 500
 
 
 class Memory(NamedTuple):
@@ -89,6 +92,26 @@ class PoolShares(NamedTuple):
     misdirected: int
 
 
+class PageLoads(NamedTuple):
+    """The loads of the first screen by all open pages."""
+
+    pages: int
+    loads: int
+    # The load that found no page open, and so no figures ready.
+    first_s: float
+    median_s: float
+    p95_s: float
+    # The largest page with its style sheet, script and icon, before compression.
+    size_bytes: int
+
+    def __str__(self) -> str:
+        return (
+            f"{self.loads} loads by {self.pages} pages, median {self.median_s * 1000:.0f} ms,"
+            f" p95 {self.p95_s * 1000:.0f} ms, the very first {self.first_s * 1000:.0f} ms;"
+            f" {self.size_bytes / 1e3:.0f} kB with its files"
+        )
+
+
 class Check(NamedTuple):
     is_met: bool
     text: str
@@ -104,6 +127,8 @@ class Figures:
     restart_s: float
     # None for a run without worker names.
     pool_shares: PoolShares | None = None
+    # None for a run without open pages.
+    pages: PageLoads | None = None
 
     def soundness(self) -> Iterator[Check]:
         """Whether the fleet was served at all. The other figures mean nothing unless it was."""
@@ -143,6 +168,10 @@ class Figures:
             )
         else:
             yield Check(p99 <= P99_RATIO, f"p99: {p99:.2f} times the bare server's, of {P99_RATIO}")
+        if self.pages:
+            page_ms, page_kb = self.pages.p95_s * 1000, self.pages.size_bytes / 1e3
+            yield Check(page_ms <= PAGE_MS, f"first screen: p95 {page_ms:.0f} ms, of {PAGE_MS}")
+            yield Check(page_kb < PAGE_KB, f"first screen: {page_kb:.0f} kB, of {PAGE_KB}")
         shares_per_s = min(stretch.shares_per_s for stretch in stretches)
         yield Check(
             shares_per_s >= SHARES_PER_S,

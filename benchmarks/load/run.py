@@ -12,8 +12,9 @@ from random import Random
 
 import numpy as np
 
-from benchmarks.load.figures import Credit, Figures, PoolShares, Stretch
+from benchmarks.load.figures import Credit, Figures, PageLoads, PoolShares, Stretch
 from benchmarks.load.pacing import PATIENCE_S, RunFailed, ticks, wait_until
+from benchmarks.load.pages import open_pages
 from benchmarks.load.servers import Coordinator, Server, bare_server
 from benchmarks.load.source import Source, sent_at_ns
 from benchmarks.load.swarm import Swarm
@@ -109,6 +110,18 @@ async def _scrapes(workload: Workload, coordinator: Coordinator, duration_s: flo
         await coordinator.scrape()
 
 
+async def _measure_steady(
+    workload: Workload, coordinator: Coordinator, trial: Trial
+) -> tuple[Stretch, PageLoads | None]:
+    duration_s = workload.steady_s
+    if not workload.pages:
+        return await trial.measure(duration_s, _scrapes(workload, coordinator, duration_s)), None
+    token = read_token(coordinator.folder.admin_token)
+    async with open_pages(coordinator.web_address, token, workload.pages) as pages:
+        scrapes = _scrapes(workload, coordinator, duration_s)
+        return await trial.measure(duration_s, scrapes, pages.keep_refreshing(duration_s)), pages.figures()
+
+
 async def _count_credit(coordinator: Coordinator, swarm: Swarm) -> Credit:
     metrics = ("hashfleet_proof_shares_total", "hashfleet_hashes_total", "hashfleet_verified_hashes_total")
 
@@ -194,10 +207,10 @@ async def run(workload: Workload, folder: Path, tell: Callable[[str], None]) -> 
         async with _trial(workload, source, coordinator) as trial:
             await _until_each_is_a_worker(workload, source)
             await _until_all_mine(workload, coordinator)
-            steady = await trial.measure(
-                workload.steady_s, _scrapes(workload, coordinator, workload.steady_s)
-            )
+            steady, pages = await _measure_steady(workload, coordinator, trial)
             tell(f"coordinator: {steady}")
+            if pages:
+                tell(f"first screen: {pages}")
             credit = await _count_credit(coordinator, trial.swarm)
             tell(f"hashes: {credit.claimed_hashes:.0f} claimed, {credit.verified_hashes:.0f} verified")
             pool_shares = (
@@ -218,4 +231,4 @@ async def run(workload: Workload, folder: Path, tell: Callable[[str], None]) -> 
             tell(f"restart: all mining after {restart_s:.1f} s; load average {os.getloadavg()[0]:.2f}")
             for line in coordinator.complaints():
                 tell(line)
-    return Figures(workload.agents, bare, steady, credit, churn, restart_s, pool_shares)
+    return Figures(workload.agents, bare, steady, credit, churn, restart_s, pool_shares, pages)

@@ -115,12 +115,13 @@ def bare_server(folder: Path, source_port: int, workload: Workload) -> Server:
 
 class Coordinator(Server):
     def __init__(self, folder: Path, source_port: int, workload: Workload) -> None:
-        self._metrics_address = free_address()
+        self._metrics_address, self.web_address = free_address(), free_address()
         super().__init__(
             folder,
             "hashfleet",
             "coordinator",
             *("--state-dir", folder, "--listen", free_address(), "--metrics-listen", self._metrics_address),
+            *("--web-listen", self.web_address),
             *(
                 "--algorithm",
                 "quantus",

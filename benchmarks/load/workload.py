@@ -20,6 +20,8 @@ class Workload:
     stay_s: float = 200
     # With worker names, each agent has its own pool connection, and sends pool shares on it.
     worker_names: bool = False
+    # Browsers that show the first screen while the coordinator is steady.
+    pages: int = 0
     # The coordinator's --database. None gives it SQLite.
     database: str | None = None
 

@@ -5,7 +5,7 @@ from math import inf
 import psutil
 import pytest
 
-from benchmarks.load.figures import Credit, Figures, Memory, PoolShares, Stretch
+from benchmarks.load.figures import Credit, Figures, Memory, PageLoads, PoolShares, Stretch
 from benchmarks.load.pacing import RunFailed
 from benchmarks.load.run import run
 from benchmarks.load.workload import Workload
@@ -24,10 +24,11 @@ SMALL = Workload(
 
 
 async def test_a_small_fleet_gets_every_job_and_credit_for_every_share(tmp_path):
-    figures = await run(replace(SMALL, worker_names=True), tmp_path, print)
+    figures = await run(replace(SMALL, worker_names=True, pages=2), tmp_path, print)
 
     assert [check.text for check in figures.soundness() if not check.is_met] == []
     assert figures.credit.verified_hashes == 2 * figures.credit.shares_sent
+    assert figures.pages.loads == 2
     log = (tmp_path / "coordinator" / "log").read_text()
     assert "was forgotten" in log
     assert log.count("is listening on") == 2
@@ -66,6 +67,8 @@ def test_every_check_can_be_missed():
     missed = Figures(
         10, replace(good, deliveries=9), bad, Credit(5, 4, 10, 8), replace(bad, open_files=51), restart_s=inf
     )
+    met = replace(met, pages=PageLoads(20, 100, 1, 0.1, 0.3, 499_000))
+    missed = replace(missed, pages=PageLoads(20, 100, 1, 0.1, 0.31, 500_000))
 
     assert all(check.is_met for check in (*met.soundness(), *met.targets()))
     assert not any(check.is_met for check in (*missed.soundness(), *missed.targets()))

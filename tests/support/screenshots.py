@@ -115,7 +115,7 @@ async def fill_history(database):
             # One rig was off for a while.
             if view.agent == "garage-2" and 14 < hours_ago < 16:
                 continue
-            for start in range(hour, min(hour + 3600, now), size_s):
+            for start in range(hour, min(hour + 3600, now + 600), size_s):
                 work, warmth = view.claimed_rate * size_s, math.cos((now - start) / 86400 * math.tau) - 1
                 amounts = {"claimed_work": work, "verified_work": work * random.gauss(1, 0.4)}
                 energy_j = view.telemetry.power_w * size_s * (1 + 0.02 * warmth)

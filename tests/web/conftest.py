@@ -13,7 +13,7 @@ from hashfleet_coordinator.coordinator import Coordinator, run_coordinator
 from hashfleet_coordinator.options import CoordinatorOptions, WebOptions
 from hashfleet_coordinator.process import in_daemon_thread
 from hashfleet_proto.channels import Address
-from tests.support.databases import postgres_server, postgres_url  # noqa: F401
+from tests.support.databases import database, database_url, postgres_server, postgres_url  # noqa: F401
 
 ANY_PORT = Address("127.0.0.1", 0)
 
@@ -47,9 +47,9 @@ class Served:
 @pytest.fixture
 def serve(tmp_path):
     @asynccontextmanager
-    async def start(name="hub", database=None, **web):
+    async def start(name="hub", url_of_database=None, **web):
         web = WebOptions(**{"listen": ANY_PORT} | web)
-        options = CoordinatorOptions(tmp_path / name, ANY_PORT, ANY_PORT, database, web=web)
+        options = CoordinatorOptions(tmp_path / name, ANY_PORT, ANY_PORT, url_of_database, web=web)
         async with run_coordinator(options, StartupConfiguration()) as coordinator:
             yield Served(coordinator, options)
 

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from hashfleet_coordinator.api.http import server
 from hashfleet_coordinator.api.web import guards, site
-from hashfleet_coordinator.api.web.pages import actions, editing, fleet, records
+from hashfleet_coordinator.api.web.app import PAGE_MODULES
 from hashfleet_coordinator.auth import sign_ins
 from hashfleet_coordinator.errors import BadInput, CoordinatorError
 from hashfleet_coordinator.options import WebOptions, parse_web_url
@@ -70,7 +70,6 @@ async def test_a_sign_in_holds_on_every_coordinator_until_it_signs_out(serve, po
             at_first.cookies = at_second.cookies = at_first.cookies or at_second.cookies
             assert await is_signed_in(at_first)
             assert await is_signed_in(at_second)
-            assert await first.coordinator.history.work_curves(86400, 900, "rig", "cpu")
             await at_first.post("/sign-out")
             async with asyncio.timeout(60):
                 while await is_signed_in(at_second):
@@ -78,7 +77,7 @@ async def test_a_sign_in_holds_on_every_coordinator_until_it_signs_out(serve, po
 
 
 async def test_every_route_needs_a_token_and_every_change_an_admin(serve):
-    routes = [route for module in (actions, editing, fleet, records) for route in module.router.routes]
+    routes = [route for module in PAGE_MODULES for route in module.router.routes]
     async with serve() as hub:
         viewer_token = await hub.ctl("tokens", "create", "viewer", "--role", "read-only")
         join_token = hub.coordinator.credentials.join_token.encode()

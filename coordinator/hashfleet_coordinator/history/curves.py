@@ -3,6 +3,7 @@
 The database adds up the devices, so a chart of thousands of them costs the coordinator's own thread little.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -47,7 +48,8 @@ def work_curves(
     table, row_s = work_minutes, MINUTE_S
     if step_s >= HOUR_S or not _minutes_serve(connection, names, until - span_s, span_s):
         table, row_s, step_s = work_hours, HOUR_S, max(step_s, HOUR_S)
-    since = (until - span_s) // step_s * step_s
+    # The last step is still under way, unless `until` is at its very end.
+    since = math.ceil(until / step_s) * step_s - span_s
 
     step = (table.c.start // step_s * step_s).label("step")
     sums = (func.sum(table.c[name]) for name in ("claimed_work", "verified_work", "energy_j", "metered_s"))

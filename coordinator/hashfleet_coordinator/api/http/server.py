@@ -117,6 +117,7 @@ class _Acceptor:
         finally:
             for task in self._opening:
                 task.cancel()
+            self._forget_closed()
             for connection in self._open:
                 connection.transport.abort()
 
@@ -125,9 +126,12 @@ class _Acceptor:
         if task.cancelled() or task.exception():
             client.close()
 
+    def _forget_closed(self) -> None:
+        self._open = [each for each in self._open if each in self._server.server_state.connections]
+
     def _make_room(self) -> None:
         """At the limit, drop the oldest idle connection, so that silent clients cannot keep others out."""
-        self._open = [each for each in self._open if each in self._server.server_state.connections]
+        self._forget_closed()
         opening = [task for task in self._opening if not task.cancelling()]
         if len(opening) + len(self._open) < MOST_CONNECTIONS:
             return

@@ -14,10 +14,13 @@ from hashfleet_coordinator.api.http.server import create_app
 from hashfleet_coordinator.api.web import json_api
 from hashfleet_coordinator.api.web.backend import Backend
 from hashfleet_coordinator.api.web.guards import SIGNED_IN, BrowserGuard, GuessLimiter
-from hashfleet_coordinator.api.web.pages import actions, editing, fleet, records, sign_in
+from hashfleet_coordinator.api.web.pages import actions, editing, fleet, records, setup, sign_in
 from hashfleet_coordinator.api.web.reading import SharedReads
 from hashfleet_coordinator.api.web.rendering import load_templates, redirect, render, static_files
 from hashfleet_coordinator.api.web.site import Site
+
+# The modules whose routes need a sign-in.
+PAGE_MODULES = (fleet, records, actions, editing, setup)
 
 _STATUSES = {
     errors.BadInput: 400,
@@ -37,7 +40,7 @@ def create_web_app(backend: Backend, site: Site) -> FastAPI:
     app.state.backend, app.state.site, app.state.guess_limiter = backend, site, GuessLimiter()
     app.state.shared_reads = SharedReads(backend.queries)
     app.include_router(json_api.router, dependencies=SIGNED_IN)
-    for module in (fleet, records, actions, editing):
+    for module in PAGE_MODULES:
         app.include_router(module.router, dependencies=SIGNED_IN, include_in_schema=False)
     for public in (sign_in.router, static_files):
         app.include_router(public, include_in_schema=False)

@@ -95,7 +95,7 @@ def _chart(
 ) -> Chart:
     first = next(iter(named.values()))
     top = _round_up(1.05 * max(max(curve.values()) for curve in named.values()))
-    length_s = curves.until - curves.since
+    length_s = math.ceil((curves.until - curves.since) / curves.step_s) * curves.step_s
 
     def place(start: int) -> float:
         return ((start + min(start + curves.step_s, curves.until)) / 2 - curves.since) / length_s

@@ -121,7 +121,9 @@ class Selection(BaseModel):
 
 
 class Pause(Selection):
-    duration: Seconds | None = Field(None, description='Resume after this many seconds. "2h" works too.')
+    duration: Seconds | None = Field(
+        None, gt=0, description='Resume after this many seconds. "2h" works too.'
+    )
 
 
 class Affected(BaseModel):

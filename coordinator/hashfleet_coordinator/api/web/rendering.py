@@ -57,7 +57,7 @@ def _quantity(value: float | None, unit: str) -> str:
 
 
 def watts(value: float | None) -> str:
-    return units.scaled(value, "W") if value and value >= 1000 else _quantity(value, "W")
+    return units.scaled(value, "W") if value and value >= 100_000 else _quantity(value, "W")
 
 
 def sentence(text: str) -> str:

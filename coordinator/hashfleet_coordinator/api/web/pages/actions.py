@@ -36,6 +36,8 @@ async def pause(request: Request, backend: GivenBackend, token: Admin) -> Respon
         duration_s = parse_duration(form["duration"]) if form["duration"] else None
     except ValueError as error:
         raise BadInput(str(error)) from None
+    if duration_s == 0:
+        raise BadInput("a pause must last longer than 0 s")
     names = await backend.steering.pause(Selector.parse(form["selector"]), duration_s, token.name)
     return redirect(form["back"], f"Paused {counted(len(names), 'card')}.")
 

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request, Response
 from hashfleet_coordinator.api.web import charts
 from hashfleet_coordinator.api.web.backend import Backend
 from hashfleet_coordinator.api.web.guards import GivenBackend
-from hashfleet_coordinator.api.web.pages.editing import setup_values
+from hashfleet_coordinator.api.web.pages.setup import setup_values
 from hashfleet_coordinator.api.web.reading import FleetSummary, Rig, first_rows, fleet_summary, shared_reads
 from hashfleet_coordinator.api.web.rendering import Form, Page, render
 from hashfleet_coordinator.config import reports
@@ -62,7 +62,7 @@ def _chosen_rigs(summary: FleetSummary, search: str, show: str, sort: str) -> Se
 
 
 async def _charts(request: Request, backend: Backend, agent: str = "", device: str = "") -> dict[str, Any]:
-    """Return the values that the macro `charts` of parts.html takes."""
+    """Return the values that the macro `history` of controls.html takes."""
     span = request.query_params.get("span", "")
     span = span if span in charts.SPANS else charts.DEFAULT_SPAN
 
