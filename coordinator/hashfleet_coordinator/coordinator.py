@@ -41,7 +41,8 @@ from hashfleet_coordinator.config.steering import Steering
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.leadership import Leadership
 from hashfleet_coordinator.database.lease_cursors import CursorStore
-from hashfleet_coordinator.earnings.valuation import Valuation
+from hashfleet_coordinator.earnings.controller import ProfitController
+from hashfleet_coordinator.earnings.valuation import Valuation, keep_stepping
 from hashfleet_coordinator.errors import CoordinatorError, DatabaseUnavailable
 from hashfleet_coordinator.history.recorder import Journal
 from hashfleet_coordinator.history.retention import enforce_retention
@@ -145,6 +146,11 @@ class Coordinator:
         )
         self.queries.estimator = self._valuation
         self.queries.add_problem_source(self._valuation.feeds.problems)
+        self._profit = ProfitController(
+            database, self._steering.live, self.queries.devices, self._valuation.market, is_leader
+        )
+        self._steering.budgets.worth = self._profit.worth
+        self.queries.add_problem_source(self._profit.problems)
         self.earnings = EarningsQueries(database, self.queries, self._valuation.market, self._steering.prices)
         self._archives = ArchiveStore(self._folder.archives, self._peers, own_archive())
         self.invitations = Invitations(
@@ -238,6 +244,7 @@ class Coordinator:
             self.queries.run(),
             self._valuation.run(),
             self.notifier.run(),
+            keep_stepping(self._profit.step),
             self._keep_ticking(),
             self._keep_in_step(),
             watch_open_files(),

@@ -16,8 +16,9 @@ from hashfleet.listing import Column, Format, FormatOption, WatchOption, print_r
 from hashfleet_coordinator.durations import parse_duration
 from hashfleet_coordinator.queries.history_rows import parse_moment
 from hashfleet_coordinator.queries.problems import Problem
-from hashfleet_coordinator.queries.rows import device_row, optional, problem_row
-from hashfleet_coordinator.queries.snapshot import device_name, state_name
+from hashfleet_coordinator.queries.profit import money
+from hashfleet_coordinator.queries.rows import device_row, moment, optional, problem_row
+from hashfleet_coordinator.queries.snapshot import Profit, device_name, state_name
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
 from hashfleet_proto.v1.profiles_pb2 import DeviceExplanation, ExplainRequest
 from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
@@ -74,17 +75,17 @@ def explain(
 
 def _explain(connection: Connection, device: str, at: str | None, output_format: Format) -> None:
     request = ExplainRequest(selector=device)
-    moment = None if at is None else _preview_time(at)
-    if moment:
-        request.at.FromDatetime(moment)
+    preview = None if at is None else _preview_time(at)
+    if preview:
+        request.at.FromDatetime(preview)
     explained = connection.call(ProfileServiceStub(connection.channel).Explain, request).devices
-    fleet_problems = () if moment else list_problems(connection)
+    fleet_problems = () if preview else list_problems(connection)
     problems = [[each for each in fleet_problems if each.concerns(one.device)] for one in explained]
     rows = list(map(_row, explained, problems))
     if output_format is Format.TABLE:
         for number, row in enumerate(rows):
             print("\n" * (number > 0), end="")
-            _print_page(row, problems[number], moment)
+            _print_page(row, problems[number], preview)
         return
     if output_format is Format.CSV:
         rows = [{"device": row["device"], **setting} for row in rows for setting in row["settings"]]
@@ -119,6 +120,9 @@ def _row(explanation: DeviceExplanation, problems: Sequence[Problem]) -> dict[st
         "worker_log": list(view.detail.worker_log),
         **{key: listed[key] for key in _FIGURES},
         "problems": list(map(problem_row, problems)),
+        **(Profit.of([view.earnings]) if view.HasField("earnings") else Profit(None, None, None))._asdict(),
+        "profit_reason": explanation.profit_reason,
+        "profit_decided": optional(explanation, "profit_decided", moment),
         "knobs": dict(sorted(view.detail.knobs.items())),
         "launch_ms": view.detail.launch_ms or None,
         "race": _race_rows(view),
@@ -154,6 +158,11 @@ def _figures(row: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "rate", rate(row["claimed_rate"], row["unit"]) + verified
     if row["power_w"] is not None:
         yield "power", f"{row['power_w']:.0f} W"
+    if row["profit_per_day"] is not None:
+        parts = f"revenue {money(row['revenue_per_day'])}, electricity {money(row['cost_per_day'])}"
+        yield "profit", f"an estimated {money(row['profit_per_day'])} a day ({parts})"
+    if row["profit_reason"]:
+        yield "profit_choice", f"at {local_time(row['profit_decided'])}, {row['profit_reason']}"
     readings = (f"{place}{row[key]:.0f} °C" for key, place in _SENSOR_PLACES.items() if row[key] is not None)
     yield "temperature", ", ".join(readings)
     if row["fan_percent"] is not None:

@@ -88,16 +88,36 @@ def share(watts: float, wanted: Mapping[str, range]) -> dict[str, int]:
     return dict.fromkeys(wanted, 0) | parts(low)
 
 
+def share_by_worth(watts: float, wanted: Mapping[str, range], worth: Mapping[str, float]) -> dict[str, int]:
+    """Give the devices all that they want, starting with the one that earns most for a watt.
+
+    A device whose worth is unknown keeps its even share, so that it can be measured and is never starved.
+    """
+    parts = {name: part for name, part in share(watts, wanted).items() if name not in worth}
+    room = watts - sum(parts.values())
+    for name in sorted((name for name in wanted if name in worth), key=lambda name: -worth[name]):
+        limits = wanted[name]
+        parts[name] = min(limits[-1], int(room)) if limits.start <= room else 0
+        room -= parts[name]
+    return parts
+
+
 def next_grants(
-    budgets: Mapping[str, Budget], members: Mapping[str, BudgetedDevice], grants: Mapping[str, Grant]
+    budgets: Mapping[str, Budget],
+    members: Mapping[str, BudgetedDevice],
+    grants: Mapping[str, Grant],
+    worth: Mapping[str, float] | None = None,
 ) -> dict[str, Grant]:
-    """Move the grants one step towards the fair shares, without exceeding any budget."""
+    """Move the grants one step towards the fair shares, without exceeding any budget.
+
+    `worth` holds what a watt earns on each device, for the budgets that are shared by profit.
+    """
     moved = {name: _observed(member, grants.get(name)) for name, member in members.items()}
     room = {name: budget.watts for name, budget in budgets.items()}
     for name, member in members.items():
         for budget in member.budgets:
             room[budget] -= moved[name].held
-    for name, target in _targets(budgets, members, moved).items():
+    for name, target in _targets(budgets, members, moved, worth or {}).items():
         grant, member = moved[name], members[name]
         if target == grant.watts:
             continue
@@ -121,7 +141,10 @@ def _observed(member: BudgetedDevice, grant: Grant | None) -> Grant:
 
 
 def _targets(
-    budgets: Mapping[str, Budget], members: Mapping[str, BudgetedDevice], grants: Mapping[str, Grant]
+    budgets: Mapping[str, Budget],
+    members: Mapping[str, BudgetedDevice],
+    grants: Mapping[str, Grant],
+    worth: Mapping[str, float],
 ) -> dict[str, int]:
     # Where the lowest limits do not all fit, a newcomer does not displace a device that is mining.
     by_seniority = sorted(members, key=lambda name: (grants[name].watts == 0, name))
@@ -134,7 +157,10 @@ def _targets(
     for budget, names in sorted(covered.items(), key=lambda each: len(each[1])):
         reserved = sum(grants[name].held for name in names if not members[name].is_reachable)
         claims = {name: wanted[name] for name in names if wanted.get(name)}
-        for name, watts in share(budgets[budget].watts - reserved, claims).items():
+        room, is_by_profit = budgets[budget].watts - reserved, budgets[budget].share_by == "profit"
+        for name, watts in (
+            share_by_worth(room, claims, worth) if is_by_profit else share(room, claims)
+        ).items():
             wanted[name] = range(claims[name].start, watts + 1)
     # Offline devices get 0 W, so they cannot exceed a lowered budget when they reconnect.
     return {name: wanted[name].stop - 1 if name in wanted else 0 for name in members}

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from hashfleet_coordinator.budgets.allocation import POWER_KEY, BudgetedDevice, next_grants
@@ -36,6 +36,8 @@ class BudgetController:
         self._live = live
         self._list_devices = list_devices
         self._is_leader = is_leader
+        # Returns what a watt earns on each device. The coordinator sets it once earnings can be worked out.
+        self.worth: Callable[[], Mapping[str, float]] = dict
         self._settled_version: int | None = None
         self._rested_steps = 0
         self._last_seen: dict[str, tuple[BudgetedDevice, float]] = {}
@@ -55,7 +57,7 @@ class BudgetController:
         members = (
             await asyncio.to_thread(self._members, policy, await self._list_devices()) if budgets else {}
         )
-        moved = await asyncio.to_thread(next_grants, budgets, members, grants)
+        moved = await asyncio.to_thread(next_grants, budgets, members, grants, self.worth())
         if moved != grants or snapshot.state.grants_revision != snapshot.state.revision:
             await self._live.edit(lambda edit: _store_grants(edit, snapshot.state, moved))
         is_moving = any(members[name].is_reachable and not each.confirmed for name, each in moved.items())

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from hashfleet_coordinator.budgets.allocation import power_range
+from hashfleet_coordinator.config.fleetfile.coins import coin_of
 from hashfleet_coordinator.config.fleetfile.matching import MatchIndex
 from hashfleet_coordinator.config.layering import Layered, Layers
 from hashfleet_coordinator.config.state import Snapshot
@@ -33,8 +34,17 @@ class FleetPolicy:
 
     def pools_for(self, device: DeviceFacts) -> tuple[str, ...]:
         configuration = self.snapshot.base if self._is_held_back(device) else self.snapshot.configuration
-        chosen = self.layered(device, "").values.get("pools")
-        return tuple(chosen or configuration.pools or (self._practice.name,))
+        values = self.layered(device, "").values
+        chosen = values.get("pools")
+        names = tuple(chosen or configuration.pools or (self._practice.name,))
+        choice = self.snapshot.state.profit_choices.get(device.name)
+        if not (choice and configuration.pools and values.get("pool_choice") == "profit"):
+            return names
+        # The sort is stable, so pools of one coin keep their order.
+        ranks = {coin: rank for rank, coin in enumerate(choice.coins)}
+        return tuple(
+            sorted(names, key=lambda name: ranks.get(coin_of(configuration.pools[name]), len(ranks)))
+        )
 
     def directive_for(self, device: DeviceFacts, algorithm: str) -> Directive:
         state, layered = self.snapshot.state, self.layered(device, algorithm)
@@ -44,6 +54,7 @@ class FleetPolicy:
             self._pause_reason(device, algorithm)
             or ("" if is_enabled else f"disabled by the profile {layered.sources['enabled']}")
             or budget_reason
+            or self._profit_reason(device)
         )
         revision = (
             self._rollout.base_revision if self._rollout and self._is_held_back(device) else state.revision
@@ -71,6 +82,10 @@ class FleetPolicy:
         if rule.until is None:
             return f"paused by {rule.actor}"
         return f"paused by {rule.actor} until {datetime.fromtimestamp(rule.until, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+    def _profit_reason(self, device: DeviceFacts) -> str:
+        choice = self.snapshot.state.profit_choices.get(device.name)
+        return choice.reason if choice and choice.is_idle else ""
 
     def _within_budgets(self, device: DeviceFacts, wanted: Settings) -> tuple[Settings, str]:
         names = ", ".join(self.budgets_of(device))
@@ -101,6 +116,11 @@ def fingerprint(snapshot: Snapshot, time: float) -> object:
         [rule for rule in state.pauses if rule.holds_at(time)],
         state.restarts,
         {name: grant.watts for name, grant in state.grants.items() if grant.watts},
+        {
+            name: (each.coins, each.is_idle and each.reason)
+            for name, each in state.profit_choices.items()
+            if each.coins or each.is_idle
+        },
         [
             profile.match.is_open(time)
             for configuration in (snapshot.configuration, snapshot.base)

@@ -37,9 +37,13 @@ def explain(policy: FleetPolicy, view: DeviceView, *, is_preview: bool) -> Devic
             row.applied, row.refusal = status.applied, status.refusal
     for key, row in rows.items():
         row.key = key
-    return DeviceExplanation(
+    explanation = DeviceExplanation(
         device=view, revision=directive.revision, pause_reason=directive.pause_reason, settings=rows.values()
     )
+    if choice := policy.snapshot.state.profit_choices.get(device.name):
+        explanation.profit_reason = choice.reason
+        explanation.profit_decided.FromSeconds(int(choice.time))
+    return explanation
 
 
 def progress(policy: FleetPolicy, views: Iterable[DeviceView]) -> GetProgressResponse:

@@ -41,6 +41,19 @@ class Grant(Stored):
     confirmed: bool = False
 
 
+class ProfitChoice(Stored):
+    """What was last decided for a device under `pool_choice: profit` or `min_profit_per_day`."""
+
+    # Its pools are taken in the order of these coins. Empty for the profile's own order.
+    coins: tuple[str, ...] = ()
+    is_idle: bool = False
+    # The decision with its figures, for people, and its Unix time.
+    reason: str = ""
+    time: float = 0.0
+    # An unknown amount that keeps profit from being acted on. Empty when there is none.
+    unknown: str = ""
+
+
 class Phase(StrEnum):
     """The phases of a canary, by the names that are stored and sent."""
 
@@ -124,6 +137,8 @@ class State(Stored):
     grants_revision: int = 0
     # The latest one, running or not.
     rollout: Rollout | None = None
+    # By device name.
+    profit_choices: dict[str, ProfitChoice] = {}
 
     @property
     def running_rollout(self) -> Rollout | None:

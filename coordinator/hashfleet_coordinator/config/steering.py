@@ -57,7 +57,7 @@ class Steering:
         self.config_file: ConfigFileWatch | None = None
         self._can_run_trials = trial is not None
         self._canary = RolloutController(self.live, list_devices, is_leader, trial)
-        self._budgets = BudgetController(self.live, list_devices, is_leader)
+        self.budgets = BudgetController(self.live, list_devices, is_leader)
 
     async def start(self, startup: StartupConfiguration, origin: str = "") -> None:
         """`origin` names this coordinator among those that share the database, alike at every start."""
@@ -78,7 +78,7 @@ class Steering:
             self.live.publish()
 
         async with asyncio.TaskGroup() as tasks:
-            for step in (self.live.refresh, follow_clock, self._canary.step, self._budgets.step):
+            for step in (self.live.refresh, follow_clock, self._canary.step, self.budgets.step):
                 tasks.create_task(_repeat(step, interval_s))
             if self.config_file:
                 tasks.create_task(_repeat(self.config_file.check, interval_s))

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from statistics import median
 
+from hashfleet_coordinator.config.fleetfile.coins import PRACTICE, TESTNET
 from hashfleet_coordinator.config.fleetfile.prices import HostTariff, Price, host_tariff
-from hashfleet_coordinator.earnings.market import PRACTICE, TESTNET, Market, WorkValue
+from hashfleet_coordinator.earnings.market import Market, WorkValue
 from hashfleet_coordinator.history.work_sums import DAY_S
 from hashfleet_coordinator.queries.snapshot import device_name, reading
 from hashfleet_kernels.registry import ALGORITHMS, UnknownAlgorithm, choose

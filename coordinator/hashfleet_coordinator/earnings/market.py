@@ -6,19 +6,14 @@ from typing import NamedTuple
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from hashfleet_coordinator.config.fleetfile.coins import Coin, coin_name
+from hashfleet_coordinator.config.fleetfile.coins import PRACTICE, TESTNET, Coin, coin_name, coin_of
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.pool import PoolEntry
 from hashfleet_coordinator.earnings import rewards
 from hashfleet_coordinator.earnings.feed import Reading
 from hashfleet_coordinator.mining.pool_terms import PoolJob
-from hashfleet_coordinator.pools.urls import PRACTICE_URL
 from hashfleet_kernels.registry import ALGORITHMS, choose
 from hashfleet_proto.v1.earnings_pb2 import CoinInput, CoinView
-
-# Work on these two "coins" earns nothing.
-PRACTICE = "practice"
-TESTNET = "testnet"
 
 _INPUTS = ("price", "block_reward", "work_per_block")
 # Below this sum, rounding to cents makes a feed's price of BTC more than 0.5% off.
@@ -78,14 +73,6 @@ class WorkValue:
     is_stale: bool = False
     is_live: bool = False
     is_solo: bool = False
-
-
-def coin_of(pool: PoolEntry) -> str:
-    if pool.url == str(PRACTICE_URL):
-        return PRACTICE
-    if pool.network not in (None, "mainnet"):
-        return TESTNET
-    return coin_name(pool.coin or pool.algorithm)
 
 
 class Market:

@@ -855,15 +855,21 @@ class DeviceExplanation(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     PAUSE_REASON_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
+    PROFIT_REASON_FIELD_NUMBER: _builtins.int
+    PROFIT_DECIDED_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     pause_reason: _builtins.str
     """Why it is, or would be, idle on purpose. Empty when it should mine."""
+    profit_reason: _builtins.str
+    """The last decision by profit, with its figures, and its time. Empty if the profile asks for none."""
     @_builtins.property
     def device(self) -> _fleet_pb2.DeviceView:
         """As it is now, with its worker log."""
 
     @_builtins.property
     def settings(self) -> _containers.RepeatedCompositeFieldContainer[Global___SettingExplanation]: ...
+    @_builtins.property
+    def profit_decided(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
@@ -871,10 +877,12 @@ class DeviceExplanation(_message.Message):
         revision: _builtins.int = ...,
         pause_reason: _builtins.str = ...,
         settings: _abc.Iterable[Global___SettingExplanation] | None = ...,
+        profit_reason: _builtins.str = ...,
+        profit_decided: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["device", b"device"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "profit_decided", b"profit_decided"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "pause_reason", b"pause_reason", "revision", b"revision", "settings", b"settings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "pause_reason", b"pause_reason", "profit_decided", b"profit_decided", "profit_reason", b"profit_reason", "revision", b"revision", "settings", b"settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,14 +3,21 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from hashfleet_coordinator.config.fleetfile.errors import FieldError, nearest, shown
+from hashfleet_coordinator.config.fleetfile.pool import PoolEntry
 from hashfleet_coordinator.config.fleetfile.values import Entry, Word, text
+from hashfleet_coordinator.pools.urls import PRACTICE_URL
 from hashfleet_kernels.registry import UnknownAlgorithm, canonical_name
+
+# Work on these two "coins" earns nothing.
+PRACTICE = "practice"
+TESTNET = "testnet"
 
 _FEED = "whattomine"
 _FEED_ADDRESS = "https://whattomine.com"
@@ -41,11 +48,20 @@ def amount(lowest: float, highest: float) -> BeforeValidator:
     return BeforeValidator(read)
 
 
+@lru_cache(maxsize=1024)
 def coin_name(typed: str) -> str:
     """Return a coin's one name, such as "zclassic" for "ZCL". A coin that is not built in keeps its own."""
     with suppress(UnknownAlgorithm):
         return canonical_name(typed)
     return typed.lower()
+
+
+def coin_of(pool: PoolEntry) -> str:
+    if pool.url == str(PRACTICE_URL):
+        return PRACTICE
+    if pool.network not in (None, "mainnet"):
+        return TESTNET
+    return coin_name(pool.coin or pool.algorithm)
 
 
 def _feed(name: str) -> str:

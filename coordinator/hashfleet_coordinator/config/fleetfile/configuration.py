@@ -13,7 +13,7 @@ from hashfleet_coordinator.config.fleetfile.notifications import NotificationTar
 from hashfleet_coordinator.config.fleetfile.pool import PoolEntry
 from hashfleet_coordinator.config.fleetfile.prices import Price
 from hashfleet_coordinator.config.fleetfile.profile import Profile
-from hashfleet_coordinator.config.fleetfile.values import WATTS, Entry, Word, number
+from hashfleet_coordinator.config.fleetfile.values import WATTS, Entry, Word, number, one_of
 from hashfleet_coordinator.mining.logins import PLACEHOLDER_ADVICE
 
 T = TypeVar("T")
@@ -35,6 +35,8 @@ Name = Annotated[Word, AfterValidator(_name)]
 class Budget(Entry):
     match: HostMatch = HostMatch()
     watts: Annotated[float, number(1, 1e9, WATTS)]
+    # With "profit", watts go first to the cards that earn most with them.
+    share_by: Annotated[Word, one_of("even", "profit")] = "even"
 
 
 class Configuration(Entry):

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from hashfleet_coordinator.config.fleetfile.coins import amount
 from hashfleet_coordinator.config.fleetfile.errors import FieldError, nearest, shown
 from hashfleet_coordinator.config.fleetfile.matching import DeviceMatch, fits
 from hashfleet_coordinator.config.fleetfile.values import (
@@ -19,6 +20,7 @@ from hashfleet_coordinator.config.fleetfile.values import (
     Word,
     comma_separated,
     number,
+    one_of,
 )
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.protocol import KNOB_PREFIX
@@ -44,6 +46,11 @@ class Profile(Entry):
     priority: Priority = 0
     pools: Annotated[tuple[str, ...], BeforeValidator(comma_separated)] | None = None
     enabled: Switch | None = None
+
+    pool_choice: Annotated[Word, one_of("order", "profit")] | None = None
+    min_profit_per_day: Annotated[float, amount(-1e9, 1e9)] | None = None
+    profit_margin_percent: Annotated[float, number(0, 1000, PERCENT)] | None = None
+    profit_wait: Seconds | None = None
 
     backend: Annotated[Word, AfterValidator(_backend)] | None = None
     launch_ms: Annotated[float, number(1, 1000, {"ms": 1, "s": 1000})] | None = None
@@ -87,6 +94,10 @@ class Profile(Entry):
         if self.pools and self.match.algorithm:
             cause = "the pools decide the algorithm, so a profile that matches on algorithm cannot set them"
             raise FieldError(f"{cause}; use two profiles", "pools")
+        for key in ("pool_choice", "profit_margin_percent", "profit_wait"):
+            if getattr(self, key) is not None and self.match.algorithm:
+                cause = "this decides the algorithm, so a profile that matches on algorithm cannot set it"
+                raise FieldError(f"{cause}; use two profiles", key)
         if self.pools and len(set(self.pools)) < len(self.pools):
             raise FieldError("a pool is listed twice; keep one", "pools")
         if self.reserve_memory_mb is not None and "reserve_memory_mb" in self.knobs:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Annotated, Any, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -151,6 +152,17 @@ def number(
         return amount
 
     return BeforeValidator(read)
+
+
+def one_of(*choices: str) -> AfterValidator:
+    """Return a validator for one of a few words, in any letter case."""
+
+    def read(typed: str) -> str:
+        if typed.lower() not in choices:
+            raise ValueError(f"{shown(typed)} is not a choice here; {nearest(typed, choices)}")
+        return typed.lower()
+
+    return AfterValidator(read)
 
 
 def _seconds(value: object) -> float:
