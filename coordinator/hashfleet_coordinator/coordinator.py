@@ -13,6 +13,7 @@ from grpc_health.v1 import health, health_pb2_grpc
 
 from hashfleet_coordinator.api.downloads import serve_downloads
 from hashfleet_coordinator.api.metrics.exporter import Exporter
+from hashfleet_coordinator.api.metrics.members import earnings_series
 from hashfleet_coordinator.api.metrics.server import serve_metrics
 from hashfleet_coordinator.api.rpc.agents import STALL_TIMEOUT_S, AgentService, AgentStreams
 from hashfleet_coordinator.api.rpc.archives import ArchiveService, DownloadService
@@ -179,6 +180,7 @@ class Coordinator:
             lambda: self._steering.live.snapshot.state.revision,
             lambda: self._hasher.dropped,
             lambda: self.queries.latest.problems,
+            lambda: earnings_series(self.queries.latest, self._name),
         )
         self._add_services()
 
@@ -201,7 +203,14 @@ class Coordinator:
         earnings_pb2_grpc.add_EarningsServiceServicer_to_server(EarningsService(self.earnings), server)
         profiles_pb2_grpc.add_ProfileServiceServicer_to_server(ProfileService(self._steering), server)
         tasks_pb2_grpc.add_TaskServiceServicer_to_server(
-            TaskService(self._router, self.queries, self._steering, self._database, self._journal.event),
+            TaskService(
+                self._router,
+                self.queries,
+                self._steering,
+                self._database,
+                self._journal.event,
+                self._valuation.break_even_work_per_joule,
+            ),
             server,
         )
         upgrades = Upgrades(self._archives, self.queries, self._router, self._journal.event)

@@ -1,6 +1,6 @@
 """The overview: whether the fleet earns, and which devices need attention."""
 
-from grafana_foundation_sdk.builders import stat
+from grafana_foundation_sdk.builders import stat, timeseries
 from grafana_foundation_sdk.models.common import BigValueTextMode
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
@@ -77,6 +77,33 @@ def _headlines() -> list[stat.Panel]:
     ]
 
 
+def _estimate(amount: str) -> Query:
+    return Query(f"sum({_chosen(f'hashfleet_device_{amount}_per_day')})", amount)
+
+
+def _earnings() -> list[stat.Panel | timeseries.Panel]:
+    notice = (
+        "An estimate in the fleet file's currency, not the pool's balance. It leaves out unknown amounts."
+    )
+    connected = _chosen('hashfleet_device_state{state!="offline"}')
+    unknown = Query(
+        f"count({connected} unless on (agent, device) hashfleet_device_profit_per_day) or vector(0)"
+    )
+    return [
+        figure("Estimated profit a day", _estimate("profit"), steps={None: "red", 0: "green"})
+        .height(8)
+        .decimals(2)
+        .no_value("unknown")
+        .description(notice),
+        figure("Devices whose profit is unknown", unknown, steps={None: "green", 1: "yellow"})
+        .height(8)
+        .description("`coordinatorctl profit` says which key of the fleet file is missing."),
+        graph("Estimated revenue, cost and profit a day", *map(_estimate, ("revenue", "cost", "profit")))
+        .span(16)
+        .description(notice),
+    ]
+
+
 def build() -> Dashboard:
     to_row = device_link("${__data.fields.agent}", "${__data.fields.device}")
     to_series = device_link("${__field.labels.agent}", "${__field.labels.device}")
@@ -94,6 +121,7 @@ def build() -> Dashboard:
             .no_value("No device needs attention")
             .data_links([to_row]),
             graph("Rate by algorithm", *_RATES).span(12),
+            *_earnings(),
             claimed_against_verified(_WORK, "algorithm", "{{algorithm}}"),
             graph("Power drawn", _POWER),
             graph("Efficiency", *work_per_joule(_AGENTS, "algorithm", "{{algorithm}}")),

@@ -13,7 +13,14 @@ from hashfleet.ctl.steering import SelectorArgument
 from hashfleet.listing import Column, Format, FormatOption, Row, print_rows
 from hashfleet.option_groups import option_group
 from hashfleet_proto.protocol import MOST_WINDOWS
-from hashfleet_proto.v1.tasks_pb2 import GOAL_EFFICIENCY, GOAL_SPEED, TaskReport, TuneOrder, TuneRequest
+from hashfleet_proto.v1.tasks_pb2 import (
+    GOAL_EFFICIENCY,
+    GOAL_PROFIT,
+    GOAL_SPEED,
+    TaskReport,
+    TuneOrder,
+    TuneRequest,
+)
 from hashfleet_proto.v1.tasks_pb2_grpc import TaskServiceStub
 
 TUNE_EXAMPLES = examples(
@@ -37,11 +44,18 @@ _COLUMNS = (
 class Goal(StrEnum):
     SPEED = "speed"
     EFFICIENCY = "efficiency"
+    PROFIT = "profit"
+
+
+_GOALS = {Goal.SPEED: GOAL_SPEED, Goal.EFFICIENCY: GOAL_EFFICIENCY, Goal.PROFIT: GOAL_PROFIT}
 
 
 def tune_order(
     goal: Annotated[
-        Goal, typer.Option(case_sensitive=False, help="The most work a second, or the most work a joule.")
+        Goal,
+        typer.Option(
+            case_sensitive=False, help="The most work a second, work a joule, or profit at today's prices."
+        ),
     ] = Goal.SPEED,
     trial: Annotated[
         float, typer.Option(parser=window_seconds(), metavar="TIME", help="The length of each trial.")
@@ -61,7 +75,7 @@ def tune_order(
     ] = 150,
 ) -> TuneOrder:
     return TuneOrder(
-        goal=GOAL_SPEED if goal is Goal.SPEED else GOAL_EFFICIENCY,
+        goal=_GOALS[goal],
         trial_s=trial,
         rounds=rounds,
         keys=only.replace(",", " ").split(),

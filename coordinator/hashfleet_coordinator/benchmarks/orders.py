@@ -6,7 +6,14 @@ from hashfleet_coordinator.config.fleetfile.errors import nearest
 from hashfleet_coordinator.errors import BadInput, CoordinatorError
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto import protocol
-from hashfleet_proto.v1.tasks_pb2 import GOAL_EFFICIENCY, GOAL_SPEED, BenchOrder, Measurement, TuneOrder
+from hashfleet_proto.v1.tasks_pb2 import (
+    GOAL_EFFICIENCY,
+    GOAL_PROFIT,
+    GOAL_SPEED,
+    BenchOrder,
+    Measurement,
+    TuneOrder,
+)
 
 _HARDWARE_KEYS = ("power_limit_w", "core_offset_mhz", "memory_offset_mts")
 _KNOB_KEYS = {
@@ -32,8 +39,8 @@ def check_bench(order: BenchOrder) -> None:
 
 
 def check_tune(order: TuneOrder) -> None:
-    if order.goal not in (GOAL_SPEED, GOAL_EFFICIENCY):
-        raise BadInput("the goal must be speed or efficiency")
+    if order.goal not in (GOAL_SPEED, GOAL_EFFICIENCY, GOAL_PROFIT):
+        raise BadInput("the goal must be speed, efficiency or profit")
     _check_range("rounds", order.rounds, 1, protocol.MOST_WINDOWS)
     _check_range("trial_s", order.trial_s, protocol.SHORTEST_WINDOW_S, protocol.LONGEST_WINDOW_S)
     for key in order.keys:

@@ -14,10 +14,15 @@ from hashfleet_coordinator.mining.fleet import Fleet
 from hashfleet_coordinator.mining.members import Agent
 from hashfleet_coordinator.peers import Peer, Peers
 from hashfleet_proto.channels import explain_failure
-from hashfleet_proto.protocol import LOG_CAPABILITY, MAX_TEXT_LENGTH, TASKS_CAPABILITY
+from hashfleet_proto.protocol import (
+    LOG_CAPABILITY,
+    MAX_TEXT_LENGTH,
+    PROFIT_TUNING_CAPABILITY,
+    TASKS_CAPABILITY,
+)
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_OFFLINE
 from hashfleet_proto.v1.fleet_pb2 import AgentView, DeviceView
-from hashfleet_proto.v1.tasks_pb2 import RelayRequest, Task, TaskUpdate
+from hashfleet_proto.v1.tasks_pb2 import GOAL_PROFIT, RelayRequest, Task, TaskUpdate
 from hashfleet_proto.v1.tasks_pb2_grpc import TaskServiceStub
 
 Updates = AsyncGenerator[TaskUpdate, None]
@@ -95,6 +100,10 @@ class Router:
             raise TaskFailed(f"its agent, version {agent.hello.version[:40]}, keeps no log; upgrade it")
         if TASKS_CAPABILITY not in agent.hello.capabilities:
             raise TaskFailed(f"its agent, version {agent.hello.version[:40]}, cannot measure; upgrade it")
+        if task.tune.goal == GOAL_PROFIT and PROFIT_TUNING_CAPABILITY not in agent.hello.capabilities:
+            raise TaskFailed(
+                f"its agent, version {agent.hello.version[:40]}, cannot tune for profit; upgrade it"
+            )
         task.id = secrets.token_hex(8)
         inboxes = self._inboxes.setdefault(name, {})
         inboxes[task.id] = inbox = _Inbox()

@@ -5,14 +5,16 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
+from hashfleet_coordinator.config.fleetfile.prices import host_tariff
 from hashfleet_coordinator.config.live import LiveState
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.leadership import IsLeader
-from hashfleet_coordinator.earnings.estimates import estimate_devices
+from hashfleet_coordinator.earnings.estimates import NO_TARIFF, estimate_devices
 from hashfleet_coordinator.earnings.ledger import Ledger, sample_of
 from hashfleet_coordinator.earnings.market import Market, SeenJob
 from hashfleet_coordinator.earnings.polling import FeedPoller
-from hashfleet_coordinator.errors import DatabaseUnavailable
+from hashfleet_coordinator.errors import Conflict, DatabaseUnavailable
+from hashfleet_coordinator.history.work_sums import DAY_S
 from hashfleet_coordinator.mining.fleet import Fleet
 from hashfleet_proto.v1.earnings_pb2 import CoinView
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
@@ -67,6 +69,19 @@ class Valuation:
                 first = end
                 await asyncio.sleep(0)
         estimate_devices(views[first:], market, prices, now)
+
+    def break_even_work_per_joule(self, view: DeviceView) -> float:
+        """Return the work whose revenue pays for one joule on this device now. Raises Conflict if unknown."""
+        value = self.market().at_pool(view.pool or view.first_pool)
+        tariff = host_tariff(self._live.snapshot.configuration.prices, view.agent, view.labels, time.time())
+        cost_per_watt_day = tariff.cost_per_day(1)
+        if value.revenue_per_work and cost_per_watt_day is not None and value.algorithm == view.algorithm:
+            return cost_per_watt_day / DAY_S / value.revenue_per_work
+        if value.revenue_per_work == 0:
+            cause = "its work earns nothing"
+        else:
+            cause = value.unknown or (NO_TARIFF if cost_per_watt_day is None else "it is between two pools")
+        raise Conflict(f"it cannot be tuned for profit, since {cause}")
 
     async def run(self) -> None:
         await asyncio.gather(keep_stepping(self.feeds.step), keep_stepping(self._keep_books))

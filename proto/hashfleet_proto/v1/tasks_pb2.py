@@ -26,7 +26,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from hashfleet_proto.v1 import archives_pb2 as hashfleet__proto_dot_v1_dot_archives__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ehashfleet_proto/v1/tasks.proto\x12\x0chashfleet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a!hashfleet_proto/v1/archives.proto\"\x91\x06\n\x0bMeasurement\x12\x11\n\talgorithm\x18\x01 \x01(\t\x12\x0c\n\x04unit\x18\x02 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x03 \x01(\t\x12\x33\n\x05knobs\x18\x04 \x03(\x0b\x32$.hashfleet.v1.Measurement.KnobsEntry\x12\x11\n\tlaunch_ms\x18\x05 \x01(\x01\x12\x14\n\x0cwindow_rates\x18\x06 \x03(\x01\x12\x11\n\telapsed_s\x18\x07 \x01(\x01\x12\x10\n\x08launches\x18\x08 \x01(\x04\x12\x0c\n\x04work\x18\t \x01(\x04\x12\x11\n\tpositions\x18\n \x01(\x04\x12\x14\n\x0chits_checked\x18\x0b \x01(\x04\x12\x15\n\rhits_expected\x18\x0c \x01(\x01\x12\x15\n\rwrong_results\x18\r \x01(\x04\x12\x1b\n\x13\x61pproximate_results\x18\x0e \x01(\x04\x12\x11\n\thits_lost\x18\x0f \x01(\x04\x12\x14\n\x0crows_dropped\x18\x10 \x01(\x04\x12\x12\n\nhost_share\x18\x11 \x01(\x01\x12\x38\n\x08kernel_s\x18\x12 \x03(\x0b\x32&.hashfleet.v1.Measurement.KernelSEntry\x12\x14\n\x07power_w\x18\x13 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\rpower_limit_w\x18\x14 \x01(\x01H\x01\x88\x01\x01\x12\x1b\n\x0e\x63ore_clock_mhz\x18\x15 \x01(\x01H\x02\x88\x01\x01\x12\x1d\n\x10memory_clock_mhz\x18\x16 \x01(\x01H\x03\x88\x01\x01\x12\x1a\n\rtemperature_c\x18\x17 \x01(\x01H\x04\x88\x01\x01\x12\x14\n\x0cparity_fault\x18\x18 \x01(\t\x1a,\n\nKnobsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a.\n\x0cKernelSEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\n\n\x08_power_wB\x10\n\x0e_power_limit_wB\x11\n\x0f_core_clock_mhzB\x13\n\x11_memory_clock_mhzB\x10\n\x0e_temperature_c\"V\n\nBenchOrder\x12\x0f\n\x07windows\x18\x01 \x01(\r\x12\x10\n\x08window_s\x18\x02 \x01(\x01\x12\x11\n\twarm_up_s\x18\x03 \x01(\x01\x12\x12\n\nleast_hits\x18\x04 \x01(\r\"\x90\x01\n\tTuneOrder\x12 \n\x04goal\x18\x01 \x01(\x0e\x32\x12.hashfleet.v1.Goal\x12\x0f\n\x07trial_s\x18\x02 \x01(\x01\x12\x0e\n\x06rounds\x18\x03 \x01(\r\x12\x0c\n\x04keys\x18\x04 \x03(\t\x12\x17\n\x0f\x63ore_margin_mhz\x18\x05 \x01(\r\x12\x19\n\x11memory_margin_mts\x18\x06 \x01(\r\"\xe8\x01\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x11\n\talgorithm\x18\x03 \x01(\t\x12)\n\x05\x62\x65nch\x18\x04 \x01(\x0b\x32\x18.hashfleet.v1.BenchOrderH\x00\x12\'\n\x04tune\x18\x05 \x01(\x0b\x32\x17.hashfleet.v1.TuneOrderH\x00\x12\x10\n\x06\x63\x61ncel\x18\x06 \x01(\x08H\x00\x12-\n\x07upgrade\x18\x07 \x01(\x0b\x32\x1a.hashfleet.v1.UpgradeOrderH\x00\x12\x12\n\x08read_log\x18\x08 \x01(\x08H\x00\x42\x07\n\x05order\"\x81\x01\n\x06Tuning\x12,\n\x04keys\x18\x01 \x03(\x0b\x32\x1e.hashfleet.v1.Tuning.KeysEntry\x12\x0c\n\x04gain\x18\x02 \x01(\x01\x12\x0e\n\x06trials\x18\x03 \x01(\r\x1a+\n\tKeysEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\".\n\x0bTaskFailure\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07\x63rashed\x18\x02 \x01(\x08\"\xf9\x01\n\nTaskUpdate\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\x08progress\x18\x02 \x01(\tH\x00\x12\x30\n\x0bmeasurement\x18\x03 \x01(\x0b\x32\x19.hashfleet.v1.MeasurementH\x00\x12&\n\x06tuning\x18\x04 \x01(\x0b\x32\x14.hashfleet.v1.TuningH\x00\x12,\n\x07\x66\x61ilure\x18\x05 \x01(\x0b\x32\x19.hashfleet.v1.TaskFailureH\x00\x12\x14\n\nrestarting\x18\x06 \x01(\x08H\x00\x12%\n\x03log\x18\x07 \x01(\x0b\x32\x16.hashfleet.v1.AgentLogH\x00\x42\x06\n\x04news\"$\n\x13ReadAgentLogRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\"S\n\x07LogLine\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05level\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"0\n\x08\x41gentLog\x12$\n\x05lines\x18\x01 \x03(\x0b\x32\x15.hashfleet.v1.LogLine\"?\n\x0cRelayRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12 \n\x04task\x18\x02 \x01(\x0b\x32\x12.hashfleet.v1.Task\"\\\n\x0c\x42\x65nchRequest\x12\x10\n\x08selector\x18\x01 \x01(\t\x12\x11\n\talgorithm\x18\x02 \x01(\t\x12\'\n\x05order\x18\x03 \x01(\x0b\x32\x18.hashfleet.v1.BenchOrder\"X\n\x0bTuneRequest\x12\x10\n\x08selector\x18\x01 \x01(\t\x12&\n\x05order\x18\x02 \x01(\x0b\x32\x17.hashfleet.v1.TuneOrder\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\"\xd0\x01\n\tBenchmark\x12\n\n\x02id\x18\x01 \x01(\x04\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\x12\r\n\x05model\x18\x05 \x01(\t\x12\x0e\n\x06\x64river\x18\x06 \x01(\t\x12\x0f\n\x07version\x18\x07 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x08 \x01(\t\x12.\n\x0bmeasurement\x18\t \x01(\x0b\x32\x19.hashfleet.v1.Measurement\"D\n\nTuneResult\x12$\n\x06tuning\x18\x01 \x01(\x0b\x32\x14.hashfleet.v1.Tuning\x12\x10\n\x08revision\x18\x02 \x01(\x04\"\xa4\x01\n\nTaskReport\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x12\n\x08progress\x18\x02 \x01(\tH\x00\x12,\n\tbenchmark\x18\x03 \x01(\x0b\x32\x17.hashfleet.v1.BenchmarkH\x00\x12)\n\x05tuned\x18\x04 \x01(\x0b\x32\x18.hashfleet.v1.TuneResultH\x00\x12\x11\n\x07\x66\x61ilure\x18\x05 \x01(\tH\x00\x42\x06\n\x04news\"X\n\x15ListBenchmarksRequest\x12\x10\n\x08selector\x18\x01 \x01(\t\x12\x11\n\talgorithm\x18\x02 \x01(\t\x12\x0b\n\x03ids\x18\x03 \x03(\x04\x12\r\n\x05limit\x18\x04 \x01(\r\"E\n\x16ListBenchmarksResponse\x12+\n\nbenchmarks\x18\x01 \x03(\x0b\x32\x17.hashfleet.v1.Benchmark*A\n\x04Goal\x12\x14\n\x10GOAL_UNSPECIFIED\x10\x00\x12\x0e\n\nGOAL_SPEED\x10\x01\x12\x13\n\x0fGOAL_EFFICIENCY\x10\x02\x32\x80\x03\n\x0bTaskService\x12?\n\x05\x42\x65nch\x12\x1a.hashfleet.v1.BenchRequest\x1a\x18.hashfleet.v1.TaskReport0\x01\x12=\n\x04Tune\x12\x19.hashfleet.v1.TuneRequest\x1a\x18.hashfleet.v1.TaskReport0\x01\x12`\n\x0eListBenchmarks\x12#.hashfleet.v1.ListBenchmarksRequest\x1a$.hashfleet.v1.ListBenchmarksResponse\"\x03\x90\x02\x01\x12N\n\x0cReadAgentLog\x12!.hashfleet.v1.ReadAgentLogRequest\x1a\x16.hashfleet.v1.AgentLog\"\x03\x90\x02\x01\x12?\n\x05Relay\x12\x1a.hashfleet.v1.RelayRequest\x1a\x18.hashfleet.v1.TaskUpdate0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ehashfleet_proto/v1/tasks.proto\x12\x0chashfleet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a!hashfleet_proto/v1/archives.proto\"\x91\x06\n\x0bMeasurement\x12\x11\n\talgorithm\x18\x01 \x01(\t\x12\x0c\n\x04unit\x18\x02 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x03 \x01(\t\x12\x33\n\x05knobs\x18\x04 \x03(\x0b\x32$.hashfleet.v1.Measurement.KnobsEntry\x12\x11\n\tlaunch_ms\x18\x05 \x01(\x01\x12\x14\n\x0cwindow_rates\x18\x06 \x03(\x01\x12\x11\n\telapsed_s\x18\x07 \x01(\x01\x12\x10\n\x08launches\x18\x08 \x01(\x04\x12\x0c\n\x04work\x18\t \x01(\x04\x12\x11\n\tpositions\x18\n \x01(\x04\x12\x14\n\x0chits_checked\x18\x0b \x01(\x04\x12\x15\n\rhits_expected\x18\x0c \x01(\x01\x12\x15\n\rwrong_results\x18\r \x01(\x04\x12\x1b\n\x13\x61pproximate_results\x18\x0e \x01(\x04\x12\x11\n\thits_lost\x18\x0f \x01(\x04\x12\x14\n\x0crows_dropped\x18\x10 \x01(\x04\x12\x12\n\nhost_share\x18\x11 \x01(\x01\x12\x38\n\x08kernel_s\x18\x12 \x03(\x0b\x32&.hashfleet.v1.Measurement.KernelSEntry\x12\x14\n\x07power_w\x18\x13 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\rpower_limit_w\x18\x14 \x01(\x01H\x01\x88\x01\x01\x12\x1b\n\x0e\x63ore_clock_mhz\x18\x15 \x01(\x01H\x02\x88\x01\x01\x12\x1d\n\x10memory_clock_mhz\x18\x16 \x01(\x01H\x03\x88\x01\x01\x12\x1a\n\rtemperature_c\x18\x17 \x01(\x01H\x04\x88\x01\x01\x12\x14\n\x0cparity_fault\x18\x18 \x01(\t\x1a,\n\nKnobsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a.\n\x0cKernelSEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\n\n\x08_power_wB\x10\n\x0e_power_limit_wB\x11\n\x0f_core_clock_mhzB\x13\n\x11_memory_clock_mhzB\x10\n\x0e_temperature_c\"V\n\nBenchOrder\x12\x0f\n\x07windows\x18\x01 \x01(\r\x12\x10\n\x08window_s\x18\x02 \x01(\x01\x12\x11\n\twarm_up_s\x18\x03 \x01(\x01\x12\x12\n\nleast_hits\x18\x04 \x01(\r\"\xb3\x01\n\tTuneOrder\x12 \n\x04goal\x18\x01 \x01(\x0e\x32\x12.hashfleet.v1.Goal\x12\x0f\n\x07trial_s\x18\x02 \x01(\x01\x12\x0e\n\x06rounds\x18\x03 \x01(\r\x12\x0c\n\x04keys\x18\x04 \x03(\t\x12\x17\n\x0f\x63ore_margin_mhz\x18\x05 \x01(\r\x12\x19\n\x11memory_margin_mts\x18\x06 \x01(\r\x12!\n\x19\x62reak_even_work_per_joule\x18\x07 \x01(\x01\"\xe8\x01\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x11\n\talgorithm\x18\x03 \x01(\t\x12)\n\x05\x62\x65nch\x18\x04 \x01(\x0b\x32\x18.hashfleet.v1.BenchOrderH\x00\x12\'\n\x04tune\x18\x05 \x01(\x0b\x32\x17.hashfleet.v1.TuneOrderH\x00\x12\x10\n\x06\x63\x61ncel\x18\x06 \x01(\x08H\x00\x12-\n\x07upgrade\x18\x07 \x01(\x0b\x32\x1a.hashfleet.v1.UpgradeOrderH\x00\x12\x12\n\x08read_log\x18\x08 \x01(\x08H\x00\x42\x07\n\x05order\"\x81\x01\n\x06Tuning\x12,\n\x04keys\x18\x01 \x03(\x0b\x32\x1e.hashfleet.v1.Tuning.KeysEntry\x12\x0c\n\x04gain\x18\x02 \x01(\x01\x12\x0e\n\x06trials\x18\x03 \x01(\r\x1a+\n\tKeysEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\".\n\x0bTaskFailure\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07\x63rashed\x18\x02 \x01(\x08\"\xf9\x01\n\nTaskUpdate\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\x08progress\x18\x02 \x01(\tH\x00\x12\x30\n\x0bmeasurement\x18\x03 \x01(\x0b\x32\x19.hashfleet.v1.MeasurementH\x00\x12&\n\x06tuning\x18\x04 \x01(\x0b\x32\x14.hashfleet.v1.TuningH\x00\x12,\n\x07\x66\x61ilure\x18\x05 \x01(\x0b\x32\x19.hashfleet.v1.TaskFailureH\x00\x12\x14\n\nrestarting\x18\x06 \x01(\x08H\x00\x12%\n\x03log\x18\x07 \x01(\x0b\x32\x16.hashfleet.v1.AgentLogH\x00\x42\x06\n\x04news\"$\n\x13ReadAgentLogRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\"S\n\x07LogLine\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05level\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"0\n\x08\x41gentLog\x12$\n\x05lines\x18\x01 \x03(\x0b\x32\x15.hashfleet.v1.LogLine\"?\n\x0cRelayRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12 \n\x04task\x18\x02 \x01(\x0b\x32\x12.hashfleet.v1.Task\"\\\n\x0c\x42\x65nchRequest\x12\x10\n\x08selector\x18\x01 \x01(\t\x12\x11\n\talgorithm\x18\x02 \x01(\t\x12\'\n\x05order\x18\x03 \x01(\x0b\x32\x18.hashfleet.v1.BenchOrder\"X\n\x0bTuneRequest\x12\x10\n\x08selector\x18\x01 \x01(\t\x12&\n\x05order\x18\x02 \x01(\x0b\x32\x17.hashfleet.v1.TuneOrder\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\"\xd0\x01\n\tBenchmark\x12\n\n\x02id\x18\x01 \x01(\x04\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\x12\r\n\x05model\x18\x05 \x01(\t\x12\x0e\n\x06\x64river\x18\x06 \x01(\t\x12\x0f\n\x07version\x18\x07 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x08 \x01(\t\x12.\n\x0bmeasurement\x18\t \x01(\x0b\x32\x19.hashfleet.v1.Measurement\"D\n\nTuneResult\x12$\n\x06tuning\x18\x01 \x01(\x0b\x32\x14.hashfleet.v1.Tuning\x12\x10\n\x08revision\x18\x02 \x01(\x04\"\xa4\x01\n\nTaskReport\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x12\n\x08progress\x18\x02 \x01(\tH\x00\x12,\n\tbenchmark\x18\x03 \x01(\x0b\x32\x17.hashfleet.v1.BenchmarkH\x00\x12)\n\x05tuned\x18\x04 \x01(\x0b\x32\x18.hashfleet.v1.TuneResultH\x00\x12\x11\n\x07\x66\x61ilure\x18\x05 \x01(\tH\x00\x42\x06\n\x04news\"X\n\x15ListBenchmarksRequest\x12\x10\n\x08selector\x18\x01 \x01(\t\x12\x11\n\talgorithm\x18\x02 \x01(\t\x12\x0b\n\x03ids\x18\x03 \x03(\x04\x12\r\n\x05limit\x18\x04 \x01(\r\"E\n\x16ListBenchmarksResponse\x12+\n\nbenchmarks\x18\x01 \x03(\x0b\x32\x17.hashfleet.v1.Benchmark*R\n\x04Goal\x12\x14\n\x10GOAL_UNSPECIFIED\x10\x00\x12\x0e\n\nGOAL_SPEED\x10\x01\x12\x13\n\x0fGOAL_EFFICIENCY\x10\x02\x12\x0f\n\x0bGOAL_PROFIT\x10\x03\x32\x80\x03\n\x0bTaskService\x12?\n\x05\x42\x65nch\x12\x1a.hashfleet.v1.BenchRequest\x1a\x18.hashfleet.v1.TaskReport0\x01\x12=\n\x04Tune\x12\x19.hashfleet.v1.TuneRequest\x1a\x18.hashfleet.v1.TaskReport0\x01\x12`\n\x0eListBenchmarks\x12#.hashfleet.v1.ListBenchmarksRequest\x1a$.hashfleet.v1.ListBenchmarksResponse\"\x03\x90\x02\x01\x12N\n\x0cReadAgentLog\x12!.hashfleet.v1.ReadAgentLogRequest\x1a\x16.hashfleet.v1.AgentLog\"\x03\x90\x02\x01\x12?\n\x05Relay\x12\x1a.hashfleet.v1.RelayRequest\x1a\x18.hashfleet.v1.TaskUpdate0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,8 +43,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TASKSERVICE'].methods_by_name['ListBenchmarks']._serialized_options = b'\220\002\001'
   _globals['_TASKSERVICE'].methods_by_name['ReadAgentLog']._loaded_options = None
   _globals['_TASKSERVICE'].methods_by_name['ReadAgentLog']._serialized_options = b'\220\002\001'
-  _globals['_GOAL']._serialized_start=2837
-  _globals['_GOAL']._serialized_end=2902
+  _globals['_GOAL']._serialized_start=2872
+  _globals['_GOAL']._serialized_end=2954
   _globals['_MEASUREMENT']._serialized_start=117
   _globals['_MEASUREMENT']._serialized_end=902
   _globals['_MEASUREMENT_KNOBSENTRY']._serialized_start=722
@@ -54,39 +54,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BENCHORDER']._serialized_start=904
   _globals['_BENCHORDER']._serialized_end=990
   _globals['_TUNEORDER']._serialized_start=993
-  _globals['_TUNEORDER']._serialized_end=1137
-  _globals['_TASK']._serialized_start=1140
-  _globals['_TASK']._serialized_end=1372
-  _globals['_TUNING']._serialized_start=1375
-  _globals['_TUNING']._serialized_end=1504
-  _globals['_TUNING_KEYSENTRY']._serialized_start=1461
-  _globals['_TUNING_KEYSENTRY']._serialized_end=1504
-  _globals['_TASKFAILURE']._serialized_start=1506
-  _globals['_TASKFAILURE']._serialized_end=1552
-  _globals['_TASKUPDATE']._serialized_start=1555
-  _globals['_TASKUPDATE']._serialized_end=1804
-  _globals['_READAGENTLOGREQUEST']._serialized_start=1806
-  _globals['_READAGENTLOGREQUEST']._serialized_end=1842
-  _globals['_LOGLINE']._serialized_start=1844
-  _globals['_LOGLINE']._serialized_end=1927
-  _globals['_AGENTLOG']._serialized_start=1929
-  _globals['_AGENTLOG']._serialized_end=1977
-  _globals['_RELAYREQUEST']._serialized_start=1979
-  _globals['_RELAYREQUEST']._serialized_end=2042
-  _globals['_BENCHREQUEST']._serialized_start=2044
-  _globals['_BENCHREQUEST']._serialized_end=2136
-  _globals['_TUNEREQUEST']._serialized_start=2138
-  _globals['_TUNEREQUEST']._serialized_end=2226
-  _globals['_BENCHMARK']._serialized_start=2229
-  _globals['_BENCHMARK']._serialized_end=2437
-  _globals['_TUNERESULT']._serialized_start=2439
-  _globals['_TUNERESULT']._serialized_end=2507
-  _globals['_TASKREPORT']._serialized_start=2510
-  _globals['_TASKREPORT']._serialized_end=2674
-  _globals['_LISTBENCHMARKSREQUEST']._serialized_start=2676
-  _globals['_LISTBENCHMARKSREQUEST']._serialized_end=2764
-  _globals['_LISTBENCHMARKSRESPONSE']._serialized_start=2766
-  _globals['_LISTBENCHMARKSRESPONSE']._serialized_end=2835
-  _globals['_TASKSERVICE']._serialized_start=2905
-  _globals['_TASKSERVICE']._serialized_end=3289
+  _globals['_TUNEORDER']._serialized_end=1172
+  _globals['_TASK']._serialized_start=1175
+  _globals['_TASK']._serialized_end=1407
+  _globals['_TUNING']._serialized_start=1410
+  _globals['_TUNING']._serialized_end=1539
+  _globals['_TUNING_KEYSENTRY']._serialized_start=1496
+  _globals['_TUNING_KEYSENTRY']._serialized_end=1539
+  _globals['_TASKFAILURE']._serialized_start=1541
+  _globals['_TASKFAILURE']._serialized_end=1587
+  _globals['_TASKUPDATE']._serialized_start=1590
+  _globals['_TASKUPDATE']._serialized_end=1839
+  _globals['_READAGENTLOGREQUEST']._serialized_start=1841
+  _globals['_READAGENTLOGREQUEST']._serialized_end=1877
+  _globals['_LOGLINE']._serialized_start=1879
+  _globals['_LOGLINE']._serialized_end=1962
+  _globals['_AGENTLOG']._serialized_start=1964
+  _globals['_AGENTLOG']._serialized_end=2012
+  _globals['_RELAYREQUEST']._serialized_start=2014
+  _globals['_RELAYREQUEST']._serialized_end=2077
+  _globals['_BENCHREQUEST']._serialized_start=2079
+  _globals['_BENCHREQUEST']._serialized_end=2171
+  _globals['_TUNEREQUEST']._serialized_start=2173
+  _globals['_TUNEREQUEST']._serialized_end=2261
+  _globals['_BENCHMARK']._serialized_start=2264
+  _globals['_BENCHMARK']._serialized_end=2472
+  _globals['_TUNERESULT']._serialized_start=2474
+  _globals['_TUNERESULT']._serialized_end=2542
+  _globals['_TASKREPORT']._serialized_start=2545
+  _globals['_TASKREPORT']._serialized_end=2709
+  _globals['_LISTBENCHMARKSREQUEST']._serialized_start=2711
+  _globals['_LISTBENCHMARKSREQUEST']._serialized_end=2799
+  _globals['_LISTBENCHMARKSRESPONSE']._serialized_start=2801
+  _globals['_LISTBENCHMARKSRESPONSE']._serialized_end=2870
+  _globals['_TASKSERVICE']._serialized_start=2957
+  _globals['_TASKSERVICE']._serialized_end=3341
 # @@protoc_insertion_point(module_scope)

@@ -30,12 +30,14 @@ class _GoalEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Goal.ValueType],
     GOAL_UNSPECIFIED: _Goal.ValueType  # 0
     GOAL_SPEED: _Goal.ValueType  # 1
     GOAL_EFFICIENCY: _Goal.ValueType  # 2
+    GOAL_PROFIT: _Goal.ValueType  # 3
 
 class Goal(_Goal, metaclass=_GoalEnumTypeWrapper): ...
 
 GOAL_UNSPECIFIED: Goal.ValueType  # 0
 GOAL_SPEED: Goal.ValueType  # 1
 GOAL_EFFICIENCY: Goal.ValueType  # 2
+GOAL_PROFIT: Goal.ValueType  # 3
 Global___Goal: _TypeAlias = Goal  # noqa: Y015
 
 @_typing.final
@@ -241,12 +243,15 @@ class TuneOrder(_message.Message):
     KEYS_FIELD_NUMBER: _builtins.int
     CORE_MARGIN_MHZ_FIELD_NUMBER: _builtins.int
     MEMORY_MARGIN_MTS_FIELD_NUMBER: _builtins.int
+    BREAK_EVEN_WORK_PER_JOULE_FIELD_NUMBER: _builtins.int
     goal: Global___Goal.ValueType
     trial_s: _builtins.float
     rounds: _builtins.int
     core_margin_mhz: _builtins.int
     """How far below the lowest offset that failed the result stays."""
     memory_margin_mts: _builtins.int
+    break_even_work_per_joule: _builtins.float
+    """For GOAL_PROFIT: the work whose revenue pays for one joule. The coordinator sets it for each device."""
     @_builtins.property
     def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The keys to search, as "launch_ms" or "knobs.group_size". Empty for all that the device allows."""
@@ -260,10 +265,11 @@ class TuneOrder(_message.Message):
         keys: _abc.Iterable[_builtins.str] | None = ...,
         core_margin_mhz: _builtins.int = ...,
         memory_margin_mts: _builtins.int = ...,
+        break_even_work_per_joule: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["core_margin_mhz", b"core_margin_mhz", "goal", b"goal", "keys", b"keys", "memory_margin_mts", b"memory_margin_mts", "rounds", b"rounds", "trial_s", b"trial_s"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["break_even_work_per_joule", b"break_even_work_per_joule", "core_margin_mhz", b"core_margin_mhz", "goal", b"goal", "keys", b"keys", "memory_margin_mts", b"memory_margin_mts", "rounds", b"rounds", "trial_s", b"trial_s"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -348,7 +354,9 @@ class Tuning(_message.Message):
     GAIN_FIELD_NUMBER: _builtins.int
     TRIALS_FIELD_NUMBER: _builtins.int
     gain: _builtins.float
-    """The goal's figure with these keys, over that without them."""
+    """The goal's figure with these keys, over that without them. For profit, it is 1 plus the added profit
+    as a part of the earlier revenue, since a profit can be 0 or less.
+    """
     trials: _builtins.int
     @_builtins.property
     def keys(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:

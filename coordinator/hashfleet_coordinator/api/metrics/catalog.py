@@ -51,6 +51,12 @@ class Metric(Enum):
     DEVICE_FAN_RATIO = "gauge", _DEVICE, "Fan speed, as a part of full speed."
     DEVICE_THROTTLED = "gauge", f"{_DEVICE} cause", "1 while power-cap, thermal or hardware slows the clocks."
 
+    # Earnings
+    DEVICE_REVENUE_PER_DAY = "gauge", _DEVICE, "Estimated revenue at the claimed rate, after the pool's fee."
+    DEVICE_COST_PER_DAY = "gauge", _DEVICE, "Estimated electricity cost, with a part of the host's."
+    DEVICE_PROFIT_PER_DAY = "gauge", _DEVICE, "Estimated revenue less electricity cost."
+    COIN_PRICE = "gauge", "coin", "The price of one coin."
+
     # Pools
     SHARES_TOTAL = "counter", "pool verdict", "Pool shares."
     BLOCKS_TOTAL = "counter", "pool", "Submitted shares that met the network's target."

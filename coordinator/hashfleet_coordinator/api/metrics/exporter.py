@@ -1,7 +1,7 @@
 """Builds each scrape from live state, so that a forgotten agent or a removed pool leaves no series behind."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import TypeVar
@@ -80,6 +80,7 @@ class Exporter:
     revision: Callable[[], int]
     dropped_proof_shares: Callable[[], int]
     problems: Callable[[], Sequence[Problem]] = tuple
+    earnings_series: Callable[[], Iterable[str]] = tuple
 
     def scrape(self) -> Iterator[str]:
         """Yield Prometheus's text format in pieces, each of which is quick to make."""
@@ -88,6 +89,7 @@ class Exporter:
         ProcessCollector(namespace="hashfleet", registry=registry)
         yield generate_latest(registry).decode()
         yield from problem_series(self.problems())
+        yield from self.earnings_series()
         yield from member_series(list(self.fleet.agents.values()))
 
     def collect(self) -> Iterator[Family]:

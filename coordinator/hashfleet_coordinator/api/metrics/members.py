@@ -16,6 +16,7 @@ from hashfleet_coordinator.api.metrics.catalog import Metric
 from hashfleet_coordinator.mining.members import Agent, FleetDevice, Totals
 from hashfleet_coordinator.mining.pool_terms import Verdict
 from hashfleet_coordinator.queries.problems import Problem, Severity
+from hashfleet_coordinator.queries.snapshot import FleetSnapshot, Profit
 from hashfleet_coordinator.queries.views import device_state, is_on_backup_pool
 from hashfleet_kernels.algorithm import Unit
 from hashfleet_kernels.registry import ALGORITHMS
@@ -209,6 +210,23 @@ def problem_series(problems: Sequence[Problem]) -> Iterator[str]:
     yield from _family(Metric.PROBLEMS, counts, _values(int))
     by_labels = {labels_of(problem): problem for problem in problems}
     yield from _family(Metric.PROBLEM_START_TIME_SECONDS, by_labels, _values(attrgetter("since")))
+
+
+def earnings_series(fleet: FleetSnapshot, coordinator: str) -> Iterator[str]:
+    """Yield the estimates for one coordinator's own devices, so that a sum over coordinators is right."""
+    profits = {}
+    for number, view in enumerate(fleet.devices):
+        if view.coordinator == coordinator and view.HasField("earnings"):
+            labels = f'agent="{_escaped(view.agent)}",device="{_escaped(view.info.address)}"'
+            profits[labels] = Profit.of([view.earnings])
+        if number % _SLICE == 0:
+            yield ""
+    for metric in (Metric.DEVICE_REVENUE_PER_DAY, Metric.DEVICE_COST_PER_DAY, Metric.DEVICE_PROFIT_PER_DAY):
+        yield from _family(metric, profits, _values(attrgetter(metric.name.lower().removeprefix("device_"))))
+    prices = {
+        f'coin="{_escaped(coin.name)}"': coin.price.value for coin in fleet.coins if coin.HasField("price")
+    }
+    yield from _family(Metric.COIN_PRICE, prices, _values(float))
 
 
 def member_series(agents: Sequence[Agent]) -> Iterator[str]:

@@ -84,12 +84,14 @@ class TaskService(TaskServiceServicer):
         steering: Steering,
         database: Database,
         record: RecordEvent,
+        break_even: Callable[[DeviceView], float],
     ) -> None:
         self._router = router
         self._queries = queries
         self._steering = steering
         self._database = database
         self._record = record
+        self._break_even = break_even
         # A bench outlives its caller, and would be garbage collected without this reference.
         self._benches: set[_DeviceJobs] = set()
 
@@ -132,6 +134,8 @@ class TaskService(TaskServiceServicer):
 
         async def tune(view: DeviceView, on_progress: OnProgress) -> pb.TaskReport:
             task = pb.Task(algorithm=view.algorithm, tune=request.order)
+            if request.order.goal == pb.GOAL_PROFIT:
+                task.tune.break_even_work_per_joule = self._break_even(view)
             result = pb.TuneResult(tuning=(await self._router.run(view, task, on_progress)).tuning)
             if not set(result.tuning.keys) <= set(request.order.keys or TUNED_KEYS):
                 raise CoordinatorError("its agent tuned keys that were not asked for, so nothing was saved")

@@ -1,0 +1,86 @@
+"""Past earnings, on both databases."""
+
+import json
+
+from pytest import approx
+
+from hashfleet_coordinator.database.tables.configuration import revisions
+from hashfleet_coordinator.earnings.ledger import Ledger, sample_of, unsettled_hours
+from hashfleet_coordinator.history.selection import timestamp
+from hashfleet_coordinator.mining.pool_terms import Verdict
+from hashfleet_coordinator.queries.earnings import sum_earnings
+from hashfleet_coordinator.queries.profit import ProfitQuery
+from hashfleet_proto.v1.earnings_pb2 import SumEarningsRequest
+from tests.earnings.markets import NOW, configuration, job, market, pool
+from tests.history.records import DAY, HOUR, record, share, work
+
+
+class Books:
+    def __init__(self, database):
+        self.database, self.ledger, self._revision = database, Ledger(database, 400 * DAY), 0
+
+    async def sample(self, time, coin, prices=None, seen=None):
+        config = configuration(pools={"main": pool("quantus", fee_percent=10)}, coins={"quantus": coin}, prices=prices or {})
+        self._revision += 1
+        row = {"time": time, "actor": "", "source": "", "changed": [], "document": json.dumps(config.stated())}
+        await self.database.run(lambda each: each.execute(revisions.insert().values(number=self._revision, **row)))
+        await self.ledger.record(sample_of(market(config, main=seen or job("quantus")), config, self._revision, time))
+
+    async def rows(self, now, *groups, days=()):
+        request = SumEarningsRequest(since=timestamp(NOW), groups=groups, period_starts=map(timestamp, days))
+        pages = sum_earnings(self.database, request, {("rig", "b"): "3060"}, now)
+        return [ProfitQuery(frozenset(groups)).past_row(each) async for page in pages for each in page]
+
+
+def mining(start, minutes, **changes):
+    return [work(start + 60 * minute, **changes) for minute in range(minutes)]
+
+
+async def test_each_hour_keeps_its_own_price_difficulty_and_tariff(database):
+    books, tomorrow = Books(database), NOW + DAY
+    peak = {"match": {"when": {"hours": "00:30-01:00", "zone": "UTC"}}, "per_kwh": 1}
+    tariff = {"flat": {"per_kwh": 0.5, "host_watts": 100, "supply_efficiency_percent": 50}, "peak": peak}
+    await books.sample(NOW, {"price": 10, "block_reward": 2, "work_per_block": 1000}, tariff)
+    await books.sample(NOW + 1200, {"price": 20, "block_reward": 2, "work_per_block": 1000}, tariff)
+    await books.sample(tomorrow, {"price": 5, "block_reward": 2, "work_per_block": 4000}, {"flat": {"per_kwh": 2}})
+    await record(
+        database,
+        share(1, time=NOW + 100, difficulty=500),
+        share(2, time=NOW + 1300, difficulty=500, device="b"),
+        share(3, Verdict.REJECTED, time=NOW + 1400, difficulty=500),
+        share(4, time=tomorrow + 5, difficulty=2000),
+        *mining(NOW, 60),
+        *mining(NOW, 60, device="b"),
+        *mining(tomorrow, 30),
+    )
+    # Each accepted share is half a block, or 0.9 coins. The first hour draws (400 + 100) / 0.5 W, half of
+    # it at 0.5 and half at 1. The next day draws 0.1 kWh at 2.
+    expected = [{"coins": 0.9, "revenue": 4.5, "cost": 0.2}, {"coins": 1.8, "revenue": 27, "cost": 0.75}]
+    now = NOW + 2 * DAY
+    for settled_at, unsettled in ((NOW, [NOW, tomorrow]), (tomorrow + HOUR, [tomorrow]), (now, [])):
+        await books.ledger.settle(settled_at)
+        assert await database.read(unsettled_hours) == unsettled
+        days = await books.rows(now, days=(NOW, tomorrow))
+        assert [{key: row[key] for key in expected[0]} for row in days] == [approx(each) for each in expected]
+        (total,) = await books.rows(now)
+        assert (total["profit"], total["profit_per_day"]) == approx((30.55, 15.275))
+        assert (total["break_even_per_kwh"], total["is_complete"]) == (approx(31.5 / 1.1), True)
+    by_model = {row["model"]: row["profit"] for row in await books.rows(now, "model")}
+    assert by_model == approx({"": 13.5 - 0.575, "3060": 18 - 0.375})
+
+
+async def test_unknown_hours_are_named_and_solo_shows_luck(database):
+    books, node = Books(database), job("quantus", 2**512 // 12_000, solo=True)
+    await books.sample(NOW, {}, seen=node)
+    await record(database, *mining(NOW, 4))
+    (row,) = await books.rows(NOW + HOUR)
+    assert (row["coins"], row["revenue"], row["cost"], row["profit_per_day"]) == (None,) * 4
+
+    await books.sample(NOW + HOUR, {"price": 10, "block_reward": 2}, seen=node)
+    block = share(1, Verdict.SUBMITTED, time=NOW + HOUR, difficulty=9000, is_block=True)
+    await record(database, block, *mining(NOW + HOUR, 6))
+    await books.ledger.settle(NOW + DAY)
+    (row,) = await books.rows(NOW + DAY)
+    assert (row["blocks_found"], row["expected_blocks"]) == (1, approx(5))
+    assert (row["revenue"], row["expected_revenue"], row["is_complete"]) == (approx(18), approx(54), False)
+    assert "leave out 50% of the hours" in row["note"]
