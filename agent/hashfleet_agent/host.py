@@ -191,6 +191,7 @@ class Host:
                 *map(protocol.algorithm_capability, ALGORITHMS),
                 protocol.TASKS_CAPABILITY,
                 protocol.LOG_CAPABILITY,
+                protocol.PROFIT_TUNING_CAPABILITY,
             ],
             labels=self._options.labels,
             devices=devices.values(),

@@ -26,6 +26,7 @@ TASKS_CAPABILITY = "tasks"
 # The agent answers Task.read_log, with at most this many lines.
 LOG_CAPABILITY = "log"
 MAX_LOG_LINES = 500
+PROFIT_TUNING_CAPABILITY = "tune-profit"
 # For a bench's windows, and for a tune's trials and rounds.
 SHORTEST_WINDOW_S = 0.05
 LONGEST_WINDOW_S = 600

@@ -34,9 +34,16 @@ class Farm:
 
     def __init__(self, cards=1, quantus=10, zclassic=9):
         self.file, self.state, self.now = deepcopy(FLEET_FILE), State(), NOW
-        self.prices, self.frozen_at, self.down, self.fails_on = {"quantus": quantus, "zclassic": zclassic}, None, (), ""
+        self.prices, self.frozen_at, self.down, self.fails_on = (
+            {"quantus": quantus, "zclassic": zclassic},
+            None,
+            (),
+            "",
+        )
         self.planner, self.events = Planner(FigureBook()), []
-        self.views = [DeviceView(agent="rig", info=pb.DeviceInfo(address=str(number))) for number in range(cards)]
+        self.views = [
+            DeviceView(agent="rig", info=pb.DeviceInfo(address=str(number))) for number in range(cards)
+        ]
 
     def run(self, seconds, step_s=10):
         """Return the first card's pool, or "" if it is not mining."""
@@ -56,13 +63,17 @@ class Farm:
             }
             prices = market(config, readings, self.now, **dict.fromkeys(self.down))
             plan = self.planner.plan(self._follow(config, prices), prices, self.views, self.now)
-            self.state = self.state.model_copy(update={"profit_choices": plan.applied_to(self.state.profit_choices)})
+            self.state = self.state.model_copy(
+                update={"profit_choices": plan.applied_to(self.state.profit_choices)}
+            )
             self.events += [(name, each.choice.reason) for name, each in plan.decisions.items() if each.event]
             self._follow(config, prices)
         return self.views[0].pool
 
     def _follow(self, config, prices):
-        self.policy = FleetPolicy(Snapshot(0, self.state, config, config), StartupConfiguration().practice, self.now)
+        self.policy = FleetPolicy(
+            Snapshot(0, self.state, config, config), StartupConfiguration().practice, self.now
+        )
         for view in self.views:
             chosen = next(name for name in self.policy.pools_for(facts_of(view)) if name not in self.down)
             view.algorithm, view.settings_current = prices.at_pool(chosen).algorithm, True
@@ -70,7 +81,11 @@ class Farm:
             is_mining = not view.reason and chosen != self.fails_on
             resting = pb.DEVICE_STATE_PAUSED if view.reason else pb.DEVICE_STATE_FAILED
             view.state = pb.DEVICE_STATE_MINING if is_mining else resting
-            view.pool, view.claimed_rate, view.telemetry.power_w = chosen * is_mining, is_mining, 20 + 80 * is_mining
+            view.pool, view.claimed_rate, view.telemetry.power_w = (
+                chosen * is_mining,
+                is_mining,
+                20 + 80 * is_mining,
+            )
         return self.policy
 
 
@@ -103,7 +118,9 @@ def test_a_market_move_must_last_and_beat_the_margin(farm):
     assert farm.run(590) == "q"
     assert farm.run(20) == "z"
     ((_, reason),) = farm.events
-    assert reason.startswith("moved from quantus to zclassic: zclassic makes 8.00 a day (revenue 10.40, added")
+    assert reason.startswith(
+        "moved from quantus to zclassic: zclassic makes 8.00 a day (revenue 10.40, added"
+    )
 
 
 def test_an_edit_is_acted_on_at_once_and_with_no_margin(farm):
@@ -123,7 +140,10 @@ def test_idling_counts_only_added_watts_and_follows_the_tariff_at_once(farm):
     assert (farm.run(590), farm.run(60)) == ("q", "")
     # 80 W more than idle, at 80% efficiency, cost 1.92. The host's 500 W do not count.
     assert "revenue 1.90, added electricity 1.92" in farm.views[0].reason
-    farm.file["prices"]["night"] = {"per_kwh": 0.7, "match": {"when": {"hours": "00:20-00:30", "zone": "UTC"}}}
+    farm.file["prices"]["night"] = {
+        "per_kwh": 0.7,
+        "match": {"when": {"hours": "00:20-00:30", "zone": "UTC"}},
+    }
     assert farm.run(NOW + 1190 - farm.now) == ""
     assert (farm.run(10), farm.run(590), farm.run(10)) == ("q", "q", "")
     farm.prices["zclassic"] = 5
@@ -158,7 +178,9 @@ def test_pauses_and_canaries_win(farm):
     assert (farm.run(1200, 60), farm.views[0].reason) == ("", "paused by ann")
 
 
-@pytest.mark.parametrize(("watts", "parts"), [(1200, [300] * 4), (800, [0, 300, 300, 200]), (640, [0, 300, 180, 160])])
+@pytest.mark.parametrize(
+    ("watts", "parts"), [(1200, [300] * 4), (800, [0, 300, 300, 200]), (640, [0, 300, 180, 160])]
+)
 def test_watts_go_to_the_best_earners_and_an_unknown_card_keeps_its_even_share(watts, parts):
     wanted = dict.fromkeys(("poor", "best", "good", "new"), range(100, 301))
     shared = share_by_worth(watts, wanted, {"poor": 1, "best": 3, "good": 2})
@@ -180,7 +202,9 @@ budgets: {site: {watts: 620, share_by: profit}}
             def prices():
                 return market(steering.live.snapshot.configuration)
 
-            return ProfitController(database, steering.live, fleet.list_devices, prices, lambda: True, lambda: now)
+            return ProfitController(
+                database, steering.live, fleet.list_devices, prices, lambda: True, lambda: now
+            )
 
         async def has_limits(*watts):
             nonlocal now

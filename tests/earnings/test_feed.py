@@ -73,7 +73,9 @@ async def test_a_download_is_bounded(feed, status, body, words):
 
 
 async def test_only_the_leader_polls_with_back_off_and_the_values_outlast_it(database, feed):
-    coins = configuration(coins={"ZCL": {"feed": "whattomine", "feed_url": feed.url}, "ycash": {"price": 1}}).coins
+    coins = configuration(
+        coins={"ZCL": {"feed": "whattomine", "feed_url": feed.url}, "ycash": {"price": 1}}
+    ).coins
     now = NOW
 
     def coordinator(is_leader):

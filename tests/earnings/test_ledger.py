@@ -2,7 +2,7 @@
 
 import json
 
-from pytest import approx
+import pytest
 
 from hashfleet_coordinator.database.tables.configuration import revisions
 from hashfleet_coordinator.earnings.ledger import Ledger, sample_of, unsettled_hours
@@ -20,11 +20,23 @@ class Books:
         self.database, self.ledger, self._revision = database, Ledger(database, 400 * DAY), 0
 
     async def sample(self, time, coin, prices=None, seen=None):
-        config = configuration(pools={"main": pool("quantus", fee_percent=10)}, coins={"quantus": coin}, prices=prices or {})
+        config = configuration(
+            pools={"main": pool("quantus", fee_percent=10)}, coins={"quantus": coin}, prices=prices or {}
+        )
         self._revision += 1
-        row = {"time": time, "actor": "", "source": "", "changed": [], "document": json.dumps(config.stated())}
-        await self.database.run(lambda each: each.execute(revisions.insert().values(number=self._revision, **row)))
-        await self.ledger.record(sample_of(market(config, main=seen or job("quantus")), config, self._revision, time))
+        row = {
+            "time": time,
+            "actor": "",
+            "source": "",
+            "changed": [],
+            "document": json.dumps(config.stated()),
+        }
+        await self.database.run(
+            lambda each: each.execute(revisions.insert().values(number=self._revision, **row))
+        )
+        await self.ledger.record(
+            sample_of(market(config, main=seen or job("quantus")), config, self._revision, time)
+        )
 
     async def rows(self, now, *groups, days=()):
         request = SumEarningsRequest(since=timestamp(NOW), groups=groups, period_starts=map(timestamp, days))
@@ -42,7 +54,9 @@ async def test_each_hour_keeps_its_own_price_difficulty_and_tariff(database):
     tariff = {"flat": {"per_kwh": 0.5, "host_watts": 100, "supply_efficiency_percent": 50}, "peak": peak}
     await books.sample(NOW, {"price": 10, "block_reward": 2, "work_per_block": 1000}, tariff)
     await books.sample(NOW + 1200, {"price": 20, "block_reward": 2, "work_per_block": 1000}, tariff)
-    await books.sample(tomorrow, {"price": 5, "block_reward": 2, "work_per_block": 4000}, {"flat": {"per_kwh": 2}})
+    await books.sample(
+        tomorrow, {"price": 5, "block_reward": 2, "work_per_block": 4000}, {"flat": {"per_kwh": 2}}
+    )
     await record(
         database,
         share(1, time=NOW + 100, difficulty=500),
@@ -61,12 +75,12 @@ async def test_each_hour_keeps_its_own_price_difficulty_and_tariff(database):
         await books.ledger.settle(settled_at)
         assert await database.read(unsettled_hours) == unsettled
         days = await books.rows(now, days=(NOW, tomorrow))
-        assert [{key: row[key] for key in expected[0]} for row in days] == [approx(each) for each in expected]
+        assert [{key: row[key] for key in expected[0]} for row in days] == [pytest.approx(each) for each in expected]
         (total,) = await books.rows(now)
-        assert (total["profit"], total["profit_per_day"]) == approx((30.55, 15.275))
-        assert (total["break_even_per_kwh"], total["is_complete"]) == (approx(31.5 / 1.1), True)
+        assert (total["profit"], total["profit_per_day"]) == pytest.approx((30.55, 15.275))
+        assert (total["break_even_per_kwh"], total["is_complete"]) == (pytest.approx(31.5 / 1.1), True)
     by_model = {row["model"]: row["profit"] for row in await books.rows(now, "model")}
-    assert by_model == approx({"": 13.5 - 0.575, "3060": 18 - 0.375})
+    assert by_model == pytest.approx({"": 13.5 - 0.575, "3060": 18 - 0.375})
 
 
 async def test_unknown_hours_are_named_and_solo_shows_luck(database):
@@ -81,6 +95,6 @@ async def test_unknown_hours_are_named_and_solo_shows_luck(database):
     await record(database, block, *mining(NOW + HOUR, 6))
     await books.ledger.settle(NOW + DAY)
     (row,) = await books.rows(NOW + DAY)
-    assert (row["blocks_found"], row["expected_blocks"]) == (1, approx(5))
-    assert (row["revenue"], row["expected_revenue"], row["is_complete"]) == (approx(18), approx(54), False)
+    assert (row["blocks_found"], row["expected_blocks"]) == (1, pytest.approx(5))
+    assert (row["revenue"], row["expected_revenue"], row["is_complete"]) == (pytest.approx(18), pytest.approx(54), False)
     assert "leave out 50% of the hours" in row["note"]

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from pytest import approx
+import pytest
 
 from hashfleet_coordinator.earnings.estimates import compare_coins, estimate_devices
 from hashfleet_coordinator.earnings.feed import read_reply
@@ -27,7 +27,13 @@ def card(name="rig/0", rate=1e9, watts=300, pool="main", algorithm="quantus", mo
         agent=agent,
         info=pb.DeviceInfo(address=address, model=model),
         telemetry=pb.Telemetry(power_w=watts),
-        **{"state": pb.DEVICE_STATE_MINING, "claimed_rate": rate, "pool": pool, "algorithm": algorithm, **fields},
+        **{
+            "state": pb.DEVICE_STATE_MINING,
+            "claimed_rate": rate,
+            "pool": pool,
+            "algorithm": algorithm,
+            **fields,
+        },
     )
 
 
@@ -54,34 +60,43 @@ EQUIHASH_TARGET = target_from_bits(0x1E100000)
         ("quantus", QUANTUS, job("quantus"), 1e9, 0.0648),
         # A node's difficulty is the work itself: 1e9 x 86,400 x 0.3 / 2^48
         ("quantus", {"block_reward": 0.3}, job("quantus", 2**464 - 1), 1e9, 0.09208634),
-        # 1e10 x 86,400 / 2^64 blocks, each of 0.31195826 / 1.01^186 = 0.04901358
-        ("decred", {}, decred_job(186 * 6144, 5), 1e10, 2.295675e-6),
-        ("decred", {}, decred_job(187 * 6144 - 1, 3), 1e10, 2.295675e-6 * 3 / 5),
+        # 1e10 x 86,400 / 2^64 blocks, each of 0.31195827 / 1.01^186 = 0.0490141
+        ("decred", {}, decred_job(186 * 6144, 5), 1e10, 2.295699e-6),
+        ("decred", {}, decred_job(187 * 6144 - 1, 3), 1e10, 2.295699e-6 * 3 / 5),
         ("zclassic", {}, job("zclassic", EQUIHASH_TARGET), 100, 8.239746 * 0.390625),
         ("ycash", {}, job("ycash", EQUIHASH_TARGET), 100, 8.239746 * 1.484375),
         ("bitcoinz", {}, job("bitcoinz", EQUIHASH_TARGET), 100, 8.239746 * 2500),
         ("bitcoin-gold", {}, job("bitcoin-gold", EQUIHASH_TARGET), 100, 8.239746 * 3.125),
         # Typed values win over the job and the built-in reward: 100 x 86,400 x 2 / 4e6
-        ("zclassic", {"block_reward": 2, "work_per_block": "4M"}, job("zclassic", EQUIHASH_TARGET), 100, 4.32),
+        (
+            "zclassic",
+            {"block_reward": 2, "work_per_block": "4M"},
+            job("zclassic", EQUIHASH_TARGET),
+            100,
+            4.32,
+        ),
     ],
 )
 def test_worked_examples(coin, typed, seen, rate, coins_per_day):
     config = configuration(pools={"main": pool(coin, fee_percent=2)}, coins={coin: typed | {"price": 10}})
     (row,) = profit_rows(fleet_of(config, card(rate=rate, algorithm=seen.terms.algorithm.name), main=seen))
-    assert row["coins_per_day"] == approx(coins_per_day * 0.98, rel=1e-5)
-    assert row["revenue_per_day"] == approx(coins_per_day * 9.8, rel=1e-5)
+    assert row["coins_per_day"] == pytest.approx(coins_per_day * 0.98, rel=1e-5)
+    assert row["revenue_per_day"] == pytest.approx(coins_per_day * 9.8, rel=1e-5)
 
 
 def test_a_feed_fills_in_the_rest_and_each_input_names_its_source():
     readings = {"quantus": read_reply(reply(timestamp=NOW - 300), NOW)}
     fed = configuration(pools={"main": pool("quantus")}, coins={"QUAN": {"feed": "WhatToMine"}})
     # 310e12 x 86,400 x 2,252.15 / (5.73884e19 x 177) coins, at 0.0000228306 x 6.86 / 0.0000833 dollars
-    assert market(fed, readings).at_pool("main").revenue_per_work * 310e12 * 86400 == approx(11.165, rel=1e-3)
+    assert market(fed, readings).at_pool("main").revenue_per_work * 310e12 * 86400 == pytest.approx(11.165, rel=1e-3)
 
-    coins = {"quantus": {"feed": "whattomine", "block_reward": 1}, "ycash": {"feed": "whattomine", "exchange_rate": 0.5}}
+    coins = {
+        "quantus": {"feed": "whattomine", "block_reward": 1},
+        "ycash": {"feed": "whattomine", "exchange_rate": 0.5},
+    }
     mixed = configuration(pools={"main": pool("quantus"), "node": pool("quantus")}, coins=coins)
     row = coin_row(market(mixed, readings, node=job("quantus", 2**464 - 1)).coins["quantus"].to_view())
-    assert (row["price"], row["price_source"]) == (approx(1.880167 / 2), "whattomine")
+    assert (row["price"], row["price_source"]) == (pytest.approx(1.880167 / 2), "whattomine")
     assert row["price_time"].timestamp() == NOW - 300
     assert (row["block_reward_source"], row["block_reward_time"]) == ("typed", None)
     assert (row["work_per_block"], row["work_per_block_source"]) == (2**48, "pool node")
@@ -97,15 +112,19 @@ def test_a_host_is_counted_once_however_the_rows_are_grouped():
     for by, count in {"fleet": 1, "agent": 2, "device": 4, "model": 2, "coin": 2}.items():
         rows = profit_rows(fleet, by)
         assert len(rows) == count
-        assert {key: sum(row[key] for row in rows) for key in expected} == approx(expected)
-    assert profit_rows(fleet)[0]["break_even_per_kwh"] == approx(6.237 / 24)
+        assert {key: sum(row[key] for row in rows) for key in expected} == pytest.approx(expected)
+    assert profit_rows(fleet)[0]["break_even_per_kwh"] == pytest.approx(6.237 / 24)
     assert profit_summary(fleet) == "an estimated 0.24 a day (revenue 6.24, electricity 6.00)"
 
 
 @pytest.mark.parametrize(
     ("main", "revenue", "note"),
     [
-        (pool("quantus"), None, "coins.quantus.price and coins.quantus.block_reward and coins.quantus.work_per"),
+        (
+            pool("quantus"),
+            None,
+            "coins.quantus.price and coins.quantus.block_reward and coins.quantus.work_per",
+        ),
         (pool("equihash-192-7"), None, "set pools.main.coin"),
         ({"algorithm": "quantus", "url": "practice://local"}, 0, "practice work earns nothing"),
         (pool("decred", network="testnet3"), 0, "a test network earns nothing"),
@@ -116,7 +135,7 @@ def test_unknown_is_not_zero(main, revenue, note):
     config = configuration(pools={"main": main}, coins={"decred": {"price": 20}}, prices=TARIFF)
     algorithm = job(main["algorithm"]).terms.algorithm.name
     (row,) = profit_rows(fleet_of(config, card(algorithm=algorithm)))
-    assert (row["revenue_per_day"], row["cost_per_day"]) == (revenue, approx(2.4))
+    assert (row["revenue_per_day"], row["cost_per_day"]) == (revenue, pytest.approx(2.4))
     assert (row["profit_per_day"] is None) == (revenue is None)
     assert note in row["note"]
 
@@ -125,7 +144,7 @@ def test_one_unmetered_card_makes_the_sum_unknown_and_the_rest_is_still_given():
     config = configuration(pools={"main": pool("quantus")}, coins={"quantus": QUANTUS}, prices=TARIFF)
     (row,) = profit_rows(fleet_of(config, card(), card("cpu/0", watts=None)))
     assert (row["cost_per_day"], row["profit_per_day"]) == (None, None)
-    assert row["known_profit_per_day"] == approx(2.4948 - 2.4)
+    assert row["known_profit_per_day"] == pytest.approx(2.4948 - 2.4)
     assert row["note"] == "for 1 device the cost is unknown: the device reports no watts"
 
 
@@ -136,7 +155,7 @@ def test_it_says_when_the_verified_rate_disagrees_and_when_mining_is_solo():
     solo = PoolView(name="main", solo=True, blocks_submitted=2, expected_block_time_s=86400)
     rows = profit_rows(fleet_of(config, unlucky, slow, pools=[solo]), "device")
     assert [row["verified_disagrees"] for row in rows] == [False, True]
-    assert rows[1]["revenue_per_day"] == approx(2.4948)
+    assert rows[1]["revenue_per_day"] == pytest.approx(2.4948)
     assert "the verified rate is 30% lower, which would bring 1.75 a day" in rows[1]["note"]
     assert "2 blocks found, one expected every 1 d" in rows[0]["note"]
 
@@ -150,8 +169,8 @@ def test_compare_ranks_by_profit_and_names_a_card_for_each_missing_bench():
     ]
     rows = comparison_rows(compare_coins([card()], benches, market(config), config.prices, NOW))
     assert [(row["rank"], row["coin"], row["profit_per_day"]) for row in rows] == [
-        (1, "zclassic", approx(1.6875 - 1.2)),
-        (2, "quantus", approx(2.4948 - 2.4)),
+        (1, "zclassic", pytest.approx(1.6875 - 1.2)),
+        (2, "quantus", pytest.approx(2.4948 - 2.4)),
         (None, "decred", None),
     ]
     assert (rows[2]["rate"], rows[2]["bench_device"]) == (None, "rig/0")
@@ -160,7 +179,9 @@ def test_compare_ranks_by_profit_and_names_a_card_for_each_missing_bench():
 def test_amounts_are_read_as_people_type_them_and_survive_being_stored():
     typed = fleet_file("coins: {BTCZ: {price: $0.000023451234, block_reward: 2_500, work_per_block: 40 P}}")
     stored = typed.configuration.stated()
-    assert stored == {"coins": {"BTCZ": {"price": 0.000023451234, "block_reward": 2500, "work_per_block": 4e16}}}
+    assert stored == {
+        "coins": {"BTCZ": {"price": 0.000023451234, "block_reward": 2500, "work_per_block": 4e16}}
+    }
     assert configuration(**stored) == typed.configuration
 
 
@@ -175,7 +196,10 @@ def test_amounts_are_read_as_people_type_them_and_survive_being_stored():
         ("coins: {quantus: {exchange_rate: 0.9}}", "no effect without a feed"),
         ("coins: {quantus: {feed: whattomine, feed_url: 'file:///x'}}", "must be a web address"),
         ("coins: {decred: {feed: whattomine}}", "add feed_url"),
-        ("coins:\n  zclassic: {price: 1}\n  ZCL: {price: 2}", "fleet.yaml:3: coins.ZCL: this is the same coin"),
+        (
+            "coins:\n  zclassic: {price: 1}\n  ZCL: {price: 2}",
+            "fleet.yaml:3: coins.ZCL: this is the same coin",
+        ),
         ("prices: {day: {per_kwh: 1, supply_efficiency_percent: 0.92}}", "give 50 to 100"),
         ("profiles: {a: {pool_choice: proft}}", "did you mean profit"),
         ("profiles: {a: {match: {algorithm: quantus}, pool_choice: profit}}", "use two profiles"),

@@ -15,6 +15,7 @@ from hashfleet_agent.measuring.crash_log import CrashLog
 from hashfleet_agent.measuring.process import Crashed
 from hashfleet_agent.measuring.search import Score, Search
 from hashfleet_agent.measuring.space import LAUNCHES_MS, space_for
+from hashfleet_agent.measuring.tuning import profit_score
 from hashfleet_kernels.knobs import Knob
 from hashfleet_proto.protocol import LEAST_TRIAL_HITS
 from hashfleet_proto.v1.settings_pb2 import Settings
@@ -34,6 +35,9 @@ def with_changes(settings, changes):
 
 
 def figure(card, goal, rate):
+    if goal is Goal.PROFIT:
+        # At this price the profit peaks between the best efficiency and the highest speed.
+        return profit_score(rate, card.power_w, break_even_work_per_joule=1.9e6, highest_w=600)
     return rate / (card.power_w if goal is Goal.EFFICIENCY else 1)
 
 

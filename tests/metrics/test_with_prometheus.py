@@ -64,7 +64,12 @@ def start_fleet(fleet, pool, solver_pool):
         "hashing": {"match": {"agent": "sick"}, "pools": ["hashes"], "duty_cycle_percent": 20},
         "solving": {"match": {"agent": "well"}, "pools": ["solutions"], "duty_cycle_percent": 20},
     }
-    coordinator = fleet.coordinator("--config", fleet.fleet_file(pools=pools, profiles=profiles))
+    coordinator = fleet.coordinator(
+        "--config",
+        fleet.fleet_file(
+            pools=pools, profiles=profiles, coins={"decred": {"price": 15}}, prices={"flat": {"per_kwh": 0.2}}
+        ),
+    )
     cards = {}
     for name in AGENTS:
         host = StandInHost(fleet.folder / f"{name}-host")
