@@ -75,7 +75,9 @@ async def test_each_hour_keeps_its_own_price_difficulty_and_tariff(database):
         await books.ledger.settle(settled_at)
         assert await database.read(unsettled_hours) == unsettled
         days = await books.rows(now, days=(NOW, tomorrow))
-        assert [{key: row[key] for key in expected[0]} for row in days] == [pytest.approx(each) for each in expected]
+        assert [{key: row[key] for key in expected[0]} for row in days] == [
+            pytest.approx(each) for each in expected
+        ]
         (total,) = await books.rows(now)
         assert (total["profit"], total["profit_per_day"]) == pytest.approx((30.55, 15.275))
         assert (total["break_even_per_kwh"], total["is_complete"]) == (pytest.approx(31.5 / 1.1), True)
@@ -96,5 +98,9 @@ async def test_unknown_hours_are_named_and_solo_shows_luck(database):
     await books.ledger.settle(NOW + DAY)
     (row,) = await books.rows(NOW + DAY)
     assert (row["blocks_found"], row["expected_blocks"]) == (1, pytest.approx(5))
-    assert (row["revenue"], row["expected_revenue"], row["is_complete"]) == (pytest.approx(18), pytest.approx(54), False)
+    assert (row["revenue"], row["expected_revenue"], row["is_complete"]) == (
+        pytest.approx(18),
+        pytest.approx(54),
+        False,
+    )
     assert "leave out 50% of the hours" in row["note"]

@@ -21,7 +21,10 @@ def test_a_card_follows_the_prices(fleet):
     host.add_nvidia("cpu")
     with running(QuantusPool(2**13)) as quantus, running(EquihashPool(1000)) as toy:
         file = fleet.fleet_file(
-            pools={"q": quantus.keys | {"fee_percent": 1}, "t": toy.keys | {"coin": "toy", "user": "wallet.{agent}"}},
+            pools={
+                "q": quantus.keys | {"fee_percent": 1},
+                "t": toy.keys | {"coin": "toy", "user": "wallet.{agent}"},
+            },
             coins=coins(1000, 0.001),
             prices={"flat": {"per_kwh": 0.1, "host_watts": 60, "supply_efficiency_percent": 90}},
             profiles={"all": {"pool_choice": "profit", "min_profit_per_day": 0, "duty_cycle_percent": 10}},

@@ -3,7 +3,6 @@
 import re
 
 import pytest
-import pytest
 
 from hashfleet_coordinator.earnings.estimates import compare_coins, estimate_devices
 from hashfleet_coordinator.earnings.feed import read_reply
@@ -88,7 +87,9 @@ def test_a_feed_fills_in_the_rest_and_each_input_names_its_source():
     readings = {"quantus": read_reply(reply(timestamp=NOW - 300), NOW)}
     fed = configuration(pools={"main": pool("quantus")}, coins={"QUAN": {"feed": "WhatToMine"}})
     # 310e12 x 86,400 x 2,252.15 / (5.73884e19 x 177) coins, at 0.0000228306 x 6.86 / 0.0000833 dollars
-    assert market(fed, readings).at_pool("main").revenue_per_work * 310e12 * 86400 == pytest.approx(11.165, rel=1e-3)
+    assert market(fed, readings).at_pool("main").revenue_per_work * 310e12 * 86400 == pytest.approx(
+        11.165, rel=1e-3
+    )
 
     coins = {
         "quantus": {"feed": "whattomine", "block_reward": 1},
