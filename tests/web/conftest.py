@@ -49,7 +49,9 @@ def serve(tmp_path):
     @asynccontextmanager
     async def start(name="hub", url_of_database=None, **web):
         web = WebOptions(**{"listen": ANY_PORT} | web)
-        options = CoordinatorOptions(tmp_path / name, ANY_PORT, ANY_PORT, url_of_database, web=web)
+        options = CoordinatorOptions(
+            tmp_path / name, ANY_PORT, ANY_PORT, url_of_database, web=web, invite_listen=ANY_PORT
+        )
         async with run_coordinator(options, StartupConfiguration()) as coordinator:
             yield Served(coordinator, options)
 

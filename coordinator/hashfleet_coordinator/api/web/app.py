@@ -14,13 +14,13 @@ from hashfleet_coordinator.api.http.server import create_app
 from hashfleet_coordinator.api.web import json_api
 from hashfleet_coordinator.api.web.backend import Backend
 from hashfleet_coordinator.api.web.guards import SIGNED_IN, BrowserGuard, GuessLimiter
-from hashfleet_coordinator.api.web.pages import actions, editing, fleet, records, setup, sign_in
+from hashfleet_coordinator.api.web.pages import actions, editing, fleet, invitations, records, setup, sign_in
 from hashfleet_coordinator.api.web.reading import SharedReads
 from hashfleet_coordinator.api.web.rendering import load_templates, redirect, render, static_files
 from hashfleet_coordinator.api.web.site import Site
 
 # The modules whose routes need a sign-in.
-PAGE_MODULES = (fleet, records, actions, editing, setup)
+PAGE_MODULES = (fleet, records, actions, editing, setup, invitations)
 
 _STATUSES = {
     errors.BadInput: 400,
