@@ -220,10 +220,7 @@ def logs(
     answer = connection.call(
         TaskServiceStub(connection.channel).ReadAgentLog, ReadAgentLogRequest(agent=name)
     )
-    log_rows = [
-        {"time": rows.moment(line.time), "level": line.level, "message": line.message}
-        for line in answer.lines[-lines:]
-    ]
+    log_rows = map(rows.log_row, answer.lines[-lines:])
     print_rows(log_rows, [Column("time"), Column("level"), Column("message")], output_format)
 
 

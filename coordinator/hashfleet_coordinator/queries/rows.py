@@ -24,6 +24,7 @@ from hashfleet_coordinator.queries.snapshot import (
     summed_shares,
 )
 from hashfleet_proto.v1.fleet_pb2 import AgentView, DeviceView, LeaseView, PoolView
+from hashfleet_proto.v1.tasks_pb2 import LogLine
 
 Row = Mapping[str, Any]
 
@@ -164,6 +165,10 @@ def device_row(view: DeviceView) -> Row:
         "note": view.reason or view.detail.backend_reason,
         "number": optional(view, "number"),
     }
+
+
+def log_row(line: LogLine) -> Row:
+    return {"time": moment(line.time), "level": line.level, "message": line.message}
 
 
 def pool_row(view: PoolView) -> Row:

@@ -14,10 +14,11 @@ from hashfleet_coordinator.api.web.pages.setup import setup_values
 from hashfleet_coordinator.api.web.reading import FleetSummary, Rig, first_rows, fleet_summary, shared_reads
 from hashfleet_coordinator.api.web.rendering import Form, Page, render
 from hashfleet_coordinator.config import reports
-from hashfleet_coordinator.errors import NotFound
+from hashfleet_coordinator.errors import CoordinatorError, NotFound
+from hashfleet_coordinator.queries.agent_logs import read_agent_log
 from hashfleet_coordinator.queries.history_rows import HistoryQuery
 from hashfleet_coordinator.queries.profit import profit_row
-from hashfleet_coordinator.queries.rows import Row, device_row
+from hashfleet_coordinator.queries.rows import Row, device_row, log_row
 from hashfleet_coordinator.queries.snapshot import device_name
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
 
@@ -26,6 +27,7 @@ router = APIRouter()
 RIGS_PER_PAGE = 50
 _PROBLEMS_PER_PAGE = 50
 _RECENT_EVENTS = 12
+_LOG_LINES = 100
 
 
 def _largest_first(value: float | None) -> tuple[bool, float]:
@@ -133,6 +135,21 @@ async def _cards(backend: Backend, agent: str) -> list[dict[str, Any]]:
     ]
 
 
+async def _agent_log(
+    request: Request, backend: Backend, summary: FleetSummary, agent: str
+) -> list[Row] | str | None:
+    """Return the agent's last log lines, newest first, or why it cannot be read. None while it is fetched."""
+
+    async def read() -> list[Row] | str:
+        try:
+            log = await read_agent_log(backend.router, summary.fleet.agents, agent)
+        except CoordinatorError as error:
+            return str(error)
+        return [log_row(line) for line in reversed(log.lines[-_LOG_LINES:])]
+
+    return await shared_reads(request).result(("log", agent), read)
+
+
 def _profit_of(views: Sequence[DeviceView]) -> Row:
     return profit_row([view for view in views if view.HasField("earnings")])
 
@@ -154,6 +171,7 @@ async def rig_page(request: Request, backend: GivenBackend, agent: str) -> Respo
         ],
         cards=await _cards(backend, agent),
         events=await _recent_events(request, backend, agent),
+        agent_log=await _agent_log(request, backend, summary, agent),
         **await _charts(request, backend, agent),
     )
 
