@@ -83,12 +83,15 @@ class CardLossHandler:
                 due, f"the --on-card-lost command waits, as it has run {MAX_RUNS_PER_DAY} times in 24 h"
             )
             return
-        self._runs = [*self._runs, time.time()][-MAX_RUNS_PER_DAY:]
-        self._tried.update(lost)
+        earlier = self._runs, self._tried
+        self._runs, self._tried = [*self._runs, time.time()][-MAX_RUNS_PER_DAY:], {*self._tried, *lost}
         if self._save():
             self._say(lost, "it is lost, so the --on-card-lost command runs now")
             self.running = asyncio.create_task(self._run(sorted(lost)))
         else:
+            self._runs, self._tried = earlier
+            # It is tried again after another grace.
+            self._lost_since.clear()
             self._say(lost, "the --on-card-lost command is not run, because its limit cannot be stored")
 
     async def _run(self, addresses: list[str]) -> None:

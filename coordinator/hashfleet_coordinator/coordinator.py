@@ -233,6 +233,7 @@ class Coordinator:
             steering=self._steering,
             tokens=self._tokens,
             sign_ins=self._sign_ins,
+            router=self._router,
             invitations=self.invitations,
         )
 

@@ -79,6 +79,7 @@ async def test_a_card_that_keeps_dropping_out_runs_it_three_times_a_day(rig, mon
 async def test_it_never_runs_when_its_limit_cannot_be_read_or_stored(rig):
     (rig.folder / ".card-lost.json.new").mkdir()
     await rig.lose(FIRST)
+    await rig.lose(FIRST)
     assert "cannot be stored" in rig.said[-1]
     (rig.folder / ".card-lost.json.new").rmdir()
     (rig.folder / "card-lost.json").write_text('{"runs": ')

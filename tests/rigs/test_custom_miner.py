@@ -144,6 +144,7 @@ def hive_command(home, **changes):
         ({"CUSTOM_USER_CONFIG": "--algorithm=zcl"}, ":3333 --user wallet.rig --algorithm zcl"),
         ({"CUSTOM_USER_CONFIG": "--pool b:2 --user other"}, "--user wallet.rig --pool b:2 --user other"),
         ({"CUSTOM_USER_CONFIG": "--config /f.yaml"}, "up --no-cpu-fallback --config /f.yaml"),
+        ({"CUSTOM_USER_CONFIG": f"\N{EM DASH}token {TOKEN}"}, "join-token --coordinator pool.example:3333"),
         ({"CUSTOM_PASS": TOKEN}, "join-token --coordinator pool.example:3333"),
         ({"CUSTOM_USER_CONFIG": f"--coordinator hub --token {TOKEN}"}, "join-token --coordinator hub"),
     ],

@@ -73,7 +73,8 @@ def _addresses(text: str) -> list[str]:
 
 
 def _separated(words: Sequence[str]) -> list[str]:
-    """Write --flag=value as two words."""
+    """Write --flag=value as two words, and undo the long dash that a phone makes of two hyphens."""
+    words = [re.sub("^[\N{EN DASH}\N{EM DASH}]-?", "--", word) for word in words]
     return [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hashfleet_coordinator.archives.invitations import Invitations
 from hashfleet_coordinator.auth.sign_ins import SignIns
 from hashfleet_coordinator.auth.tokens import TokenStore
+from hashfleet_coordinator.benchmarks.routing import Router
 from hashfleet_coordinator.config.steering import Steering
 from hashfleet_coordinator.queries.earnings import EarningsQueries
 from hashfleet_coordinator.queries.fleet import FleetQueries
@@ -20,3 +21,4 @@ class Backend:
     tokens: TokenStore
     sign_ins: SignIns
     invitations: Invitations
+    router: Router
