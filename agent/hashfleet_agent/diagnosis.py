@@ -30,7 +30,7 @@ class Finding(NamedTuple):
     check: str
     result: Result
     detail: str
-    # Of a self-test that passed.
+    # The rate that the self-test measured, if it passed.
     rate: float = 0.0
 
 
@@ -66,7 +66,7 @@ def _drivers(probe_results: Mapping[Language, ProbeResult]) -> Iterator[Finding]
 def _unusable(devices: Sequence[DiscoveredDevice], chosen: Sequence[DiscoveredDevice]) -> Iterator[Finding]:
     for device in devices:
         if device.backend_reason:
-            # Beside a card that mines, one that cannot is often a processor's own graphics.
+            # If another card mines, an unusable one is often just the processor's built-in graphics.
             result = Result.NOTE if usable_gpus(devices) else Result.FAILED
             yield Finding(f"{device.address} backend", result, f"{device.model}: {device.backend_reason}")
     if not chosen:
@@ -90,7 +90,7 @@ def _permissions(state_dir: Path) -> Iterator[Finding]:
 
 
 async def _self_test(device: DiscoveredDevice, algorithm: Algorithm) -> list[Finding]:
-    """Backends are tried in the agent's order, up to the first that passes."""
+    """Self-test the device on each backend in the agent's order, and stop at the first that passes."""
     findings: list[Finding] = []
     for backend in device.backends:
         check = f"{device.address} {backend} self-test"

@@ -1,8 +1,8 @@
-"""Failures that an operator can mend. Each message names the thing, the cause and the next step."""
+"""Errors that the user can fix. Each message says what failed, why, and what to do next."""
 
 
 class AgentError(Exception):
-    """The command exits with status 1."""
+    """The base of the agent's errors. The command exits with status 1."""
 
 
 class BadUsage(AgentError):

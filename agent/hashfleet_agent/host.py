@@ -105,7 +105,10 @@ class Host:
                 self._remember_cards()
 
     async def keep_watching(self) -> None:
-        """Check the workers. Their silence is counted in rounds, so a stalled agent does not blame them."""
+        """Check the workers for hangs.
+
+        Silence is counted in checks, not seconds, so a stalled agent does not blame its workers.
+        """
         while True:
             await asyncio.sleep(WATCH_INTERVAL_S)
             self._dispatch.prune(self._assigned_connections, time.monotonic())
@@ -179,7 +182,8 @@ class Host:
             if card.address in devices:
                 devices[card.address].tunable.MergeFrom(card.tunable)
         if not self._coordinator_matches_aliases:
-            # A 0.1.0 coordinator's profiles were written for the alias, and it matches only the model.
+            # Send the alias as the model, because a 0.1.0 coordinator matches only the model and its profiles
+            # use the alias.
             for info in devices.values():
                 info.model = info.model_alias or info.model
         return Hello(

@@ -104,7 +104,7 @@ async def _result_of(task: "asyncio.Task[None]") -> None:
 
 
 async def _until(stop: asyncio.Event, *work: Coroutine[Any, Any, None]) -> None:
-    """Run all of `work` until `stop` is set, or one part returns or raises."""
+    """Run all of `work` until `stop` is set or any coroutine ends."""
     tasks = [asyncio.create_task(each) for each in (stop.wait(), *work)]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

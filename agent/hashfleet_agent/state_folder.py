@@ -1,4 +1,4 @@
-"""The agent's locks and key. A coordinator may keep its own files in the same folder."""
+"""The agent's state folder, with its locks and key. A coordinator may keep its own files there too."""
 
 import re
 import secrets

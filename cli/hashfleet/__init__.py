@@ -4,8 +4,8 @@ import os
 import sys
 from types import TracebackType
 
-# gRPC reads these as it is imported. It would print each failed handshake, which we explain ourselves,
-# and run fork handlers for children that are always fresh interpreters.
+# gRPC reads these variables at import. They silence its handshake errors, which we explain ourselves. They
+# also turn off its fork handlers, which our child processes do not need.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
@@ -19,5 +19,5 @@ def _report_unless_ctrl_c(
         _report_uncaught(kind, error, trace)
 
 
-# Loading takes up to a second, and until it ends no command is there to catch Ctrl-C.
+# Imports take up to a second. Until they finish, only this hook can handle Ctrl-C quietly.
 sys.excepthook = _report_unless_ctrl_c

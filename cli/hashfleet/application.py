@@ -1,4 +1,4 @@
-"""What both commands do around their subcommands: variables, logging and failures."""
+"""Behaviour that both commands share: environment variables, logging and error reporting."""
 
 import io
 import logging
@@ -32,7 +32,7 @@ def create_app(help_text: str, examples: str = "") -> typer.Typer:
 
 
 def examples(*lines: str) -> str:
-    """An `epilog` that is printed line by line."""
+    """Format example commands as a Typer `epilog`, one on each line."""
     return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
 
 
@@ -43,7 +43,7 @@ def print_version(wanted: bool) -> None:
 
 
 def _log_options() -> list[Any]:
-    """Options that take effect as they are parsed, so that no command has to declare them."""
+    """Return the logging options. They take effect when parsed, so no command has to declare them."""
     holder = typer.Typer(add_completion=False)
 
     @holder.command()
@@ -74,21 +74,22 @@ def _log_options() -> list[Any]:
 
 
 def _complete(command: Any, log_options: list[Any]) -> None:
-    """Give each flag of a command and those below it a HASHFLEET_* variable, and add `log_options` below."""
+    """Give every flag in the command tree a HASHFLEET_* variable, and every subcommand `log_options`."""
     for parameter in command.params:
         flag = max(parameter.opts, key=len)
         if flag.startswith("--") and flag not in _WITHOUT_VARIABLE and not parameter.envvar:
             parameter.envvar = "HASHFLEET_" + flag.removeprefix("--").replace("-", "_").upper()
     for subcommand in getattr(command, "commands", {}).values():
         _complete(subcommand, log_options)
-        # A command that passes unknown flags on to another command passes these on too.
+        # A command that forwards unknown flags to another command forwards the logging flags too.
         if not subcommand.context_settings.get("ignore_unknown_options"):
             subcommand.params.extend(log_options)
 
 
 def build_command(app: typer.Typer) -> Any:
     command = typer.main.get_command(app)
-    # Only the root reads the logging variables; read again below, they would undo a flag given before that.
+    # Only the root command reads the logging variables. If a subcommand read them again, they would override
+    # a flag given before it.
     command.params.extend(_log_options())
     _complete(command, _log_options())
     return command
@@ -114,7 +115,7 @@ def run_app(app: typer.Typer, name: str) -> None:
 
 
 def _flush_output() -> None:
-    """Left to the interpreter's exit, a closed pipe or a full disk would be reported in Python's words."""
+    """Flush stdout now, so that a closed pipe or a full disk gets our error message instead of Python's."""
     try:
         print(end="", flush=True)
     except OSError as error:
@@ -125,8 +126,8 @@ def _flush_output() -> None:
 
 
 def _exit_status(error: Exception) -> int | None:
-    """None for a fault of ours, which deserves its traceback."""
-    # These load NumPy, which would slow every command's start.
+    """Return the exit status for an expected error, or None for a bug, which should show its traceback."""
+    # Import these late, because they load NumPy, which would slow every command's start.
     from hashfleet_kernels.backends.base import DeviceError
     from hashfleet_kernels.knobs import KnobError
     from hashfleet_kernels.registry import UnknownAlgorithm

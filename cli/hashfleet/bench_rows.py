@@ -1,4 +1,4 @@
-"""Measurements as rows and columns."""
+"""Formats benchmark measurements as table rows and columns."""
 
 from collections.abc import Sequence
 from statistics import median
@@ -39,7 +39,10 @@ def _field(measurement: Message, name: str) -> Any:
 
 
 def figures_row(measurement: Measurement) -> dict[str, Any]:
-    """Every field of `measurement`, after what follows from them. That is None when it has no window."""
+    """Return a measurement as a row: the derived figures first, then every field.
+
+    The derived figures are None if the measurement has no window.
+    """
     rates, nonces = measurement.window_rates, measurement.positions
     middle = median(rates) if rates else None
     is_solver = measurement.unit == _SOLUTIONS and nonces
@@ -58,6 +61,6 @@ def figures_row(measurement: Measurement) -> dict[str, Any]:
 def print_figures(
     rows: Sequence[Row], leading: Sequence[Column], output_format: Format, blank: Row | None = None
 ) -> None:
-    """The table leaves out the columns that no row fills."""
+    """Print measurements. A table leaves out the columns that are empty in every row."""
     filled = [each for each in (*leading, *_FIGURES) if any(row[each.key] not in (None, "") for row in rows)]
     print_rows(rows, filled or leading, output_format, blank)

@@ -1,8 +1,8 @@
-"""Failures as one line on stderr and an exit status."""
+"""Reports a failure as one line on stderr and an exit status."""
 
 
 class CommandError(Exception):
-    """Something that the operator can mend."""
+    """An error that the user can fix."""
 
     def __init__(self, message: str, *, status: int = 1) -> None:
         super().__init__(message)
@@ -10,4 +10,4 @@ class CommandError(Exception):
 
 
 class NoAnswer(CommandError):
-    """The coordinator, or its database, is away. The same call may work later."""
+    """The coordinator or its database is unreachable. The same call may work later."""

@@ -1,4 +1,4 @@
-"""Listings as tables, JSON or CSV."""
+"""Prints listings as tables, JSON or CSV."""
 
 import csv
 import logging
@@ -24,7 +24,7 @@ from hashfleet_coordinator.queries.rows import to_json
 log = logging.getLogger(__name__)
 
 WATCH_INTERVAL_S = 2
-# A table's column widths come from this many rows, so that a longer one streams.
+# Column widths are measured on the first rows only, so that a longer table can stream.
 _MEASURED_ROWS = 10_000
 
 
@@ -45,7 +45,7 @@ WatchOption = Annotated[
 
 @dataclass(frozen=True, slots=True)
 class Column:
-    """A column of the table. JSON and CSV carry every key of a row instead, in base units."""
+    """A column of a table. JSON and CSV ignore columns and print every key of a row, in base units."""
 
     key: str
     heading: str = ""

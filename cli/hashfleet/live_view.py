@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 _LOG_INTERVAL_S = 10
 _FRAME_INTERVAL_S = 1
-# These rows of the terminal are left to the log.
+# The number of terminal rows that are reserved for the log.
 _LOG_ROWS = 4
 
 
@@ -58,7 +58,7 @@ def frame(fleet: LiveFleet, width: int, height: int) -> Text:
 
 async def _keep_drawing(queries: FleetQueries, console: Console) -> None:
     fleet = None
-    # Inside, sys.stderr is Rich's stand-in, which prints each line above the view.
+    # Inside this block Rich replaces sys.stderr, and prints each log line above the view.
     with Live(console=console, auto_refresh=False, transient=True) as live, logging_through(sys.stderr):
         while True:
             fleet = LiveFleet.of(await queries.snapshot(), fleet)

@@ -1,4 +1,4 @@
-"""Log lines on stderr, for people or as JSON."""
+"""Writes log lines to stderr, as text or as JSON."""
 
 import json
 import logging
@@ -10,7 +10,7 @@ from typing import TextIO
 
 from hashfleet.display import plain
 
-# Their own messages repeat ours, or are routine.
+# These libraries' log messages are routine or repeat our own.
 _NOISY_LIBRARIES = ("alembic", "asyncio", "grpc", "httpcore", "httpx", "pyopencl", "pytools", "websockets")
 
 
@@ -72,7 +72,7 @@ def logs_are_json() -> bool:
 
 @contextmanager
 def logging_through(stream: TextIO) -> Iterator[None]:
-    """Send log lines to `stream` for a while, as a live view needs."""
+    """Redirect log lines to `stream` for the length of the block. The live view uses this."""
     usual = _handler.stream
     _handler.setStream(stream)
     try:

@@ -1,4 +1,4 @@
-"""Sharing a group of options between commands."""
+"""Lets several commands share a group of options."""
 
 import functools
 import inspect
@@ -11,9 +11,9 @@ Command = Callable[..., None]
 def option_group(
     parameter: str, build: Callable[..., object], declared: Sequence[inspect.Parameter] = ()
 ) -> Callable[[Command], Command]:
-    """Give a Typer command the options of `build`, whose result it receives as `parameter`.
+    """Add the options of `build` to a Typer command, which receives `build`'s result as `parameter`.
 
-    `declared` lists them for a `build` whose own signature does not.
+    Pass `declared` to list the options when they are not in `build`'s signature.
     """
     group = declared or list(inspect.signature(build, eval_str=True).parameters.values())
 

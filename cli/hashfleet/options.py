@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def checked(parse: Callable[[str], T]) -> Callable[[object], T]:
-    """A Typer `parser` that shows the ValueError of `parse` as a usage error."""
+    """Wrap `parse` as a Typer parser that shows a ValueError as a usage error."""
 
     def parser(value: object) -> T:
         try:

@@ -38,7 +38,10 @@ def only_checking_flags() -> Iterator[None]:
 
 
 def stop_signals() -> list[int]:
-    """Return the signals that cause a clean stop. One that is ignored, as SIGHUP is by nohup, stays so."""
+    """Return the signals that cause a clean stop.
+
+    A signal that is already ignored, as under nohup, stays ignored.
+    """
     return [*_ALWAYS_STOP, *(each for each in _FATAL_BY_DEFAULT if signal.getsignal(each) == signal.SIG_DFL)]
 
 

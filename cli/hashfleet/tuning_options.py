@@ -1,4 +1,4 @@
-"""The options of `agent` and `up` that `TuningOptions.from_flags` takes."""
+"""The tuning flags of `hashfleet agent` and `hashfleet up`."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Lengths of time as people type them."""
+"""Parses and formats durations such as "1h30m"."""
 
 import re
 
@@ -17,7 +17,7 @@ _LONGEST_S = 100 * _SECONDS["y"]
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from "90", "30s", "15 min" or "1h30m". Raises ValueError with a message for the operator."""
+    """Convert "90", "30s", "15 min" or "1h30m" to seconds. Raise ValueError with a message for the user."""
     cleaned = text.strip().lower()
     if re.fullmatch(_NUMBER, cleaned):
         cleaned += "s"

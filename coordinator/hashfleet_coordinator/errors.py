@@ -6,7 +6,7 @@ _MOST_LISTED = 6
 
 
 class CoordinatorError(Exception):
-    """The command exits with status 1."""
+    """The base of the coordinator's errors. The command exits with status 1."""
 
 
 class BadInput(CoordinatorError):

@@ -1,4 +1,4 @@
-"""Listening addresses."""
+"""Opens listening sockets, and explains why an address cannot be used."""
 
 import errno
 import fcntl

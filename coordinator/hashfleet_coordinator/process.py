@@ -68,7 +68,7 @@ async def scheduled_garbage_collection() -> AsyncIterator[None]:
     thresholds, body = gc.get_threshold(), asyncio.current_task()
     gc.freeze()
     gc.set_threshold(_NEW_OBJECTS_TO_COLLECTION)
-    # Collecting a large fleet on the way out would take seconds, for nothing.
+    # Skip garbage collection at exit, where it would waste seconds on a large fleet.
     atexit.register(gc.freeze)
     collector = asyncio.create_task(_keep_collecting())
     collector.add_done_callback(lambda done: done.cancelled() or (body and body.cancel()))
@@ -85,5 +85,5 @@ async def _keep_collecting() -> None:
         await asyncio.sleep(_YOUNG_COLLECTION_S)
         gc.collect(generation=1 if turn % _TURNS_TO_FULL_COLLECTION else 2)
         if not turn % _TURNS_TO_TRIM:
-            # Otherwise glibc keeps the free pages that lie between used ones.
+            # Return free pages to the system. glibc would otherwise keep those that lie between used pages.
             _LIBC.malloc_trim(0)

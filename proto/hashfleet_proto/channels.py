@@ -1,4 +1,4 @@
-"""Opening a TLS channel to a coordinator."""
+"""Opens TLS channels to a coordinator."""
 
 import re
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ _OPTIONS = (
     ("grpc.keepalive_timeout_ms", KEEPALIVE_TIMEOUT_MS),
     ("grpc.http2.ping_timeout_ms", KEEPALIVE_TIMEOUT_MS),
     ("grpc.http2.max_pings_without_data", 0),
-    # A channel is a connection of its own, so a new one never inherits an old one's back-off.
+    # Give each channel its own connection, so that a new channel does not inherit an old one's back-off.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_http_proxy", 0),
 )
@@ -63,12 +63,12 @@ def call_metadata(token: Token, extra: Mapping[str, str] | None = None) -> tuple
 
 
 def is_untrusted_certificate(details: str) -> bool:
-    """Whether a call failed because the token's CA did not sign the server's certificate."""
+    """Return whether a call failed because the token's CA did not sign the server's certificate."""
     return re.search("handshake failed.*certificate", details, re.IGNORECASE) is not None
 
 
 def explain_failure(address: Address, code: grpc.StatusCode, details: str | None) -> str:
-    """A failed call as one sentence for the operator."""
+    """Describe a failed call in one sentence for the user."""
     details = details or code.name.lower()
     if is_untrusted_certificate(details):
         return (

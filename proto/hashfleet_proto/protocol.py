@@ -5,7 +5,8 @@ import re
 OLDEST_PROTOCOL = 1
 NEWEST_PROTOCOL = 1
 
-# As in pyproject.toml. Asking importlib.metadata would slow the start of every command.
+# Keep this equal to the version in pyproject.toml. Reading it with importlib.metadata would slow every
+# command.
 VERSION = "0.1.0"
 
 AUTHORIZATION_KEY = "authorization"
@@ -32,14 +33,15 @@ SHORTEST_WINDOW_S = 0.05
 LONGEST_WINDOW_S = 600
 MOST_WINDOWS = 1000
 MOST_BENCHMARKS_LISTED = 10_000
-# A tune's trial and a canary's run on until the CPU has this many hits to check.
+# A trial in a tune or a canary continues until the CPU has this many hits to check.
 LEAST_TRIAL_HITS = 300
 
-# Settings as flat keys.
+# The key names that are used when settings are flattened into one mapping.
 LAUNCH_KEY = "launch_ms"
 KNOB_PREFIX = "knobs."
 
-# For agents, pools, profiles, tokens and label keys. Long enough for any host or Kubernetes node name.
+# A valid name for an agent, pool, profile, token or label key. Any host or Kubernetes node name fits its
+# length.
 NAME_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
 NAME_RULE = "up to 253 letters, digits, dots, dashes and underscores, starting with a letter or digit"
 

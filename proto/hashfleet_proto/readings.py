@@ -1,7 +1,7 @@
-"""What a card can truly report. Agents and coordinators both drop or repair whatever is outside it.
+"""The plausible range of each card reading. Agents and coordinators drop or repair values outside it.
 
-A failed sensor often reads 0, 511 °C or 0xFFFFFFFF, and a name can hold any bytes. Such a value must cost
-only itself: never the card's other readings, and never its host's place in the fleet.
+A failed sensor often reads 0, 511 °C or 0xFFFFFFFF, and a name can hold any bytes. One bad value must not
+spoil the card's other readings or get its host disconnected.
 """
 
 from hashfleet_proto.protocol import MAX_TEXT_LENGTH

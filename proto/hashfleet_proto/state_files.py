@@ -1,4 +1,4 @@
-"""Writing and locking files in a state folder, which an agent and a coordinator may share."""
+"""Writes and locks files in a state folder, which an agent and a coordinator may share."""
 
 import fcntl
 import os
@@ -8,7 +8,7 @@ from typing import IO
 
 
 def write_durably(path: Path, line: str) -> None:
-    """Replace a one-line file whole, with mode 0600. It is on disk when this returns."""
+    """Atomically replace a one-line file, with mode 0600. The line is on disk when this returns."""
     draft = path.with_name(f".{path.name}.new")
     draft.touch(mode=0o600)
     with draft.open("w") as file:
@@ -23,7 +23,10 @@ def write_durably(path: Path, line: str) -> None:
 
 
 def take_lock(path: Path) -> IO[str]:
-    """Held until it is closed. Makes its folder if need be. Raises BlockingIOError if another has it."""
+    """Lock a file, creating its folder if needed, and return it. Closing the file releases the lock.
+
+    Raises BlockingIOError if another process holds the lock.
+    """
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with ExitStack() as on_failure:
         lock = on_failure.enter_context(path.open("a"))

@@ -25,7 +25,7 @@ class Token:
 
     @property
     def credential(self) -> str:
-        """The part that is sent to a coordinator."""
+        """Return the id and the secret, which are the only parts that are sent to a coordinator."""
         return f"{self.id}.{self.secret}"
 
     @property
@@ -37,7 +37,7 @@ class Token:
 
     @classmethod
     def decode(cls, text: str) -> Self:
-        # Terminals and mail wrap a line this long, so white space anywhere is dropped.
+        # Remove all white space, since terminals and e-mail wrap a line this long.
         text = "".join(text.split()).strip(_PASTED_AROUND)
         if not text:
             raise TokenError("it is empty; copy the whole file again")

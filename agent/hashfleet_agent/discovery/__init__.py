@@ -1,1 +1,1 @@
-"""Finding a host's devices without starting a driver in this process."""
+"""Device discovery. Drivers are loaded only in child processes."""

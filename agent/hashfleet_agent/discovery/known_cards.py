@@ -36,7 +36,7 @@ class KnownCards:
         """Return the last run's cards that cannot mine now. A change of --devices starts a new list."""
         known = {card.address: card for card in usable_gpus(self._read()) if _has_a_slot(card)}
         present = {device.address: device for device in usable_gpus(devices)}
-        # A card that has moved to a new slot is not missing from its old one, unless --devices names that.
+        # A card that has moved to another slot is not missing, unless --devices names its old slot.
         moved = {card.uuid for address, card in present.items() if card.uuid and address not in known}
         return [
             card

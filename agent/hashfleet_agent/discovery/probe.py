@@ -24,7 +24,10 @@ ProbeResult = list[DeviceInfo] | str
 
 
 class CpuOnly(list[DeviceInfo]):
-    """OpenCL's result when its drivers could not be asked. It holds the CPU, which needs none of them."""
+    """Return the OpenCL result to use when its drivers cannot be probed.
+
+    It lists only the CPU, which needs no driver.
+    """
 
     def __init__(self, cpu: DeviceInfo, failure: str) -> None:
         super().__init__([cpu])

@@ -1,1 +1,1 @@
-"""Reading and setting cards, and deciding when each may mine."""
+"""Hardware control: reads sensors, applies settings and decides when each card may mine."""

@@ -1,4 +1,4 @@
-"""A card's settings as they were found, kept on disk for as long as any of them is changed."""
+"""A card's original settings. They are kept on disk until every changed setting is restored."""
 
 import json
 import logging
@@ -24,7 +24,7 @@ class Baseline:
     """One card's file: a JSON object of old values, in the order of changing. null means "automatic"."""
 
     def __init__(self, state_dir: Path, card: DeviceInfo) -> None:
-        # An address names only a slot. The model keeps another card in that slot from getting these values.
+        # The card's model is saved too, so that another card in the same slot does not get these values.
         identity = re.sub(r"[^\w.]+", "-", card.uuid or f"{card.address} {card.model}")
         self.path = state_dir / f"baseline-{identity}.json"
         self.values: dict[str, float | None] = {}

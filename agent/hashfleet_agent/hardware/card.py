@@ -36,7 +36,8 @@ class Control:
     tolerance: float = 0.5
     # Some drivers read this setting as 0 even while it is in force.
     may_read_zero: bool = False
-    # `read` gives a live measurement that trails each write, so it confirms only manual or automatic.
+    # True if `read` gives a live measurement that lags behind each write. It then confirms only whether the
+    # mode is manual or automatic.
     read_lags: bool = False
     # The name of another control, and the value that it must have before this one is written.
     requires: tuple[str, float] | None = None
@@ -138,7 +139,7 @@ class Card(ABC):
 
 
 class DriverlessCard(Card):
-    """The CPU, or a card that none of our drivers reaches."""
+    """The CPU, or a card for which Hashfleet has no hardware driver."""
 
     def __init__(self, address: str) -> None:
         self.info = DeviceInfo(address=address)

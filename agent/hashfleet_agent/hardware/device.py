@@ -1,4 +1,4 @@
-"""One device's hardware, as the agent's event loop sees it. Nothing here blocks."""
+"""The event loop's non-blocking interface to one device's hardware."""
 
 import asyncio
 import logging
@@ -53,7 +53,10 @@ class SharedHostState:
 
 
 def _without_tuning(settings: Settings) -> Settings:
-    """Drop what would slow a game, such as a memory lock. A watt budget guards a circuit, so it stays."""
+    """Remove the settings that would slow a game, such as a memory lock.
+
+    A watt budget's limit stays, since it protects a circuit.
+    """
     stock = Settings()
     stock.CopyFrom(settings)
     for key in (*Key, TEMPERATURE_TARGET):

@@ -72,7 +72,9 @@ class HostHardware:
         self._resources.callback(asyncio.create_task(self._tick()).cancel)
 
     async def look_for(self, addresses: Iterable[str]) -> None:
-        """Search for cards again if one of these addresses has none yet, as when a driver loads late."""
+        """Search for cards again if any of these addresses has no card yet, as happens when a driver loads
+        late.
+        """
         if not set(addresses) - self._monitors.keys() - {CPU}:
             return
         found = await asyncio.to_thread(self._find_new_cards)
@@ -94,7 +96,7 @@ class HostHardware:
             device.review()
 
     async def stop(self) -> None:
-        """Put every card back. Call it once the workers have ended."""
+        """Restore every card's original settings. Call this after the workers have ended."""
         with self._resources:
             devices = list(self._devices.values())
             for device in devices:

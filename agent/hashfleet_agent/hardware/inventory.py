@@ -74,7 +74,7 @@ def find_cards(deadline_s: float = DRIVER_DEADLINE_S) -> list[Card]:
             log.warning("a card could not be read: %s", result)
         else:
             cards[result.info.address] = result
-    # A UUID names a card's baseline file, so two cards whose firmware gives the same one must not keep it.
+    # Drop a UUID that two cards share, because each card's baseline file is named after its UUID.
     uuids = Counter(card.info.uuid for card in cards.values())
     for card in cards.values():
         if uuids[card.info.uuid] > 1:

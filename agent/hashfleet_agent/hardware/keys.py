@@ -11,7 +11,10 @@ from hashfleet_proto.v1.settings_pb2 import Settings, SettingStatus
 
 
 class Key(StrEnum):
-    """The settings that are written to a card, in writing order: limits come before what draws more power."""
+    """The settings that are written to a card, in writing order.
+
+    Limits come before settings that draw more power.
+    """
 
     POWER_LIMIT = "power_limit_w"
     CORE_LOCK = "core_lock_mhz"

@@ -19,7 +19,7 @@ _UNITS = {"w": "w", "mhz": "mhz", "mts": "mt/s", "mv": "mv", "c": "c"}
 class TuningOptions:
     """What the host's owner lets profiles do to its cards."""
 
-    # Without this, nothing is ever written to a card.
+    # Whether --allow-tuning was given. Without it, the agent never changes a card.
     allowed: bool = False
     # The most that a profile may ask for, by key.
     ceilings: Mapping[str, float] = field(default_factory=dict)

@@ -1,4 +1,7 @@
-"""A card's own thread, so that a driver call that hangs stalls neither the event loop nor another card."""
+"""A polling thread for each card.
+
+A driver call that hangs then blocks neither the event loop nor another card.
+"""
 
 import logging
 import threading

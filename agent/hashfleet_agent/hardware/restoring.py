@@ -1,4 +1,4 @@
-"""Putting cards back as they were found: at an agent's start and exit, and for `hashfleet reset`."""
+"""Restores cards' original settings when an agent starts or exits, and for `hashfleet reset`."""
 
 import logging
 from dataclasses import dataclass, field

@@ -119,7 +119,8 @@ class YieldWatch:
             for process in sorted(snapshot.occupancy.processes, key=lambda each: each.pid)
             if process.pid not in self._workers_seen_at and _needs_the_card(process, snapshot, rules, loads)
         ]
-        # A worker of ours that is not in an untrusted list may be there under another id. It never draws.
+        # If the list's process ids are unreliable, our worker may appear under another id. It is never a
+        # graphics program.
         computing = {each.pid for each in snapshot.occupancy.processes if not each.is_graphics}
         maybe_ours = 0 if snapshot.trusted else len(self._workers_seen_at.keys() - computing)
         if surely_others := [each for each in others if each.is_graphics or not maybe_ours]:
@@ -139,7 +140,10 @@ class YieldWatch:
         return "an unlisted process" if unexplained > NOTICEABLE_BYTES else ""
 
     def _growth_bytes(self, unlisted_bytes: int, now: float) -> int:
-        """Return how far unlisted memory has grown since it settled. Used when our own is unlisted too."""
+        """Return how much the unlisted memory has grown since it settled.
+
+        This is used when the driver does not list our own workers either.
+        """
         growth = unlisted_bytes - self._steady_bytes
         if now - self._steady_since >= SETTLED_S and growth >= -NOTICEABLE_BYTES:
             return growth

@@ -1,1 +1,1 @@
-"""The stream to a coordinator."""
+"""The agent's gRPC connection to a coordinator."""

@@ -41,7 +41,7 @@ class Outbox:
     """Pool shares stay here until they are acknowledged. Everything else is sent once."""
 
     def __init__(self, capacity: int = MAX_WAITING_SHARES) -> None:
-        # Set when something should not wait for the next report.
+        # Set when a message must be sent now, without waiting for the next report.
         self.is_urgent = asyncio.Event()
         # The number of the current stream. It goes up by 1 each time that a stream ends.
         self.stream = 0

@@ -1,4 +1,4 @@
-"""Staying connected to one of the listed coordinators."""
+"""Keeps the agent connected to one of its coordinators."""
 
 import asyncio
 import logging

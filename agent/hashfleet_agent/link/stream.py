@@ -1,4 +1,4 @@
-"""One stream to one coordinator, from the hello to its end."""
+"""One gRPC stream to a coordinator, from the agent's hello until it closes."""
 
 import asyncio
 import re
@@ -123,7 +123,7 @@ class Stream:
                 tasks.create_task(self._keep_reporting(interval_s, leaving))
                 while True:
                     self._client.receive(await self._read())
-        # Not `except*`: Python 3.11.2, as in Debian 12, wraps what its handler raises in another group.
+        # Avoid `except*`: Python 3.11.2 (Debian 12) wraps an exception from its handler in another group.
         except ExceptionGroup as errors:
             if all(isinstance(error, StreamEnded) for error in errors.exceptions):
                 raise errors.exceptions[0] from None
@@ -136,7 +136,7 @@ class Stream:
             outbox.is_urgent.clear()
             if is_due := clock() >= due_at:
                 due_at = clock() + interval_s
-            # Even an empty report is sent when due: a coordinator drops a silent agent.
+            # Send a due report even if it is empty, because a coordinator drops a silent agent.
             if (request := self._client.report(everything=is_due)).ListFields() or is_due:
                 await self._write(request)
             with suppress(TimeoutError):

@@ -55,7 +55,7 @@ def ask_agents(request: LocalRequest) -> list[LocalAgent]:
             continue
         except (OSError, DecodeError) as error:
             failures.append(error)
-    # The other agents have had the request first, so that one that hangs cannot block a pause.
+    # Raise only after asking every agent, so that a hung agent cannot keep the others from pausing.
     if failures:
         raise AgentError(f"an agent on this host does not answer ({failures[0]}); see its log, or restart it")
     return sorted(agents, key=lambda agent: agent.reply.agent)

@@ -51,7 +51,7 @@ class LocalPauses:
         self._save()
 
     def resume(self, uid: int) -> None:
-        """End this user's pause. An owner ends everyone's; nobody else can take a card from another user."""
+        """End this user's pause. The agent's owner ends all pauses, but other users end only their own."""
         self._ends = {} if is_owner(uid) else {user: end for user, end in self._ends.items() if user != uid}
         self._save()
 

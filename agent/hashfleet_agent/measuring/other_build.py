@@ -1,4 +1,4 @@
-"""Another installed build, measured through its own `hashfleet bench --format json`."""
+"""Measures another installed build by running its `hashfleet bench --format json`."""
 
 import asyncio
 import json
@@ -16,7 +16,7 @@ from hashfleet_agent.hardware.locks import LOCK_DIR_VARIABLE
 from hashfleet_agent.measuring.local import Setup, Windows
 from hashfleet_proto.v1.tasks_pb2 import BenchOrder, Measurement
 
-# These would change what the other build measures, or have it call itself.
+# The other build must not inherit these variables. They would change what it measures, or make it recurse.
 _OWN_VARIABLES = {f"HASHFLEET_{flag}" for flag in ("AGAINST", "COMPARE", "KNOB", "REPORT")}
 
 
@@ -59,12 +59,12 @@ class OtherBuild:
         return windows
 
     async def make_way(self) -> None:
-        """Each window has a process of its own."""
+        """Do nothing: each window runs in its own process, which has already released the cards."""
 
     async def _run(self, addresses: Sequence[str]) -> tuple[bytes, str]:
         """Return the other build's output, and the reason to give for any device that it leaves out."""
         environment = {name: value for name, value in os.environ.items() if name not in _OWN_VARIABLES}
-        # We hold the host's bench lock, for which it would wait.
+        # Give the other build its own lock folder. Otherwise it would wait for the bench lock that we hold.
         with tempfile.TemporaryDirectory() as locks:
             process = await asyncio.create_subprocess_exec(
                 *self._command,

@@ -18,7 +18,7 @@ _BATCH = 500
 # Checking a fast solver's window takes one core minutes, so past this many hits several cores share it.
 _MOST_FOR_ONE_PROCESS = 4000
 _MOST_PROCESSES = 16
-# A solver may drop a few rows, and chance does not reach this many standard deviations.
+# Too few hits fail parity. The margins allow for a solver's dropped rows and for random variation.
 _LOWEST_YIELD = 0.9
 _DEVIATIONS = 5
 

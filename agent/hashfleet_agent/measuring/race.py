@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 RACE_LIMIT_S = 20.0
 _WARM_UP_S = 0.15
 _TIMING_S = 0.3
-# Candidates this near the leader are timed again in reverse order, since a card slows as it warms.
+# Candidates this close to the fastest are timed again in reverse order, since a card slows as it warms.
 _CLOSE_SHARE = 0.97
 _LOCK_POLL_S = 0.1
 _RUNNING = "it is running"
@@ -80,10 +80,11 @@ class RaceRecord:
             return Race()
 
     def crashes(self) -> list[RaceEntry]:
-        """Return the candidates that crashed in an unfinished race, which is all that is kept of one."""
+        """Return the candidates that crashed in an unfinished race. The rest of such a race is discarded."""
         entries = self.read().entries
         for entry in entries:
-            # With no reboot since, it was the racing program that was killed, and not by the candidate.
+            # If the host has not rebooted since, the racing program was killed from outside, and the
+            # candidate is not to blame.
             if entry.failure == _RUNNING and self._is_older_than_boot():
                 entry.failure, entry.crashed = "the host went down while it ran", True
         return [entry for entry in entries if entry.crashed]
@@ -121,7 +122,7 @@ def _try_lock(descriptor: int) -> bool:
 
 
 def with_winner(config: KernelConfig, race: Race) -> KernelConfig:
-    """Return `config` with the winner's knobs beneath its own."""
+    """Return `config` with the winner's knobs added. Its own knobs take precedence."""
     best = winner(race)
     return replace(config, raced_knobs=dict(best.candidate) if best else {})
 

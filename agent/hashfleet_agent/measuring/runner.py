@@ -24,9 +24,10 @@ from hashfleet_proto.v1.tasks_pb2 import Measurement
 _HITS_PER_RUN = 300
 _HITS_PER_S = 100
 _SPARE_HITS = 1.25
-# A run gives up on its least hits once twice their number, plus this many, were to be expected.
+# A run stops waiting for its minimum of hits once the expected count reaches twice that minimum plus this
+# number.
 _OVERDUE_HITS = 40
-# Past this many mismatches there is no point in asking whether they repeat.
+# Retry at most this many mismatches. With more, the device is faulty whether or not they repeat.
 _MOST_REPEATS = 20
 # Bandwidth is measured on far more memory than any card's cache holds.
 _BANDWIDTH_BYTES = 1 << 29
@@ -88,7 +89,7 @@ Request = ListCandidates | CompileAhead | MeasureBandwidth | Load | Run | Check
 class Speed:
     """How fast a run went, and with which knobs."""
 
-    # Over the device's own time, so that a busy host does not lower it.
+    # This is measured by the device's own time, so a busy host does not lower it.
     positions_per_s: float
     knobs: KnobValues
 
@@ -207,11 +208,13 @@ class Runner:
     def _target(self, order: Run) -> int:
         if not order.least_hits:
             return 0
-        # A device's count of hashes can be trusted. Its count of solutions cannot, so each one is a hit.
+        # A device's solution count cannot be trusted as its hash count can, so every solution is verified as
+        # a hit.
         if self._algorithm.unit is Unit.SOLUTIONS:
             return self._algorithm.target_for(1)
         hits = max(order.least_hits * _SPARE_HITS, min(_HITS_PER_RUN, _HITS_PER_S * order.seconds))
-        # The last run shows the speed that a busy host allows, unless it began with very small launches.
+        # Prefer the last run's speed, which reflects a busy host, unless that run began with very small
+        # launches.
         speed = max(
             self._window.positions / self._window.totals.elapsed_s, self._pipeline.positions_per_s / 4
         )

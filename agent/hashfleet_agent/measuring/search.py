@@ -17,7 +17,8 @@ _LEAST_GAIN_FOR_MORE_POWER = 0.01
 # A close contest may take this many times the rounds.
 _EXTRA_ROUNDS = 3
 _DOUBT_IN_ERRORS = 2.5
-# Memory that corrects its own errors slows down before it gives a wrong result.
+# An offset is unstable if its score falls below this fraction. Error-correcting memory slows down before it
+# gives wrong results.
 _COLLAPSE = 0.95
 _POWER_STEPS = 6
 _BACK_OFFS = 3
@@ -25,7 +26,7 @@ _BACK_OFFS = 3
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    # Work a second or work a joule, as the goal has it.
+    # Work per second or work per joule, depending on the goal.
     value: float = 0.0
     # Why these settings cannot be used. Empty when they can.
     fault: str = ""
@@ -36,14 +37,14 @@ class Offset:
     """How a clock offset is searched."""
 
     highest: float
-    # The climb goes by strides, which are short enough to meet wrong results before a hang. Steps follow.
+    # The coarse increment. It is small enough that wrong results appear before a hang. Finer steps follow.
     stride: int
     step: int
     margin: int
 
     @property
     def retreat(self) -> int:
-        """How much further to back off from a value that passed one trial and failed a later one."""
+        """Return how much further to back off when a value passes one trial and fails a later one."""
         return max(self.margin, self.stride // 2)
 
 
@@ -51,14 +52,14 @@ class Offset:
 class Space:
     """What a search may try."""
 
-    # The value in force of each key below.
+    # The current value of each key that is searched.
     present: Mapping[str, float]
     choices: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    # For speed, the one power limit worth trying. For efficiency, the lowest and the highest.
+    # A tune for speed tries only this power limit. A tune for efficiency searches the range below.
     more_power_w: float | None = None
     power_w: tuple[float, float] | None = None
     offsets: Mapping[str, Offset] = field(default_factory=dict)
-    # Knobs that may only gain together, as those of one memory layout do. The device's race lists them.
+    # Sets of knobs to try together, such as those of one memory layout. They come from the device's race.
     knob_sets: Sequence[Changes] = ()
 
     @property
@@ -82,7 +83,7 @@ class Search:
     _best: Changes = field(default_factory=dict)
 
     async def run(self) -> Result:
-        """Raises AgentError when the device fails at its present settings."""
+        """Search each key in turn. Raise AgentError if the device fails at its current settings."""
         space = self.space
         await self._keep_best([{}, *space.knob_sets], _LEAST_GAIN)
         for key, values in space.choices.items():
@@ -94,7 +95,7 @@ class Search:
             value = await self._climb(key, offset)
             while value > space.present[key] and value not in await self._choose(key, [value]):
                 value -= offset.retreat
-        # An offset moves the best power limit a little, so the finest levels come after them.
+        # Offsets shift the best power limit slightly, so the finest power search comes after them.
         await self._narrow_power(2, 3)
         return await self._confirm()
 
@@ -132,7 +133,10 @@ class Search:
         return scores.keys()
 
     async def _narrow_power(self, *levels: int) -> None:
-        """Level 0 spans the whole range. Each later one halves the spacing around the best so far."""
+        """Search for the most efficient power limit.
+
+        Level 0 spans the whole range, and each later level halves the spacing around the best limit so far.
+        """
         if not self.space.power_w:
             return
         lowest, highest = self.space.power_w
@@ -142,7 +146,7 @@ class Search:
                 (self._value(Key.POWER_LIMIT), (-1, 1)) if level else (lowest, range(_POWER_STEPS + 1))
             )
             watts = (round(middle + step * spacing) for step in steps)
-            # The curve is flat near its top, where small gains add up from level to level.
+            # Efficiency changes little near its peak, so accept small gains: they add up over the levels.
             await self._choose(Key.POWER_LIMIT, [min(max(each, lowest), highest) for each in watts], 0)
 
     async def _climb(self, key: str, offset: Offset) -> float:

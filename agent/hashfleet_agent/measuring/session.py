@@ -1,4 +1,4 @@
-"""One of an agent's devices while it is measured in place of mining."""
+"""A bench session, which takes one of an agent's devices out of mining to measure it."""
 
 import asyncio
 import time
@@ -21,7 +21,7 @@ from hashfleet_proto.v1.settings_pb2 import Settings
 from hashfleet_proto.v1.tasks_pb2 import BenchOrder, Measurement
 
 _POLL_S = 0.05
-# How long to wait for a card that is starting or cooling, and for one that is kept from us in another way.
+# The long wait is for a card that is starting or cooling. The short wait is for any other obstacle.
 _LONG_WAIT_S = 600
 _SHORT_WAIT_S = 3
 

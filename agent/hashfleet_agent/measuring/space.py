@@ -1,4 +1,4 @@
-"""What a tune may try on one device."""
+"""The search space of a tune: the settings that it may try on one device."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,8 @@ from hashfleet_proto.v1.device_pb2 import Race, TunableRange
 from hashfleet_proto.v1.settings_pb2 import Settings
 from hashfleet_proto.v1.tasks_pb2 import GOAL_SPEED, Measurement, TuneOrder
 
-# For a device that keeps short launches. A trial has no job switches, so it cannot see what longer ones cost.
+# The launch lengths to try on a device that needs short launches. Longer ones are left out, since a trial
+# cannot see their cost at job switches.
 LAUNCHES_MS = (4, 8, 16)
 
 
@@ -26,7 +27,7 @@ def space_for(
     present: dict[str, float] = {LAUNCH_KEY: first_trial.launch_ms}
     present |= {KNOB_PREFIX + name: value for name, value in first_trial.knobs.items()}
     for key, limits in tunable.items():
-        # A profile's value that the card refused is not in force.
+        # The card may have refused the profile's value, so check what is really in force.
         asked = optional(settings, key)
         value = (
             asked if asked is not None and limits.min <= asked <= limits.max else optional(limits, "baseline")
@@ -34,7 +35,8 @@ def space_for(
         if value is not None:
             present[key] = value
     searched = present.keys() & (order.keys or present)
-    # Short launches cannot beat long ones, and if they won by chance they would load the host for nothing.
+    # Do not try short launches on a device that uses long ones. They could win only by chance, and would
+    # waste the host's CPU.
     tries_launches = LAUNCH_KEY in order.keys or first_trial.launch_ms <= 2 * max(LAUNCHES_MS)
     choices = {
         LAUNCH_KEY: LAUNCHES_MS if tries_launches else (),
@@ -47,7 +49,7 @@ def space_for(
     power_w = None
     if Key.POWER_LIMIT in searched:
         limits = tunable[Key.POWER_LIMIT]
-        # A limit from a profile or a budget may be all that the supply can carry.
+        # Never exceed a limit from a profile or a budget, since the power supply may not carry more.
         highest = present[Key.POWER_LIMIT] if settings.HasField("power_limit_w") else limits.max
         power_w = (limits.min, highest)
     return Space(

@@ -1,4 +1,4 @@
-"""The measurements that a coordinator asks of this agent."""
+"""Runs the measurements that a coordinator requests from this agent."""
 
 import asyncio
 import logging
@@ -26,7 +26,7 @@ Report = Callable[[str], None]
 
 
 class _SharedBenchLock:
-    """The host's bench lock, which this agent's own tasks hold together."""
+    """The host's bench lock, shared among this agent's running tasks."""
 
     def __init__(self) -> None:
         self._lock: HostSignal | None = None

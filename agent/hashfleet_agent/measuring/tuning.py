@@ -1,4 +1,4 @@
-"""A tune of one device: the search, with real trials."""
+"""Tunes one device by running the search with real trials."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from hashfleet_proto.v1.tasks_pb2 import (
     Tuning,
 )
 
-# Warm-ups, as shares of a trial's length.
+# The lengths of warm-ups, as fractions of a trial's length.
 _WARM_UP = 0.2
 _FIRST_WARM_UP = 1.0
 # A card's power reading is an average over the last second, and is read once a second.

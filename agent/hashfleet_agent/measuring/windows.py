@@ -15,14 +15,15 @@ from hashfleet_agent.measuring.runner import Load, Run
 from hashfleet_proto.v1.device_pb2 import Telemetry
 from hashfleet_proto.v1.tasks_pb2 import BenchOrder, Measurement
 
-# A card's readings, and the joules that it has used since the last call if it can tell.
+# Returns a card's readings and, if known, the joules used since the previous call.
 ReadCard = Callable[[], Awaitable[tuple[Telemetry, float | None]]]
 
 _SAMPLES_PER_WINDOW = 4
 _LONGEST_SAMPLE_INTERVAL_S = 1
-# A card idles while its hits are checked, so each later window has a warm-up of this share of its length.
+# A card idles while its hits are checked, so each later window first warms up for this fraction of its
+# length.
 _LEAD_IN = 0.1
-# Launches reach their size within this time.
+# Launches grow to their full size within this time.
 _SHORTEST_LEAD_IN_S = 0.1
 # The fields that Measurement shares with Telemetry.
 _READINGS = ("power_w", "power_limit_w", "core_clock_mhz", "memory_clock_mhz", "temperature_c")
@@ -84,7 +85,7 @@ class Timer:
 
     async def check(self) -> Measurement:
         measurement = await self.process.check()
-        # The last sample is of a card that has already stopped.
+        # Skip the last sample, which was taken after the card stopped.
         set_mean_readings(measurement, self._samples[:-1] or self._samples)
         if self._counted_power_w:
             measurement.power_w = self._counted_power_w

@@ -18,7 +18,8 @@ from hashfleet_proto.v1.standby_pb2 import StandbyPlan
 log = logging.getLogger(__name__)
 
 REPORT_INTERVAL_S = 2.0
-# A standby answers every due report. These are counted in reports, so a stalled agent does not blame it.
+# The standby counts as hung after this many unanswered reports. Reports are counted, not seconds, so a
+# stalled agent does not blame it.
 _MOST_UNANSWERED_REPORTS = 30
 
 

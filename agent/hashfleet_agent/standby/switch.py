@@ -154,7 +154,8 @@ class StandbySwitch:
             self._clock.connected(self._heard_at)
             self._store.note_answered(True)
             self._may_send_backlog, self._link_trouble = True, ""
-        # A coordinator that sends no plan at first has none for this agent, or is too old to keep one fresh.
+        # If the first message has no plan, erase ours: the coordinator has none for this agent, or is too old
+        # to update it.
         if is_first or response.HasField("standby_plan"):
             self._replace_plan(response.standby_plan)
         if response.backlog_stored:

@@ -8,7 +8,7 @@ _JITTER = 0.1
 # After a start, the coordinators get this long to answer, however long ago the last answer was.
 _FIRST_ATTEMPT_S = 2.0
 _STEADY_S = 10.0
-# With the time that it takes to reconnect, a rig still hands back within 30 s.
+# This limit leaves time to reconnect, so that a rig hands its cards back within 30 s.
 LONGEST_STEADY_S = 20.0
 # A rig that is alone again this soon after it handed back has a coordinator that flaps.
 _RELAPSE_S = 600.0

@@ -1,1 +1,1 @@
-"""Keeping a working worker on each device."""
+"""Supervision: keeps a healthy worker process running on each device."""

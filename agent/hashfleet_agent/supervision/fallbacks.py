@@ -22,7 +22,10 @@ class KernelRequest(NamedTuple):
 
 
 class FallbackChain:
-    """Tries what was asked for, then the same without its knobs, then the device's other backends."""
+    """The kernel configurations to try, in order.
+
+    The requested one comes first, then the same without its knobs, then the device's other backends.
+    """
 
     def __init__(self, request: KernelRequest) -> None:
         self.request = request
@@ -48,7 +51,7 @@ class FallbackChain:
 
     @property
     def backend_reason(self) -> str:
-        """Why the current backend is not the best that sees the device."""
+        """Return the reason why the device is not using its preferred backend."""
         best = self.request.available[0]
         if self.current.backend == best:
             return ""

@@ -1,4 +1,4 @@
-"""What a device should be doing, and why."""
+"""Decides what a device should be doing, and why."""
 
 from typing import NamedTuple, TypeAlias
 
@@ -12,7 +12,7 @@ State: TypeAlias = device_pb2.DeviceState.ValueType
 
 
 class Halt(NamedTuple):
-    """Something on this host that keeps a device from mining."""
+    """A local reason why a device may not mine, such as heat or a hold."""
 
     state: State
     reason: str
@@ -25,7 +25,7 @@ class Intent(NamedTuple):
     # The state to report once the worker has caught up.
     state: State
     reason: str = ""
-    # The algorithm that a worker should have loaded. None leaves a worker as it is.
+    # The algorithm that the worker should have loaded. None means no change.
     algorithm: Algorithm | None = None
     targeted: TargetedJob | None = None
     frees_memory: bool = False

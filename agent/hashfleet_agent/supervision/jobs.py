@@ -12,7 +12,7 @@ class Dispatch:
 
     def __init__(self) -> None:
         self.revision = 0
-        # Why there is no stream. Empty while there is one.
+        # Why the agent is not connected to a coordinator. Empty while it is connected.
         self.link_trouble = "connecting to a coordinator"
         self._jobs: dict[int, Job] = {}
 

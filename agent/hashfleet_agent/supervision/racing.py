@@ -39,7 +39,7 @@ class RaceScheduler:
         return self._known.get(key, Race())
 
     def is_due(self, config: KernelConfig, now: float) -> bool:
-        """Whether it is time for a race that neither `start` nor `result` has given a result yet."""
+        """Return whether a race should start now. This is false if the kernel already has a result."""
         return now >= self._not_before and (config.algorithm, config.backend) not in self._known
 
     def start(self, device: DiscoveredDevice, config: KernelConfig) -> None:

@@ -1,4 +1,4 @@
-"""What a device tells its coordinator."""
+"""Builds the status that the agent reports for a device."""
 
 from hashfleet_agent.hardware.device import DeviceHardware
 from hashfleet_agent.link.outbox import Outbox, clipped

@@ -69,7 +69,7 @@ class DeviceSupervisor:
 
     def rediscover(self, device: DiscoveredDevice | None) -> None:
         """Take in what a new survey found at this address."""
-        # A running worker is better evidence than a driver's list, so its device can only gain backends.
+        # While a worker runs, its device can gain backends but not lose any, whatever the driver now lists.
         if self.slot.ready and not (device and set(device.backends) > set(self.slot.device.backends)):
             return
         was_missing, self.is_missing = self.is_missing, not (device and device.backends)
@@ -91,7 +91,7 @@ class DeviceSupervisor:
 
     @asynccontextmanager
     async def measuring(self, reason: str) -> AsyncIterator[None]:
-        """Take the device out of mining, with its worker gone, until the block ends."""
+        """Stop the device's worker for the length of the block, so that the device can be measured."""
         self._measuring = Halt(device_pb2.DEVICE_STATE_MEASURING, reason)
         try:
             self.reconcile()
@@ -113,7 +113,7 @@ class DeviceSupervisor:
         if self.settings is not None:
             settings.MergeFrom(self.settings)
             settings.MergeFrom(self._trial)
-            # A budget can shrink in the middle of a trial.
+            # Check the limit again, because a watt budget can shrink during a trial.
             if settings.power_limit_required and settings.power_limit_w > self.settings.power_limit_w > 0:
                 settings.power_limit_w = self.settings.power_limit_w
             self.hardware.configure(settings)

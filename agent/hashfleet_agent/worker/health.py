@@ -1,11 +1,11 @@
-"""Whether a device's results can be trusted."""
+"""Checks whether a device's results can be trusted."""
 
 from collections import deque
 
 HITS_PER_APPROXIMATE = 1000
 RECENT_HITS = 100
 TOO_MANY_WRONG = 3
-# Chance alone never halves a yield over this many expected solutions.
+# The yield is judged over this many expected solutions, which is too many for chance alone to halve it.
 YIELD_WINDOW = 200
 LOWEST_YIELD = 0.5
 
@@ -25,7 +25,10 @@ class Health:
         self._note_hit(wrong=False)
 
     def excuse_mismatch(self, *, repeats: bool) -> bool:
-        """Note a mismatch, and return True if it is harmless: it repeats, and is the first in 1,000 hits."""
+        """Record a mismatch.
+
+        Return True if it is harmless, which means that it repeats and is the only one in 1,000 hits.
+        """
         approximate = repeats and self._approximate <= self._hits // HITS_PER_APPROXIMATE
         self._approximate += approximate
         self._note_hit(wrong=not approximate)

@@ -14,7 +14,7 @@ class Meter:
         self._job: Job | None = None
         self._superseded_at: dict[JobKey, float] = {}
         self._last_hashed: JobKey | None = None
-        # Both are None while the device has nothing to do.
+        # The next two fields are None while the device is idle.
         self._mining_since: float | None = None
         self._counted_until: float | None = None
 

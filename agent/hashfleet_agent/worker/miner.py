@@ -26,7 +26,7 @@ _rolled = lru_cache(maxsize=1)(Work.rolled)
 class _Tag(NamedTuple):
     stream: int
     targeted: TargetedJob
-    # Leases up to this id had been wholly launched before this launch was.
+    # All leases up to this id were fully launched before this launch.
     finished_lease: int
 
 
@@ -77,7 +77,7 @@ class Miner:
     def _turn(self) -> None:
         """Run once for each launch. The usual turn has no hit and no message, and does very little."""
         is_early = self._fill()
-        # Hits are checked only now, when the device has its next launches to be busy with.
+        # Check hits only after queueing the next launches, so that the device stays busy.
         self._check_finished()
         if self._pipeline.is_idle:
             self._finished_lease = self._cursor.finished
@@ -110,7 +110,7 @@ class Miner:
         if job and earlier.targeted and job.key != earlier.targeted.job.key:
             self._pacer.note_new_job(now)
         self._meter.note_job(job, now)
-        # The reading thread has done this too, but may have missed a launch that was just being submitted.
+        # Stop outdated launches again. The reading thread may have missed one that was just being submitted.
         self._stop_outdated_launches(orders)
 
     def _stop_outdated_launches(self, message: ToWorker) -> None:
@@ -180,7 +180,7 @@ class Miner:
                 for checked in check_hits(self._algorithm, searched.work, searched.target, hits):
                     self._judge(searched, checked)
                     self._require_health()
-            # A lease is called finished only after its last hit has been sent.
+            # Report a lease as finished only after its last hit has been sent.
             if searched.tag.stream == self._orders.stream:
                 self._finished_lease = max(self._finished_lease, searched.tag.finished_lease)
         self._require_health()

@@ -1,4 +1,4 @@
-"""`hashfleet agent`."""
+"""The `hashfleet agent` command, which mines on this host for a coordinator."""
 
 from contextlib import nullcontext
 from functools import partial

@@ -1,4 +1,4 @@
-"""`hashfleet bench`."""
+"""The `hashfleet bench` command, which measures this host's cards."""
 
 import asyncio
 import logging
@@ -217,7 +217,7 @@ def _failure(row: Row, *, names_algorithm: bool) -> str:
 
 def _row(result: BenchResult, base: BenchResult, algorithm: str) -> Row:
     device = result.device
-    # Each window is compared with its neighbour in time, which had the same heat and the same other load.
+    # Compare each window with the one measured next to it, since both had the same heat and background load.
     pairs = zip(result.windows, base.windows, strict=False) if result is not base else ()
     ratios = [own.window_rates[0] / other.window_rates[0] for own, other in pairs if other.window_rates[0]]
     return {

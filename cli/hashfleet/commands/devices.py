@@ -1,4 +1,4 @@
-"""`hashfleet devices`."""
+"""The `hashfleet devices` command, which lists this host's cards."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""`hashfleet doctor`."""
+"""The `hashfleet doctor` command, which checks drivers, permissions and cards."""
 
 import asyncio
 from typing import Annotated

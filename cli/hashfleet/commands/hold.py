@@ -1,4 +1,4 @@
-"""`hashfleet hold`."""
+"""The `hashfleet hold` command, which frees this host's cards while another command runs."""
 
 import os
 import signal
@@ -14,7 +14,8 @@ from hashfleet.options import seconds
 from hashfleet_agent.hardware import locks
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-# A terminal sends these to the command as well, and a second Ctrl-C often means "do not clean up".
+# Do not forward these signals. The terminal already sends them to the command, and many programs skip their
+# cleanup on a second Ctrl-C.
 _FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT)
 
 HOLD_EXAMPLES = examples("hashfleet hold -- python train.py", "hashfleet hold -- bash")
@@ -34,7 +35,7 @@ def hold(
     """Free this host's cards while COMMAND runs, and exit with its status. Needs no coordinator."""
     with locks.hold(hold_timeout):
         status = _run(command)
-    # A shell reports death by a signal in the same way.
+    # Like a shell, exit with 128 plus the signal's number if a signal killed the command.
     raise typer.Exit(128 - status if status < 0 else status)
 
 
@@ -50,13 +51,13 @@ def _run(command: list[str]) -> int:
         else:
             early.append(number)
 
-    # Before the command starts, so that no signal can end the hold and leave the command running.
+    # Install the handlers first, so that no signal can end the hold while the command keeps running.
     for each in (*_PASSED_ON, *_FROM_TERMINAL):
-        # The command must inherit what `nohup` ignores.
+        # Leave ignored signals alone, so that the command inherits them, as `nohup` requires.
         if signal.getsignal(each) is not signal.SIG_IGN:
             signal.signal(each, pass_on)
     try:
-        # The caller's own descriptors pass through, as for `<(...)`. Ours are not inheritable.
+        # Pass on the caller's file descriptors, which `<(...)` needs. Our own are not inheritable.
         child = subprocess.Popen(command, close_fds=False)
     except OSError as error:
         status = 127 if isinstance(error, FileNotFoundError) else 126

@@ -1,4 +1,4 @@
-"""`hashfleet import`."""
+"""The `hashfleet import` command, which converts another miner's settings to a fleet file."""
 
 import sys
 from collections.abc import Sequence
@@ -73,7 +73,7 @@ def read_sources(sources: Sequence[str]) -> "Draft":
             overclocks.append((script.variables, name))
         else:
             scripts.read_script(script, name, draft)
-    # Hive OS sets the cards first and the miner then sets them again, so the miner's values must be known.
+    # Read Hive's overclock file last, because the miner's own values override it.
     for variables, name in overclocks:
         hive.read_overclock(variables, name, draft)
     return draft

@@ -1,4 +1,4 @@
-"""`hashfleet reset`."""
+"""The `hashfleet reset` command, which restores cards' original settings."""
 
 import sys
 

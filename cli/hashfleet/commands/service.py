@@ -1,4 +1,4 @@
-"""`hashfleet service`."""
+"""The `hashfleet service` commands, which install and remove systemd services."""
 
 import os
 from collections.abc import Iterable, Sequence

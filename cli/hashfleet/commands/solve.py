@@ -1,4 +1,4 @@
-"""`hashfleet solve`."""
+"""The `hashfleet solve` command, which solves one Equihash header."""
 
 import asyncio
 import logging

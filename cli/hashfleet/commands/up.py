@@ -1,4 +1,4 @@
-"""`hashfleet up`."""
+"""The `hashfleet up` command, which runs a coordinator and an agent together."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -71,7 +71,7 @@ def up(
         on_card_lost=on_card_lost.strip(),
     )
 
-    # A coordinator stores its pool flags as it starts, so the agent's flags are judged first.
+    # Validate the agent's flags first, because the coordinator stores its pool flags as soon as it starts.
     @asynccontextmanager
     async def own_coordinator(stop: asyncio.Event) -> AsyncIterator[FleetAccess]:
         async with run_coordinator(options, startup) as coordinator, showing_progress(coordinator.queries):

@@ -4,7 +4,7 @@ import gc
 
 
 def run() -> None:
-    # Imports make next to no garbage, and looking for it among them takes a fifth of the start-up time.
+    # Imports create almost no garbage, yet collecting during them takes a fifth of the start-up time.
     gc.disable()
     from hashfleet.ctl import main
 

@@ -1,4 +1,4 @@
-"""`coordinatorctl backup`."""
+"""The `coordinatorctl backup` command, which saves the database to a file."""
 
 import os
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""bench and benchmarks."""
+"""The `coordinatorctl bench` and `coordinatorctl benchmarks` commands."""
 
 import logging
 from collections.abc import Iterable, Sequence

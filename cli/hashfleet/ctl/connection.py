@@ -84,7 +84,8 @@ class Connection:
     def _failure(self, error: grpc.RpcError) -> CommandError:
         message = explain_failure(self.address, error.code(), error.details())
         if error.code() is grpc.StatusCode.UNAVAILABLE:
-            # The coordinator may come back on another port, and a new channel has no back-off to wait out.
+            # Drop the cached address and channel. The coordinator may return on another port, and a new
+            # channel connects without a back-off delay.
             for cached in ("address", "channel"):
                 vars(self).pop(cached, None)
         if error.code() in _UNANSWERED:

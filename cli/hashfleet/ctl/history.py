@@ -48,7 +48,7 @@ def _query(
         str,
         typer.Option("--device", metavar="[AGENT/]ADDRESS", help="Only this device. AGENT/NUMBER works too."),
     ] = "",
-    # HASHFLEET_POOL holds a coordinator's pool URLs, which as a filter would hide everything.
+    # This flag has its own variable. HASHFLEET_POOL holds pool URLs, which would match no pool's name.
     pool: Annotated[
         str, typer.Option(metavar="NAME", envvar="HASHFLEET_POOL_NAME", help="Only this pool.")
     ] = "",

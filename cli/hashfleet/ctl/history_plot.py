@@ -1,4 +1,4 @@
-"""The history as charts in the terminal."""
+"""Draws the history as charts in the terminal."""
 
 import math
 import shutil
@@ -21,7 +21,7 @@ _HEIGHT = 18
 _TICKS = 5
 _DAY_S = 86400
 
-# A line's values by Unix time.
+# The points of one chart line, keyed by Unix time.
 Line = dict[int, float]
 
 

@@ -1,4 +1,4 @@
-"""`coordinatorctl notify`."""
+"""The `coordinatorctl notify` command, which tests the notification targets."""
 
 from typing import Annotated
 

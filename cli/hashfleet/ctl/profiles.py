@@ -1,4 +1,4 @@
-"""apply, delete, get, revisions and rollback."""
+"""The `coordinatorctl apply`, `delete`, `get`, `revisions` and `rollback` commands."""
 
 import re
 import sys
@@ -60,7 +60,7 @@ def apply(
     output_format: FormatOption = Format.TABLE,
 ) -> None:
     """Add or replace the pools, profiles and other entries that a file names."""
-    # Its libraries are slow to load, and no other command needs them.
+    # Import this late: its libraries are slow to load, and no other command needs them.
     from hashfleet_coordinator.config.fleetfile.loading import read_fleet_file
 
     plan = _canary_plan(canary, canary_watch)
@@ -210,7 +210,8 @@ def _finish(
     _warn(outcome)
     say(f"{'made' if outcome.changes else 'no change from'} revision {outcome.revision}")
     if wait:
-        # Whoever applies a file a second time wants to know whether that file is in force.
+        # If the file changed nothing, check all its keys, since the user wants to know whether it is in
+        # force.
         entries = () if outcome.changes else file_entries
         change = pb.ChangeScope(
             previous_revision=outcome.previous_revision, revision=outcome.revision, entries=entries

@@ -1,4 +1,4 @@
-"""--wait: follows a change until every connected device that it touches has dealt with it."""
+"""The --wait flag, which waits until every affected device has applied or refused a change."""
 
 import sys
 import time
@@ -44,7 +44,7 @@ def wait_for_devices(connection: Connection, change: ChangeScope, timeout_s: flo
         try:
             progress = connection.call(method, GetProgressRequest(change=change))
         except CommandError:
-            # The coordinator may be restarting.
+            # Keep trying until the deadline, since the coordinator may be restarting.
             if time.monotonic() > give_up:
                 raise
         else:

@@ -74,7 +74,7 @@ class Expectations:
 
 
 def _not_mining(fleet: FleetSnapshot) -> Iterator[str]:
-    # The devices of a coordinator that did not answer are not listed, whatever their state.
+    # A silent coordinator fails the check, because its devices are missing from the list.
     for each in fleet.coordinators:
         if not each.HasField("started"):
             yield f"coordinator {each.name}: {each.problem}"
@@ -97,7 +97,7 @@ def _status_lines(fleet: FleetSnapshot) -> Iterator[tuple[str, str]]:
     if totals.power_w is not None:
         yield "power", display.scaled(totals.power_w, "W")
     for pool in fleet.pools:
-        # Each coordinator has connections of its own to a pool.
+        # Name the coordinator, since each has its own connections to a pool.
         where = f" on {pool.coordinator}" if len(fleet.coordinators) > 1 else ""
         state, shares = f"{pool.name} is {pool.state}{where}", f"shares: {rows.describe_shares(pool.shares)}"
         yield "pool", "; ".join(filter(None, (state, shares, rows.pool_note(pool))))
@@ -121,7 +121,7 @@ def _await_health(connection: Connection, expected: Expectations, within_s: floa
             if not expected.shortfalls(fleet := fetch_snapshot(connection)):
                 return fleet
         except CommandError:
-            # The coordinator may still be starting, and may come up on another port.
+            # Connect afresh, since a coordinator that is still starting may come up on another port.
             connection = Connection(connection.given_address, connection.token_file, connection.state_dir)
         time.sleep(_RECHECK_S)
     return fetch_snapshot(connection)

@@ -1,4 +1,4 @@
-"""pause, resume and restart."""
+"""The `coordinatorctl pause`, `resume` and `restart` commands."""
 
 from collections.abc import Iterable
 from typing import Annotated

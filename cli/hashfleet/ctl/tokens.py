@@ -1,4 +1,4 @@
-"""`coordinatorctl tokens`."""
+"""The `coordinatorctl tokens` commands, which create, list and revoke tokens."""
 
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -87,7 +87,7 @@ def list_tokens(
 def revoke(
     context: typer.Context,
     name: Annotated[str | None, typer.Argument(help="The token's name.")] = None,
-    # HASHFLEET_AGENT filters listings, and must never choose whom to revoke.
+    # This flag has its own variable, so that HASHFLEET_AGENT, a filter for listings, never revokes an agent.
     agent: Annotated[
         str | None,
         typer.Option(

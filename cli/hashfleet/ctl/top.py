@@ -1,4 +1,4 @@
-"""`coordinatorctl top`."""
+"""The `coordinatorctl top` command, which opens the live view of the fleet."""
 
 import asyncio
 import signal
@@ -34,7 +34,7 @@ def top(context: typer.Context) -> None:
     from hashfleet.top.remote import Remote
 
     connection = connection_of(context)
-    # Waiting does not mend a missing or broken token, so that ends the command before it takes the screen.
+    # Read the token now, so that a missing or broken one ends the command before the screen opens.
     _ = connection.token
     app = TopApp(Remote(connection))
 

@@ -1,4 +1,4 @@
-"""tune."""
+"""The `coordinatorctl tune` command, which searches for each device's best settings."""
 
 from enum import StrEnum
 from typing import Annotated

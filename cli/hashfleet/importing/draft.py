@@ -12,7 +12,8 @@ from hashfleet_coordinator.config.fleetfile.loading import validate
 from hashfleet_coordinator.errors import BadInput
 from hashfleet_kernels.registry import ALGORITHMS, UnknownAlgorithm, canonical_name, choose
 
-# A list whose last value repeats is written out for this many cards, if it cannot be written once for all.
+# A list's last value applies to all further cards. If one profile cannot express that, it is repeated for
+# this many cards.
 MOST_CARDS = 24
 
 _WALLET = re.compile(r"%D?WAL%|%EWAL%|%ZWAL%", re.IGNORECASE)
@@ -131,7 +132,8 @@ class Draft:
             match = rig | ({"vendor": vendor} if vendor else {}) | {"device": list(map(str, numbers))}
             listed = "-".join(map(str, numbers[:4])) + "-and-more" * (len(numbers) > 4)
             name = f"{prefix}{f'{vendor}-' * bool(vendor)}card{'s' * (len(numbers) > 1)}-{listed}"
-            # The priority keeps a card's own value above a vendor's, which has as many conditions.
+            # The priority makes a card's own value override a vendor's, since both matches have the same
+            # number of conditions.
             profiles[name] = {"match": match, "priority": 1, **dict(items)}
         if by_card:
             self.notes.append(_ORDER_WARNING)

@@ -70,7 +70,7 @@ def read_flight_sheet(text: str, name: str, draft: Draft) -> None:
         if other is not item:
             draft.leave_out(f"the flight sheet's second miner, {other.miner} on {other.coin}")
     config = item.miner_config
-    # The algorithm decides whether Hashfleet can mine it, since a coin that it does not know may share one.
+    # Go by the algorithm, since Hashfleet can mine an unknown coin that uses a known algorithm.
     names = [config.algo or item.coin, item.coin if _is_known(item.coin or "") else None]
     draft.algorithms += filter(None, names)
     draft.personalization = config.pers or draft.personalization

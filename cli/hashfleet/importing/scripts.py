@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from hashfleet.importing.draft import Draft, refusal
 from hashfleet.importing.miners import MINER_NAMES, miner_named, read_arguments
 
-# This stands for whatever only running the script could supply.
+# A placeholder for any value that only running the script could supply.
 _UNKNOWN = "\0"
 _LONGEST_VALUE = 4096
 _HOST_NAMES = {"HOSTNAME": "{agent}", "COMPUTERNAME": "{agent}", "WORKER_NAME": "{agent}"}

@@ -1,1 +1,1 @@
-"""The fleet on a terminal. Only `app` and `device_table` need Textual."""
+"""Terminal views of the fleet. Only `app` and `device_table` import Textual."""

@@ -24,7 +24,8 @@ from hashfleet_coordinator.queries.snapshot import FleetSnapshot
 from hashfleet_proto.v1.history_pb2 import EventView
 
 REFRESH_S = 2.0
-# A large fleet is slow to list. Resting this many times as long leaves its coordinator time for jobs.
+# After each refresh, wait this many times as long as it took, so that `top` does not overload a large fleet's
+# coordinator.
 _REST_RATIO = 5
 _MESSAGE_S = 10
 _MOST_EVENTS = 10
@@ -43,12 +44,12 @@ _KEYS_ON_A_PHONE = ("p", "r", "s", "/", "q")
 
 
 class Panel(Widget):
-    """Lines of text, as high as their number."""
+    """A widget that shows lines of text, and is exactly as tall as they need."""
 
     _text = Text()
 
     def show(self, lines: list[Text]) -> None:
-        # Setting a height lays the whole screen out again, which is slow, so only a new height is set.
+        # Set the height only when it changes, because that triggers a slow layout of the whole screen.
         if not self.styles.height or self.styles.height.value != len(lines):
             self.styles.height = len(lines)
         self._text = block(lines, self.app.size.width)
@@ -80,7 +81,7 @@ class TopApp(App[None]):
         Binding("right_curly_bracket", "step('memory', 1)"),
         Binding("left_curly_bracket", "step('memory', -1)"),
         Binding("0", "clear_steps"),
-        # With priority, or the letters of a quickly typed filter would reach the table as commands.
+        # Without priority, the letters of a quickly typed filter would reach the table as commands.
         Binding("slash", "start_filter", priority=True),
         Binding("escape", "clear_filter"),
         Binding("q", "quit"),
@@ -187,7 +188,7 @@ class TopApp(App[None]):
         )
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """In the filter, a slash is part of a device's name."""
+        """Disable the slash shortcut while a filter is typed, since device names contain slashes."""
         return action != "start_filter" or self.focused is not self._filter
 
     def action_start_filter(self) -> None:
@@ -215,7 +216,10 @@ class TopApp(App[None]):
         self._change_selected(self._remote.clear_steps)
 
     def action_step(self, dial: str, steps: int) -> None:
-        """Presses that come while a change is on its way add up to one revision."""
+        """Step a setting up or down.
+
+        Key presses made while a change is being sent are merged into one revision.
+        """
 
         async def send(device: str) -> None:
             async with self._one_change_at_a_time:
@@ -235,7 +239,10 @@ class TopApp(App[None]):
             self.run_worker(send(device))
 
     def _choose_selected(self) -> str | None:
-        """A change may move the device in the order. The next key must still reach the same one."""
+        """Pin the cursor to the selected device and return its name.
+
+        A change may reorder the rows, and the next key must still reach the same device.
+        """
         self.table.action_select(self.table.cursor)
         return self.table.selected.name if self.table.selected else None
 

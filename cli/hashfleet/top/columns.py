@@ -19,7 +19,7 @@ FULL_WIDTH = 80
 @dataclass(frozen=True, slots=True)
 class DeviceColumn:
     heading: str
-    # Its greatest width.
+    # The column's greatest width.
     width: int
     cell: Callable[[DeviceRow], str]
     # The column sorts by this key, lowest first. None for a column that does not sort.
@@ -53,7 +53,7 @@ def _efficiency(device: DeviceRow) -> str:
 
 
 def _highest_first(figure: Callable[[DeviceRow], float]) -> Callable[[DeviceRow], Any]:
-    """Figures of different algorithms do not compare, so each algorithm stays together."""
+    """Return a sort key that groups devices by algorithm, with the highest figure first in each group."""
     return lambda device: (not figure(device), device.view.algorithm, -figure(device))
 
 
@@ -146,7 +146,7 @@ def _layout(devices: Sequence[DeviceRow], terminal_width: int) -> tuple[dict[Dev
 
 
 def _cell(column: DeviceColumn, text: str, width: int) -> str:
-    # The end of a name is what tells it from its neighbours.
+    # Keep the end of a long name, since that is where names usually differ.
     return fitted(text.rjust(width) if column.is_number else text, width, keep_end=column is NAME) + " "
 
 

@@ -39,7 +39,8 @@ class DeviceTable(Widget, can_focus=True):
         self.order = Order()
         self._filter = ""
         self._first_shown = 0
-        # The cursor follows this device as rows move. Until one is chosen, it stays on the first row.
+        # The device that the cursor follows as rows move. While it is None, the cursor stays on the first
+        # row.
         self._chosen: str | None = None
 
     @property
@@ -87,7 +88,7 @@ class DeviceTable(Widget, can_focus=True):
         self._sort(replace(self.order, is_reversed=not self.order.is_reversed))
 
     def _sort(self, order: Order) -> None:
-        # Whoever sorts wants to see what comes first.
+        # Move the cursor to the top, so that the user sees the start of the new order.
         self.order, self._chosen = order, None
         self._arrange_rows()
 

@@ -19,7 +19,7 @@ class DeviceRow:
     name: str
     view: DeviceView
     state: str
-    # It has a critical problem.
+    # Whether the device has a critical problem.
     is_down: bool
     # Its problems in a few words, the gravest first. Empty when it has none.
     concern: str
@@ -40,7 +40,10 @@ class DeviceRow:
 
     @property
     def sparkline(self) -> str:
-        """The recent rates as bars. The scale starts at 0, so noise looks flat. Only 0 is the lowest bar."""
+        """Draw the recent rates as bars.
+
+        The scale starts at 0, so noise looks flat, and only a rate of 0 gets the lowest bar.
+        """
         highest, steps = max(self.rates), len(_BARS) - 1
         return "".join(_BARS[max(1, round(steps * rate / highest)) if rate > 0 else 0] for rate in self.rates)
 

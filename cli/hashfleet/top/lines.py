@@ -1,4 +1,7 @@
-"""Lines of styled text. All text enters through here, so none is read as markup or as an escape."""
+"""Builds lines of styled text.
+
+All text passes through here, so none is interpreted as markup or escape codes.
+"""
 
 from collections.abc import Iterable
 
@@ -11,7 +14,7 @@ GOOD, WARNING, BAD, FAINT, HEADING = "green", "yellow", "red", "dim", "bold cyan
 
 
 def line(*parts: str | tuple[str, str]) -> Text:
-    """Each part is text, or text and its style."""
+    """Join parts into one line. Each part is a string or a (string, style) pair."""
     text = Text(no_wrap=True, overflow="ellipsis")
     for part in parts:
         words, style = (part, "") if isinstance(part, str) else part
@@ -20,7 +23,7 @@ def line(*parts: str | tuple[str, str]) -> Text:
 
 
 def fitted(text: str, width: int, *, keep_end: bool = False) -> str:
-    """Exactly `width` cells wide."""
+    """Pad or cut `text` to exactly `width` terminal cells."""
     text = plain(text)
     if cell_len(text) <= width or width < 1:
         return set_cell_size(text, max(width, 0))
@@ -30,7 +33,7 @@ def fitted(text: str, width: int, *, keep_end: bool = False) -> str:
 
 
 def block(lines: Iterable[Text], width: int) -> Text:
-    """Lines are cut at `width`, never wrapped."""
+    """Join lines into one block, cutting each at `width` instead of wrapping it."""
     cut = [each.copy() for each in lines]
     for each in cut:
         each.truncate(width, overflow="ellipsis")

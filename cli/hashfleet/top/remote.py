@@ -1,4 +1,4 @@
-"""The calls that `top` makes. Each blocks, so the app runs them in threads."""
+"""The gRPC calls that `top` makes. They block, so the app runs them in threads."""
 
 import glob
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from hashfleet_proto.v1.history_pb2_grpc import HistoryServiceStub
 from hashfleet_proto.v1.profiles_pb2 import DeviceExplanation, SettingExplanation
 from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
 
-# Old figures must not pass for live ones for long.
+# The timeout is short, so that old figures are soon marked as out of date.
 _CONTACT_TIMEOUT_S = 10
 
 
@@ -48,7 +48,7 @@ def stepped(dial: Dial, steps: int, explanation: DeviceExplanation) -> float:
     if setting.source.startswith("budgets."):
         raise CommandError(f"the {dial.words} comes from {setting.source}; change the budget instead")
     present = float(setting.desired or allowed.baseline)
-    # The agent refuses a value outside the range, and the card then runs as it was found.
+    # The agent refuses an out-of-range value, so the card is running at its original setting.
     if not allowed.min <= present <= allowed.max:
         present = allowed.baseline
     wanted = min(max(present + steps * dial.step, allowed.min), allowed.max)
@@ -59,7 +59,10 @@ def stepped(dial: Dial, steps: int, explanation: DeviceExplanation) -> float:
 
 
 class Remote:
-    """The coordinator as `top` calls it. A failure is a CommandError. A change returns what it did."""
+    """The coordinator's interface for `top`.
+
+    Methods raise CommandError on failure, and a change returns a description of itself.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -76,7 +79,7 @@ class Remote:
             self._in_use.remove(connection)
 
     def close(self) -> None:
-        """Ends the calls in flight, so that quitting never waits for a silent coordinator."""
+        """Cancel the calls in flight, so that quitting never waits for a silent coordinator."""
         for connection in [self._connection, *self._in_use]:
             if "channel" in vars(connection):
                 connection.channel.close()
@@ -86,7 +89,7 @@ class Remote:
             with self._connected() as connection:
                 return LiveFleet.of(fetch_snapshot(connection, _CONTACT_TIMEOUT_S), earlier)
         except CommandError:
-            # A copy reads the address and the token again, and has no back-off to wait out.
+            # A new Connection reads the address and the token again, and connects without a back-off delay.
             self._connection = replace(self._connection)
             raise
 
@@ -109,7 +112,7 @@ class Remote:
         return "resumed"
 
     def step(self, device: str, dial: Dial, steps: int) -> str:
-        # The table may be a refresh behind, so the starting value comes from the live revision.
+        # Step from the value in the live revision, since the table may be one refresh behind.
         with self._connected() as connection:
             request = profiles_pb2.ExplainRequest(selector=glob.escape(device))
             explained = connection.call(ProfileServiceStub(connection.channel).Explain, request).devices

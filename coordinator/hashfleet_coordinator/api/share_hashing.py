@@ -1,4 +1,4 @@
-"""Re-hashing shares off the event loop: pool shares at once, proof shares in batches."""
+"""Re-hashes shares outside the event loop. Pool shares are hashed at once, and proof shares in batches."""
 
 import asyncio
 import time

@@ -1,1 +1,1 @@
-"""Who may connect: the CA, tokens and enrolled agents."""
+"""Authentication: the certificate authority, tokens and enrolled agents."""

@@ -33,7 +33,7 @@ from hashfleet_proto.v1.agent_pb2 import Hello
 log = logging.getLogger(__name__)
 
 _MIN_KEY_LENGTH = 32
-# Longer than any report interval.
+# An agent counts as silent after this time, which is longer than any report interval.
 _SILENCE_S = 12
 
 
@@ -46,7 +46,7 @@ class Enrolment:
 
 _ENROLMENTS = select(agents.c.name, agents.c.key_sha256, agents.c.revoked, agents.c.coordinator)
 _SAVE_CONNECTED = update(agents).where(agents.c.name == bindparam("agent"))
-# By the time that a departure is noticed, the agent may be with another coordinator.
+# Update a departed agent's row only if it is still ours. The agent may have moved to another coordinator.
 _SAVE_DEPARTED = _SAVE_CONNECTED.where(agents.c.coordinator == bindparam("departed_from"))
 
 
@@ -69,7 +69,10 @@ class AgentRegistry:
         coordinator: str,
         answers_for: Callable[[str], bool],
     ) -> None:
-        """`answers_for` tells whether this coordinator lists the departed agents of the named one."""
+        """Create the registry.
+
+        `answers_for(name)` says whether we list the offline agents of coordinator `name`.
+        """
         self._database = database
         self._tokens = tokens
         self._fleet = fleet
@@ -77,7 +80,7 @@ class AgentRegistry:
         self._answers_for = answers_for
         self._enrolled: dict[str, Enrolment] = {}
         self._unsaved: set[Agent] = set()
-        # The names changed here during a refresh, whose older rows must not undo those changes.
+        # The agents that changed here during a refresh. The refresh must not overwrite them with older rows.
         self._changed_here: set[str] | None = None
 
     def is_revoked(self, name: str) -> bool:
@@ -102,7 +105,7 @@ class AgentRegistry:
             if token.role != Role.JOIN:
                 raise Forbidden(f"token {token.name} cannot enrol agents; give the agent a join token")
         except (Unauthenticated, Forbidden):
-            # It needs no token if another coordinator has just enrolled it.
+            # Check the database first. The agent needs no token if another coordinator has just enrolled it.
             await self._look_up(name)
             if not self._holds_key(name, key):
                 raise
@@ -198,7 +201,7 @@ class AgentRegistry:
 
     async def save(self) -> None:
         batch, self._unsaved = self._unsaved, set()
-        # In order of name, so that coordinators that save at once seldom deadlock.
+        # Sort by name, so that coordinators that save at the same time seldom deadlock.
         current = sorted(
             (agent for agent in batch if self._fleet.agents.get(agent.name) is agent), key=attrgetter("name")
         )
@@ -228,7 +231,7 @@ class AgentRegistry:
         }
 
     async def refresh(self) -> None:
-        """Take in what other coordinators, or earlier runs, have stored."""
+        """Load the agents that other coordinators or earlier runs have stored."""
         changed = self._changed_here = set()
         try:
             rows = await self._database.run(lambda connection: connection.execute(_ENROLMENTS).all())
@@ -253,9 +256,10 @@ class AgentRegistry:
         return is_ours and not agent
 
     def _reclaim_or_release(self, agent: Agent, holder: str) -> None:
-        """Settle which coordinator has an agent that the database gives to `holder`.
+        """Decide which coordinator has an agent when the database says that `holder` has it.
 
-        A stream that was cut looks open for a while, and meanwhile both coordinators would count its devices.
+        A broken stream looks open for a while, during which both coordinators would count the agent's
+        devices.
         """
         now = time.monotonic()
         heard_at = max((device.reported_at for device in agent.devices.values()), default=now)

@@ -26,7 +26,7 @@ CERTIFICATE_LIFE = timedelta(days=90)
 RENEWAL_AGE = timedelta(days=30)
 # Certificates are backdated, so that a host whose clock is behind still accepts them.
 _BACKDATING = timedelta(days=365)
-# Every token carries the CA, so it never expires. RFC 5280 gives this date that meaning.
+# The CA must never expire, because every token contains it. In RFC 5280 this date means "no expiry".
 _NO_EXPIRY = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
 _SINCE_ALWAYS = datetime(1970, 1, 1, tzinfo=UTC)
 

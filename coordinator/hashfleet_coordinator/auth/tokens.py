@@ -1,4 +1,7 @@
-"""Tokens. The database holds only their hashes; a copy in memory serves while it is down."""
+"""The token store.
+
+The database holds only hashes, and a copy in memory is used while the database is down.
+"""
 
 import hmac
 import secrets
@@ -78,14 +81,14 @@ class TokenStore:
 
     async def refresh(self) -> list[StoredToken]:
         known = await self._database.run(read_tokens)
-        # Revocation is final, so a slow read cannot undo one that a faster read has seen.
+        # Keep known revocations, so that a slow, outdated read cannot bring a revoked token back.
         self._known = known | {key: token for key, token in self._known.items() if token.revoked}
         return list(known.values())
 
     async def authenticate(self, authorization: str) -> StoredToken:
         token_id, _, secret = authorization.removeprefix("Bearer ").partition(".")
         if secret and token_id not in self._known and token_id != self._peer.id:
-            # Another coordinator may have just made it.
+            # Reload the tokens, since another coordinator may have just created this one.
             await self.refresh()
         token = self._peer if token_id == self._peer.id else self._known.get(token_id)
         if not token or not has_digest(secret, token.secret_sha256):
@@ -118,7 +121,7 @@ class TokenStore:
         expires = None if lifetime_s is None else time.time() + lifetime_s
 
         def store(connection: Connection) -> None:
-            # Locking any one row makes two coordinators take turns at the check below.
+            # Lock a row, so that two coordinators cannot run the check below at the same time.
             connection.execute(select(fleet_values.c.name).order_by(fleet_values.c.name).with_for_update())
             in_use = read_tokens(connection).values()
             if any(each.name == name and not each.revoked and not each.has_expired for each in in_use):

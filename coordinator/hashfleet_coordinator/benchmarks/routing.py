@@ -1,4 +1,4 @@
-"""Takes a task to its device's agent, on this coordinator or a peer, and brings its updates back."""
+"""Routes a task to its device's agent, directly or through another coordinator, and returns its updates."""
 
 import asyncio
 import secrets

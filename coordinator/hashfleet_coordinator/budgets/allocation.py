@@ -38,7 +38,8 @@ class BudgetedDevice:
 
     view: DeviceView
     budgets: Sequence[str]
-    # From the card's lowest limit to its limit with no budget. None if no limit can be set.
+    # The range from the card's lowest limit to the limit that it would have with no budget. None if no limit
+    # can be set.
     wanted: range | None
 
     @classmethod
@@ -146,7 +147,7 @@ def _targets(
     grants: Mapping[str, Grant],
     worth: Mapping[str, float],
 ) -> dict[str, int]:
-    # Where the lowest limits do not all fit, a newcomer does not displace a device that is mining.
+    # Devices that already have watts come first, so that a new device cannot displace a mining one.
     by_seniority = sorted(members, key=lambda name: (grants[name].watts == 0, name))
     covered: dict[str, list[str]] = {name: [] for name in budgets}
     for name in by_seniority:

@@ -19,12 +19,13 @@ from hashfleet_proto.v1.fleet_pb2 import DeviceView
 
 # Listing a large fleet is costly, so budgets that have settled are checked only once in this many steps.
 _RESTING_STEPS = 5
-# A device that is no longer listed keeps its watts for this long, in case only its coordinator is away.
+# A device that vanishes from the list keeps its watts for this long, in case its coordinator is only briefly
+# down.
 FORGOTTEN_AFTER_S = 60
 
 
 def _store_grants(edit: Edit, basis: State, grants: dict[str, Grant]) -> None:
-    # Grants worked out from an older state could break a newer budget.
+    # Save the grants only if the state has not changed. Outdated grants could exceed a newer budget.
     if edit.state == basis:
         edit.set(grants=grants, grants_revision=basis.revision)
 

@@ -112,7 +112,7 @@ class Plan:
     comparison: Comparison
     changes: list[Change]
     review: Review
-    # Only for a dry run or a canary.
+    # Set only for a dry run or a canary.
     device_changes: Sequence[Change]
 
 

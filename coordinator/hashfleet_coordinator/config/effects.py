@@ -152,7 +152,8 @@ class Comparison:
 
         for (name, key), by_winner in overridden.items():
             for winner, devices in by_winner.items():
-                # A file may well give a general value and some exceptions to it.
+                # Do not warn when a file overrides its own value, since it may give a general value and some
+                # exceptions.
                 if (name, key) not in in_force or winner not in file.profiles:
                     review.warnings.append(
                         f"profiles.{name}.{key} is overridden by profiles.{winner} on {listed(devices)}"

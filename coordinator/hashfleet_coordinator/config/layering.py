@@ -1,4 +1,4 @@
-"""Lays a revision's profiles over one another, key by key, for one device at one time."""
+"""Merges the profiles that fit one device at one time, key by key."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

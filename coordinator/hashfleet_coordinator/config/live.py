@@ -1,4 +1,4 @@
-"""This coordinator's copy of the steering state, kept in step with the database and the clock."""
+"""This coordinator's copy of the configuration and pauses, kept in step with the database and the clock."""
 
 import asyncio
 import time
@@ -28,7 +28,7 @@ class LiveState:
         self._on_change = on_change
         self._snapshot: Snapshot | None = None
         self._fingerprint: object = None
-        # A slow poll must not replace the result of a later edit.
+        # Polls and edits take turns, so that a slow poll cannot overwrite the result of a later edit.
         self._turn = asyncio.Lock()
 
     @property

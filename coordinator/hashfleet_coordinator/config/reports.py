@@ -1,4 +1,4 @@
-"""What the devices make of their settings, for `explain` and `apply --wait`."""
+"""Reports which settings each device applied or refused, for `explain` and `apply --wait`."""
 
 from collections.abc import Iterable
 

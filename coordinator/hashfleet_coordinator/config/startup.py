@@ -168,7 +168,8 @@ def _last_supplied(edit: Edit, file: FleetFile, origin: str) -> SuppliedFile:
         return _supplied_to_release_0_1(edit, file)
     if _digest(_content(files[-1])) == _digest(file.configuration):
         return files[-1]
-    # Against another coordinator's newer file, this coordinator's outdated copy would look like an edit.
+    # Compare only with this coordinator's own last file. Against another's newer file, an outdated copy would
+    # look like an edit.
     return next((each for each in files if each.origin == origin), files[-1])
 
 

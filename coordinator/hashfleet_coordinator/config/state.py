@@ -17,7 +17,7 @@ class Stored(BaseModel):
 
 
 class PauseRule(Stored):
-    """The last unexpired rule that fits a device decides whether it is paused."""
+    """One `pause` or `resume` command. For each device, the latest unexpired rule that fits it wins."""
 
     selector: str
     match: DeviceMatch
@@ -35,9 +35,10 @@ class Grant(Stored):
 
     # 0 when the budget has no room for the device.
     watts: int
-    # The most that the device may be drawing. This stays at its old limit until a lower one is read back.
+    # The most that the device may be drawing. After a cut, this keeps the old limit until the card confirms
+    # the new one.
     held: int
-    # The device has been seen to take `watts`.
+    # Whether the device has reported that `watts` is in force.
     confirmed: bool = False
 
 
@@ -79,7 +80,7 @@ class Figures(Stored):
     wrong_results: int = 0
     restarts: int = 0
     refused: tuple[str, ...] = ()
-    # From the trial, for the first wave only.
+    # The rate in the trial. Only devices in the first wave have one.
     trial_rate: float | None = None
     # Positions searched a second, which for Equihash are nonces.
     position_rate: float | None = None
@@ -89,7 +90,7 @@ class Rollout(Stored):
     """A canary and how far it has come."""
 
     revision: int
-    # What every device outside `reached` still runs.
+    # The revision that devices outside `reached` still run.
     base_revision: int
     actor: str
     watch_s: float
@@ -98,7 +99,7 @@ class Rollout(Stored):
     wave: dict[str, Figures]
     reached: tuple[str, ...] = ()
     waiting: tuple[str, ...] = ()
-    # The latest step, or the verdict, for people.
+    # A sentence for people about the latest step or the result.
     message: str
 
     @property
@@ -107,7 +108,8 @@ class Rollout(Stored):
 
 
 class Supplied(Stored):
-    """A summary of the newest `SuppliedFile`. Release 0.1.0 reads and writes only this."""
+    """A summary of the newest `SuppliedFile`, kept because release 0.1.0 reads and writes only this summary.
+    """
 
     digest: str = ""
     entries: tuple[str, ...] = ()
@@ -130,12 +132,12 @@ class State(Stored):
     revision: int = 0
     supplied: Supplied = Supplied()
     pauses: tuple[PauseRule, ...] = ()
-    # These two are by device name.
+    # The next two fields are keyed by device name.
     restarts: dict[str, int] = {}
     grants: dict[str, Grant] = {}
     # The revision that `grants` were last worked out for.
     grants_revision: int = 0
-    # The latest one, running or not.
+    # The latest canary, which may have finished.
     rollout: Rollout | None = None
     # By device name.
     profit_choices: dict[str, ProfitChoice] = {}

@@ -60,7 +60,10 @@ class Steering:
         self.budgets = BudgetController(self.live, list_devices, is_leader)
 
     async def start(self, startup: StartupConfiguration, origin: str = "") -> None:
-        """`origin` names this coordinator among those that share the database, alike at every start."""
+        """Create the steering.
+
+        `origin` is a stable name for this coordinator among those that share the database.
+        """
         self.live.practice = startup.practice
         for note in await self.live.edit(lambda edit: start_with(edit, startup, origin)):
             log.info("%s", note)
@@ -111,7 +114,7 @@ class Steering:
         return await self.live.edit(change)
 
     async def _config_file_applied_by(self, request: Application | Deletion) -> FleetFile | None:
-        """Return this coordinator's --config file, if it says just what the request says."""
+        """Return this coordinator's --config file if its content equals the request's."""
         if not (self.config_file and isinstance(request, Application)) or request.dry_run:
             return None
         file = await self.config_file.current_file()
@@ -159,7 +162,7 @@ class Steering:
 
         def change(edit: Edit) -> list[str]:
             rules = edit.state.pauses
-            # A pause can outlive its devices.
+            # Accept a selector that names a stored pause, even if its devices no longer exist.
             is_stored = any(rule.pauses and rule.match == selector.match for rule in rules)
             names = list(map(name_of, filter(selector.fits, views) if is_stored else selector.select(views)))
             edit.set(pauses=_with_resume(rules, selector, actor, edit.now, views))

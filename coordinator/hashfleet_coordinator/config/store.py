@@ -1,4 +1,4 @@
-"""Revisions and the steering row, in the database that coordinators share."""
+"""Stores revisions and the `steering` row (pauses, watt grants and the canary) in the database."""
 
 import json
 import time
@@ -38,7 +38,7 @@ def changed_entries(changes: list[Change]) -> list[str]:
 
 
 class Edit:
-    """One transaction, during which no other coordinator can change anything."""
+    """One transaction on the configuration. No other coordinator can change it meanwhile."""
 
     def __init__(self, connection: Connection, before: Snapshot) -> None:
         self._connection = connection

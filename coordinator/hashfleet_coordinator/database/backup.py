@@ -24,7 +24,7 @@ _CHUNK_ROWS = 5000
 
 async def backup_chunks(database: Database) -> AsyncIterator[bytes]:
     """Yield the file in parts. Taking the copy holds up no write, so mining goes on."""
-    # The temporary folder is often in memory, and the database's own disk is known to suit its size.
+    # Write the copy beside the database, since the temporary folder is often in memory and may be too small.
     parent = database.path.parent if isinstance(database, SqliteDatabase) else None
     try:
         with TemporaryDirectory(prefix=".backup-", dir=parent, ignore_cleanup_errors=True) as folder:
@@ -58,7 +58,7 @@ def _copy_tables(source: Database, path: Path) -> None:
     with closing(SqliteDatabase(path)) as target:
         target.prepare()
         with source.transaction(read_only=True) as reader, target.transaction() as writer:
-            # Migrations seed some tables, and the source has its own form of those rows.
+            # Delete the rows that migrations inserted, since the source has its own versions of them.
             for table in reversed(tables):
                 writer.execute(table.delete())
             for table in tables:

@@ -28,7 +28,7 @@ def copy_to_postgres(source_location: str | Path, target_url: str) -> dict[str, 
                 f"there is no database at {source.path}; give --from the coordinator's state folder"
             )
         try:
-            # What a running coordinator recorded after the copy began would be left behind.
+            # Lock the source, because records that a running coordinator wrote during the copy would be lost.
             with StateFolder(source.path.parent).locked(), source.claimed():
                 source.prepare()
                 return _copy(source, target)
@@ -52,7 +52,7 @@ def _copy(source: Database, target: Database) -> dict[str, int]:
                     " was copied; make a new one, and copy before any coordinator starts on it"
                 )
         schema.migrate(writer)
-        # Migrations seed some tables, and the source has its own form of those rows.
+        # Delete the rows that migrations inserted, since the source has its own versions of them.
         for table in reversed(tables):
             writer.execute(table.delete())
         with source.transaction(read_only=True) as reader:

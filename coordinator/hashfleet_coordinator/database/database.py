@@ -57,7 +57,7 @@ class Database(ABC):
 
     @abstractmethod
     def prepare(self) -> None:
-        """Make the schema current. Blocks."""
+        """Migrate the schema to the current version. This call blocks."""
 
     @abstractmethod
     def _begin(self, connection: Connection, *, read_only: bool) -> None:
@@ -68,10 +68,10 @@ class Database(ABC):
         """Return the cause of a driver's error, and what to do about it."""
 
     async def run(self, function: Callable[[Connection], T]) -> T:
-        """Call `function` in one transaction, on a thread. Raises DatabaseUnavailable.
+        """Call `function` in one transaction, on a thread. May raise DatabaseUnavailable.
 
-        On SQLite these transactions take turns. On PostgreSQL they are READ COMMITTED, so one that reads and
-        then writes needs `with_for_update()` or a unique key.
+        SQLite runs these transactions one at a time. PostgreSQL runs them as READ COMMITTED, so a function
+        that reads and then writes needs `with_for_update()` or a unique key.
         """
         return await self._submit(self._writers, function, read_only=False)
 
@@ -96,7 +96,7 @@ class Database(ABC):
 
     @contextmanager
     def transaction(self, *, read_only: bool = False) -> Iterator[Connection]:
-        """The blocking form of `run` and `read`."""
+        """Open a transaction on the calling thread. This is the blocking form of `run` and `read`."""
         with self.explaining_failures(), self.engine.connect() as connection:
             self._begin(connection, read_only=read_only)
             yield connection
@@ -104,7 +104,10 @@ class Database(ABC):
 
     @contextmanager
     def explaining_failures(self) -> Iterator[None]:
-        """Turn the database's own failures into DatabaseUnavailable. Refused values stay as they are."""
+        """Convert database outages to DatabaseUnavailable.
+
+        Errors about invalid values pass through unchanged.
+        """
         try:
             yield
         except (exc.IntegrityError, exc.DataError):

@@ -1,4 +1,4 @@
-"""Picks the one coordinator that runs rollouts and retention."""
+"""Leader election: picks the one coordinator that runs rollouts and retention."""
 
 import asyncio
 import logging
@@ -64,7 +64,7 @@ class Leadership:
             self._session = self._database.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
             self._session.exec_driver_sql(f"SET idle_session_timeout = '{_SESSION_TIMEOUT_S}s'")
         if self._leads_until is not None:
-            # The lock lasts as long as the session does.
+            # Check that the session is alive, since the lock ends with it.
             self._session.execute(select(1))
             return True
         won = bool(self._session.scalar(select(func.pg_try_advisory_lock(AdvisoryLock.LEADER.value))))

@@ -1,11 +1,10 @@
-"""Lease cursors in the database.
+"""Stores lease cursors in the database, and detects when a restore has set them back.
 
-A restored database holds cursors that have gone back in time. So a witness is stored beside them: a value
-that lives outside the database's rows and that no backup brings back. When the two differ, the cursors are
-dropped and start at random again.
+A witness value is stored with the cursors. It is copied from something that a backup does not restore, so
+after a restore the two differ. The cursors are then dropped and start at random again.
 
-For SQLite the witness is a file's change time, which no copy keeps. Each reservation makes a new file, and
-removes the previous file only after its commit, so a crash or a full disk is not taken for a restore.
+For SQLite the witness is a marker file's change time. Each reservation makes a new file, and removes the
+previous one only after its commit. A crash or a full disk is therefore not mistaken for a restore.
 """
 
 import asyncio
@@ -22,13 +21,14 @@ from hashfleet_coordinator.mining.cursors import Cursor, Reservation, Reservatio
 from hashfleet_coordinator.mining.effects import ReservationListener
 from hashfleet_coordinator.mining.spaces import NarrowSpace
 
-# Devices may be idle while they wait for a reservation.
+# The timeout is short, because devices may be idle while they wait for a reservation.
 _TIMEOUT_S = 3
 # A cursor is deleted only when it is old and not among the newest, so a clock jump deletes none in use.
 _KEPT_S = 90 * 86400
 _ALWAYS_KEPT = 1000
 _WITNESS = "cursor-witness"
-# A dump and restore gives the table a new oid; a recovery or a promotion begins a new timeline.
+# This value changes when PostgreSQL is restored. A dump and restore gives the table a new oid, and a recovery
+# or a promotion starts a new timeline.
 _SERVER_WITNESS = text(
     "SELECT 'lease_cursors'::regclass::oid || '/' || left(pg_walfile_name(pg_current_wal_lsn()), 8)"
 )

@@ -8,7 +8,7 @@ from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.sqlite import SqliteDatabase
 from hashfleet_coordinator.errors import BadInput, CoordinatorError
 
-# A URL that cannot be parsed is never repeated, since there is no telling which part is the password.
+# This message omits the URL, because the password cannot be found and hidden in a URL that does not parse.
 _BAD_URL = (
     "the database URL is not valid; write postgresql://USER:PASSWORD@HOST:PORT/NAME"
     " (with @ in a password as %40) or sqlite:////PATH/history.db"
@@ -34,7 +34,8 @@ def database_at(location: str | Path) -> Database:
         kind = url.get_backend_name().lower()
         if kind == "sqlite" and url.database and url.database != ":memory:" and not url.host:
             return SqliteDatabase(Path(url.database))
-        # With a bare @ in the password, the rest of it would be taken for the host or the name, and shown.
+        # Refuse an unescaped @ in the password. The rest of the password would be read as the host or
+        # database name, and shown in errors.
         if kind in ("postgresql", "postgres") and "@" not in f"{url.host}{url.database}":
             return _postgres(url)
     except (exc.ArgumentError, ValueError):
@@ -43,7 +44,7 @@ def database_at(location: str | Path) -> Database:
 
 
 def open_database(location: str | Path) -> Database:
-    """Connect, and make the schema current. Blocks. Raises DatabaseUnavailable while the server is away."""
+    """Connect and migrate the schema, blocking meanwhile. Raise DatabaseUnavailable if the server is down."""
     database = database_at(location)
     try:
         database.prepare()

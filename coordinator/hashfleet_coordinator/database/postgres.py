@@ -1,4 +1,4 @@
-"""A database that several coordinators share. Importing this needs the `postgres` extra."""
+"""The PostgreSQL database, which several coordinators can share. Importing it needs the `postgres` extra."""
 
 import threading
 import time
@@ -33,7 +33,10 @@ _CONNECTION_DEFAULTS = {
 
 
 class _WatchedConnection(psycopg.Connection[Any]):
-    """A connection that gives up on a frozen server. Keepalives miss that, as its kernel answers them."""
+    """A connection that times out on a frozen server.
+
+    TCP keepalives cannot detect one, since its kernel still answers.
+    """
 
     statement_timeout_s = STATEMENT_TIMEOUT_S
     database_closed: threading.Event
@@ -73,7 +76,7 @@ def _allow_statements_of(connection: Connection, timeout_s: int) -> None:
 
 
 def lock_schema(connection: Connection) -> None:
-    """Keep coordinators from starting until this transaction, which may be long, has ended."""
+    """Lock the schema, so that no coordinator can start until this transaction ends."""
     _allow_statements_of(connection, _MIGRATION_TIMEOUT_S)
     connection.execute(select(func.pg_advisory_xact_lock(AdvisoryLock.MIGRATION.value)))
 

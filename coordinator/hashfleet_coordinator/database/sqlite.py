@@ -1,4 +1,4 @@
-"""One coordinator's database, in a file."""
+"""The SQLite database, which serves a single coordinator."""
 
 import logging
 import os
@@ -64,7 +64,9 @@ class SqliteDatabase(Database):
         super().__init__(engine, str(path), writer_threads=1)
 
     def _refuse_another_file(self, *_: object) -> None:
-        """Once the file is deleted, a new connection would make an empty one, or open its replacement."""
+        """Refuse to connect once the file is deleted, since SQLite would create an empty database or open a
+        different one.
+        """
         if self._identity and not self._is_same_file():
             raise sqlite3.OperationalError("its file has been deleted or replaced")
 

@@ -61,7 +61,7 @@ def estimate_devices(
             watts += tariffs[agent].host_watts / devices_of[agent]
         value = market.at_pool(view.pool) if view.state == DEVICE_STATE_MINING and view.pool else _IDLE
         if value.algorithm not in ("", view.algorithm):
-            # The rate is still the last algorithm's, which this coin's value would make nonsense of.
+            # The rate still belongs to the previous algorithm, so it cannot be valued in this coin.
             value = WorkValue(value.coin, "", None, None, "it is between two pools")
         _fill(view.earnings, value, view.claimed_rate, watts, tariffs[agent])
 

@@ -13,7 +13,8 @@ _LONGEST_BACKOFF_S = 3600
 # Older values are still shown, with their age, but decide nothing.
 STALE_AFTER_S = 2 * 3600
 _CLOCK_SLACK_S = 3600
-# A little under ten, so that a misplaced digit is caught even while the true value drifts.
+# The largest believable jump. It is a little under ten, to catch a misplaced digit even while the true value
+# drifts.
 _IMPLAUSIBLE_FACTOR = 9
 
 _KEEPS_MINING = "Cards keep mining, and the last good values stay in use."
@@ -57,7 +58,7 @@ class _Reply(BaseModel):
 
 
 class Reading(BaseModel):
-    """One believed reply. It is stored as JSON, so a new field needs a default."""
+    """One feed reply that passed the checks. It is stored as JSON, so a new field needs a default."""
 
     model_config = ConfigDict(frozen=True)
 

@@ -182,7 +182,10 @@ class Ledger:
 
 
 def _outline(sample: Sample) -> object:
-    """Return what must not change between two samples. A market move can wait for the next one."""
+    """Return the values whose change forces a new sample at once.
+
+    Market moves wait for the next regular sample.
+    """
     pools = [(name, pool.is_complete, pool.is_solo) for name, pool in sample.pools.items()]
     return hour_of(sample.time), sample.revision, pools
 
@@ -263,7 +266,7 @@ class _HourValuation:
             # Only the built-in practice pool, and time with no pool, are in no sample.
             first = known[0] if known else PoolSample(pool)
             complete = (each for each in known if each.is_complete and each.coin == first.coin)
-            # A node that is down has no job to say that it is solo.
+            # Check the other samples too, because a node that is down has no job to show that it is solo.
             is_solo = any(each.is_solo for each in known)
             self._values[index, pool] = next(complete, first)._replace(is_solo=is_solo)
         return self._values[index, pool]

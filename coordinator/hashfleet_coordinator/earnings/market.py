@@ -69,7 +69,7 @@ class WorkValue:
     revenue_per_work: float | None = 0.0
     # Why the revenue is unknown, with the key that would supply it.
     unknown: str = ""
-    # It rests on a feed that has been silent for hours.
+    # Whether the value comes from a feed that has been silent for hours.
     is_stale: bool = False
     is_live: bool = False
     is_solo: bool = False

@@ -1,4 +1,4 @@
-"""Shares and events, one by one or counted by group."""
+"""Queries that list shares and events, or count them by group."""
 
 from collections.abc import AsyncIterator, Sequence
 from enum import StrEnum
@@ -109,7 +109,7 @@ async def _grouped(
     query = sums.add_columns(*columns).group_by(*columns)
     for period in periods(wanted, grouping):
         rows = await _rows(database, query.where(time_condition(table, period)))
-        # Sorted here, since the two databases collate text differently.
+        # Sort in Python, since SQLite and PostgreSQL order text differently.
         ordered = sorted(
             rows, key=lambda row: [row[name] for name in (*names, sums.selected_columns[0].name)]
         )

@@ -61,7 +61,7 @@ class Recorder:
     def __init__(self, database: Database, limits: RecorderLimits | None = None) -> None:
         # Records lost to a full queue, or refused by the database.
         self.dropped = 0
-        # Why nothing can be written just now. Empty when all is well.
+        # Why records cannot be written now. Empty when writing works.
         self.problem = ""
         self._database = database
         self._limits = limits = limits or RecorderLimits()
@@ -84,7 +84,7 @@ class Recorder:
 
     def share(self, record: ShareRecord, on_commit: Callable[[], object] | None = None) -> bool:
         """Queue a share's row. If the queue is full, return False and never call `on_commit`."""
-        # A verdict always has room after its pending row, which would otherwise stay pending for good.
+        # Always admit the verdict for a queued pending row, or that row would stay pending for ever.
         if record.verdict is not Verdict.PENDING and record.hash in self._awaiting_verdict:
             self._awaiting_verdict.remove(record.hash)
         elif len(self._shares) >= self._limits.shares:
@@ -199,7 +199,7 @@ class Recorder:
         self._batches.append(_Batch(self._batch_number, entries))
 
     async def _commit_all(self) -> None:
-        """Commit at least what is queued now, or note the problem."""
+        """Commit everything that is queued now. On failure, store the reason in `problem`."""
         async with self._committing:
             wanted = self.queued
             while self._batches or (wanted > 0 and any(self._queues)):

@@ -40,7 +40,8 @@ async def enforce_retention(database: Database, retention: Retention, is_leader:
             await asyncio.sleep(_FOLLOWER_INTERVAL_S)
             continue
         try:
-            # A wall clock that jumps ahead must not age the whole history.
+            # Cap the time by the monotonic clock, so that a wall clock that jumps ahead cannot expire the
+            # whole history.
             await prune(database, retention, min(time.time(), clock_offset + time.monotonic()))
         except DatabaseUnavailable as error:
             log.warning("old history was not deleted this time: %s", error)

@@ -1,4 +1,4 @@
-"""How much history is kept. The command line imports this, so it imports nothing heavy."""
+"""How long each kind of history is kept. The command line imports this module, so it must load quickly."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ class Retention:
     shares_s: float = 90 * _DAY_S
     # Blocks are kept for this long too.
     events_s: float = 400 * _DAY_S
-    # The most shares, and the most events. Pools and faults decide their rate, so age alone is no limit.
+    # The most shares, and the most events, to keep. An age limit alone cannot bound their number.
     rows: int = 5_000_000
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""A request's filter and grouping, as SQL conditions and periods."""
+"""Converts a request's filter and grouping to SQL conditions and time periods."""
 
 from collections.abc import Mapping
 from itertools import pairwise

@@ -1,4 +1,4 @@
-"""Electricity prices, laid over the history's minutes and hours."""
+"""Applies electricity prices to the minutes and hours of the history."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,8 @@ from hashfleet_coordinator.history.work_sums import DAY_S, HOUR_S, MINUTE_S
 
 _JOULES_PER_KWH = 3.6e6
 
-# A band is the set of minutes in which the same time windows are open. One of its minutes stands for it.
+# A band is a set of minutes in which the same time windows are open. It is identified by one of those
+# minutes.
 Band = int
 # The fraction of a stretch of time that falls in each band.
 Mix = tuple[tuple[Band, float], ...]
@@ -32,7 +33,7 @@ class Tariff:
     def bands_of_hour(self, start: int) -> list[Band]:
         """Return the band of each minute."""
         minutes = range(start, start + HOUR_S, MINUTE_S)
-        # Windows repeat every week for as long as the clocks do not change.
+        # Price windows repeat every week, except across a daylight-saving change.
         offsets = [
             datetime.fromtimestamp(minutes[end], zone).utcoffset() for zone in self._zones for end in (0, -1)
         ]

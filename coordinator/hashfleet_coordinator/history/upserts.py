@@ -1,6 +1,6 @@
-"""The statements that merge new rows into stored ones.
+"""The SQL statements that merge new rows into stored ones.
 
-Each is costly to build and leaves reference cycles behind, so a writer builds them once.
+They are slow to build and leave reference cycles behind, so a writer builds them only once.
 """
 
 from typing import Any
@@ -31,9 +31,11 @@ def batch_claim(database: Database) -> Executable:
 def share_upsert(database: Database, run_id: int) -> Executable:
     statement = database.insert(shares)
     new = statement.excluded
-    # The submitting run's verdict wins, even if another coordinator has taken that run for dead.
+    # The verdict of the run that submitted the share wins, even if another coordinator has declared that run
+    # dead.
     is_mine = shares.c.awaited_by == run_id
-    # An agent that changes coordinator resends its shares. The new one lacks the job, but may write first.
+    # An agent resends its shares when it changes coordinator. The new coordinator does not know the job, but
+    # may write its row first.
     brings_job = (shares.c.verdict == Verdict.UNKNOWN.value) & (shares.c.target == b"") & (new.target != b"")
     job_columns = ("pool_job_id", "target", "difficulty", "is_block")
     return statement.on_conflict_do_update(

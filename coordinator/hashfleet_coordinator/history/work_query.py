@@ -22,12 +22,12 @@ from hashfleet_coordinator.history.work_totals import PricedWork, work_totals
 from hashfleet_proto.v1.history_pb2 import SumWorkRequest, WorkTotals
 
 _STARTS_PER_QUERY = 1000
-# A gap this short is taken for records that are still on their way, not for downtime.
+# A gap this short does not count as downtime, since its records may not have arrived yet.
 _RECORDING_DELAY_S = 120
 
 # An agent and an address.
 Device = tuple[str, str]
-# The names grouped by, then the algorithm.
+# A row's key: the values that it is grouped by, followed by the algorithm.
 RowKey = tuple[str, ...]
 
 

@@ -73,6 +73,6 @@ ADDITIVE = COLUMNS[:-1]
 class MinuteOfWork(NamedTuple):
     start: int
     series: Series
-    # When the first of its records began.
+    # The start of the earliest record in the sum.
     first_seen: float
     sums: WorkSums

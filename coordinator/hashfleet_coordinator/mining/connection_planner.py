@@ -47,7 +47,8 @@ class ConnectionPlanner:
     def plan(self, now: float) -> None:
         """Bring the pool's connections in line with what its devices want."""
         pool = self._pool
-        # Connections that failed just before the whole pool did were no sign of a limit.
+        # Discount connections that failed just before the whole pool went down: they do not indicate a
+        # connection limit.
         if now >= self._full_until or pool.health.live_since is None:
             pool.observed_limit = None
         if pool.live_connections:
@@ -72,7 +73,8 @@ class ConnectionPlanner:
             return
         login.turned_away_at = now
         self._turned_away.add(connection)
-        # A wallet with no connection earns nothing here, so it takes the place of a rig that can share.
+        # A wallet with no connection earns nothing, so it takes over the connection of a rig that can share
+        # another.
         needs_a_place = login.wallet not in pool.live_by_wallet and not login.has_displaced_another
         if needs_a_place or len(self._turned_away) >= TURNED_AWAY_TO_STOP:
             login.has_displaced_another |= needs_a_place
@@ -146,7 +148,7 @@ class ConnectionPlanner:
             self._open(login)
 
     def _next_trial_login(self) -> PoolLogin | None:
-        """Return a connected rig's login that is not being tried, preferring a wallet that is not."""
+        """Return a connected rig's login that is not being tried yet. Prefer one with an untried wallet."""
         pool = self._pool
         users = {each.login.user for each in pool.connections}
         wallets = {each.login.wallet for each in pool.connections}

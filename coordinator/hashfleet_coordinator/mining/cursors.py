@@ -1,4 +1,7 @@
-"""The cursor of a narrow extranonce space, which outlives coordinator runs and is shared among them."""
+"""Cursors, which record how much of a narrow extranonce space is used.
+
+They are stored in the database, so they survive restarts and all coordinators share them.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -6,13 +9,13 @@ from itertools import islice
 
 REMEMBERED_HEADERS = 512
 
-# The generation in which each header was first searched, by the header's digest, oldest first.
+# Maps a header's digest to the generation in which it was first searched. The oldest header comes first.
 HeaderGenerations = Mapping[str, int]
 
 
 @dataclass(frozen=True, slots=True)
 class Cursor:
-    """`used` extranonces from `start` on, wrapping at the space's end, have been reserved."""
+    """The reserved part of a space: `used` extranonces from `start`, wrapping around at the space's end."""
 
     start: int
     used: int = 0
@@ -43,12 +46,13 @@ class Reservation:
     extranonces: range
     # The cursor after this reservation.
     cursor: Cursor
-    # True if another coordinator gave a later generation to a header that the asker has already searched.
+    # True if another coordinator has reopened the space for a header that this coordinator has already
+    # searched.
     is_contested: bool = False
 
 
 def merge_headers(known: HeaderGenerations, added: HeaderGenerations, generation: int) -> dict[str, int]:
-    """Join two records of headers. The earlier generation wins, so no header is searched in a second one."""
+    """Merge two records of headers. The earlier generation wins, so that no header is searched twice."""
     merged = dict(known)
     for digest, first_generation in added.items():
         merged[digest] = min(first_generation or generation, merged.get(digest, generation))

@@ -1,4 +1,4 @@
-"""Giving each device its pool, settings, report target and leases."""
+"""The dispatcher, which gives each device its pool, settings, report target and leases."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -25,12 +25,12 @@ class _Route(NamedTuple):
 
     pool: Pool | None
     connection: PoolConnection | None
-    # The logins to keep open for it: at this pool, and at earlier pools that may take it later.
+    # The logins to keep open for the device: at this pool, and at preferred pools that it may return to.
     logins: tuple[PoolLogin, ...]
 
 
 class Dispatcher:
-    """Keeps each device's assignment up to date. Every method is harmless for a device that already is."""
+    """Keeps each device's assignment up to date. Every method is idempotent."""
 
     def __init__(self, pools: Mapping[str, Pool], effects: Effects, listener: ReservationListener) -> None:
         self.policy: Policy = IdlePolicy()
@@ -45,7 +45,7 @@ class Dispatcher:
         self.place(device, now, reconsult=True)
 
     def place(self, device: FleetDevice, now: float, *, reconsult: bool = False) -> None:
-        """Choose the device's pool and connection, and supply it."""
+        """Choose the device's pool and connection, and give it a report target and leases."""
         configured = [self._pools[name] for name in device.pool_names if name in self._pools]
         capabilities = device.agent.hello.capabilities
         minable = [pool for pool in configured if algorithm_capability(pool.algorithm.name) in capabilities]
@@ -157,7 +157,7 @@ class Dispatcher:
 
 
 def _find_route(device: FleetDevice, minable: list[Pool], now: float) -> _Route:
-    """Go through the pools in failover order, passing over each that does not take this agent's login."""
+    """Choose the device's pool in failover order, skipping pools that refuse its agent's login."""
     agent = device.agent
     candidates = [pool for pool in minable if not pool.login_of(agent).error]
     logins: tuple[PoolLogin, ...] = ()
@@ -203,7 +203,7 @@ def _why_no_job(device: FleetDevice, configured: list[Pool], minable: list[Pool]
 
 
 def _describe_for(agent: Agent, pool: Pool) -> str:
-    """Return the pool's state as this agent meets it."""
+    """Return the pool's state for this agent's login."""
     login = pool.login_of(agent)
     if login.error:
         return f"{pool.name} cannot be logged in to ({login.error})"

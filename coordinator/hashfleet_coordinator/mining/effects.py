@@ -1,7 +1,7 @@
-"""The core's interfaces to the edges: the code that does its I/O.
+"""The interfaces through which the mining core asks for I/O. Their implementations are called edges.
 
-No call blocks, and no call reaches back into the core before it returns. An edge reports later, to the
-listener that came with the request.
+No call blocks or calls back into the core before it returns. An edge reports later, to the listener that came
+with the request.
 """
 
 from collections.abc import Callable

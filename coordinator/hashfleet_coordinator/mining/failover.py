@@ -68,9 +68,10 @@ P = TypeVar("P", bound=_HasHealth)
 
 
 def choose_pool(in_order: Sequence[P], current: P | None, now: float) -> P | None:
-    """Return the first pool that is trusted or already in use, or else any pool that is live.
+    """Return the first pool that is trusted or already in use, or else any live pool.
 
-    While an earlier pool is awaited, a device stays on its current pool, or waits for the awaited one.
+    While a preferred pool is expected to answer soon, a device stays on its current pool, or waits if it has
+    none.
     """
     for pool in in_order:
         if pool.health.is_trusted(now) or (pool is current and pool.health.is_live):

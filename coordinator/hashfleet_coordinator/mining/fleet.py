@@ -52,7 +52,7 @@ class Fleet:
     def connected_devices(self) -> Iterator[FleetDevice]:
         return (device for agent in self.agents.values() if agent.stream for device in agent.devices.values())
 
-    # The operator
+    # Commands from the operator
 
     def configure(
         self, specs: Iterable[PoolSpec], reconnect: Iterable[str], policy: Policy, now: float
@@ -88,7 +88,8 @@ class Fleet:
         if agent := self.agents.get(name):
             self.end_stream(agent, error, now)
             del self.agents[name]
-            # Devices point back at their agent, and a cycle would wait for the garbage collector.
+            # Break the cycle between the agent and its devices, so that they are freed without the garbage
+            # collector.
             agent.devices = {}
 
     # Agents
@@ -101,7 +102,10 @@ class Fleet:
         return self.agents[name]
 
     def set_listed(self, agent: Agent, is_ours: bool) -> None:
-        """Say whether this coordinator lists the agent while it is away. A connected one always is."""
+        """Set whether this coordinator lists the agent while it is offline.
+
+        A connected agent is always listed.
+        """
         agent.is_listed = is_ours or agent.stream is not None
 
     def agent_connected(self, name: str, hello: Hello, peer_address: str, now: float) -> Agent:
@@ -293,7 +297,7 @@ class Fleet:
             if connection.job and connection.job.space is space:
                 self._withdraw_if_searched(connection, connection.job, now)
                 devices += connection.devices
-        # A reservation may not be enough for all, so those that have waited longest go first.
+        # Serve the devices that have waited longest first, since a reservation may not be enough for all.
         for device in sorted(devices, key=lambda device: device.leases.newest_id):
             self._dispatcher.supply(device, now)
         self._dispatcher.keep_reserved(space)

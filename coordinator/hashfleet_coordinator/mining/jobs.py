@@ -10,7 +10,8 @@ from hashfleet_coordinator.mining.pools import Job, PoolConnection
 from hashfleet_coordinator.mining.spaces import Spaces, header_digest
 from hashfleet_proto.v1.agent_pb2 import JobKey
 
-# Proof shares arrive up to a report interval late, and pool shares after an agent has reconnected.
+# Keep replaced jobs for late shares. Proof shares arrive up to a report interval late, and pool shares may be
+# resent after a reconnect.
 KEPT_AFTER_SUPERSEDED_S = 120
 _MOST_SUPERSEDED = 20_000
 

@@ -6,7 +6,7 @@ from math import ceil
 from hashfleet_kernels.algorithm import Algorithm
 
 LEASE_S = 120
-# One in use and one in hand, so that a worker never waits for the next.
+# A worker holds a spare lease beside the one in use, so that it never waits for the next.
 OPEN_LEASES = 2
 # Proof shares travel in batches, so they can arrive after their lease has been reported finished.
 _KEPT_AFTER_FINISH_S = 120
@@ -19,7 +19,7 @@ class Lease:
 
     id: int
     space_id: int
-    # A range would take two more objects, and a large fleet has tens of thousands of leases.
+    # Two integers take less memory than a `range`, and a large fleet has tens of thousands of leases.
     first: int
     last: int
     width: int
@@ -67,7 +67,10 @@ class DeviceLeases:
         return [lease for lease in self._leases if lease.finished_at is None]
 
     def usable(self, space_id: int) -> int:
-        """Return how many the worker holds in a space. A lease in another space ends all before it."""
+        """Return how many leases the worker holds in a space.
+
+        A lease in another space cancels all earlier leases.
+        """
         held = 0
         for lease in reversed(self._leases):
             if lease.finished_at is not None or lease.space_id != space_id:
@@ -76,7 +79,10 @@ class DeviceLeases:
         return held
 
     def finish(self, through_id: int | None = None) -> None:
-        """Close the leases up to `through_id`, or all of them. What was left of them is never reissued."""
+        """Close the leases up to `through_id`, or all of them.
+
+        Their unused extranonces are never issued again.
+        """
         for lease in self.unfinished():
             if through_id is None or lease.id <= through_id:
                 lease.finished_at = self._contact_s

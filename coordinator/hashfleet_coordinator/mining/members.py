@@ -42,7 +42,8 @@ class FleetDevice:
     """One device of the fleet: what its agent reported, what was decided for it, and its counts."""
 
     agent: Agent
-    # Kept apart from `facts`, where each read would make a new string for a history record to hold.
+    # A copy of the address in `facts`. Reading it from there would create a new string for each history
+    # record.
     address: str
     facts: DeviceFacts
 
@@ -52,7 +53,7 @@ class FleetDevice:
     reported_at: float = 0.0
     trend: Trend = field(default_factory=Trend)
 
-    # What was decided. A paused device has the pool that it would mine, and no connection.
+    # The coordinator's decisions. A paused device has the pool that it would mine, and no connection.
     pool_names: tuple[str, ...] = ()
     pool: Pool | None = None
     connection: PoolConnection | None = None
@@ -72,7 +73,7 @@ class FleetDevice:
     shares: Counter[str] = field(default_factory=Counter)
     restarts: int = 0
     energy_j: float | None = None
-    # Credited work and its number of shares that the history has not been given yet, by algorithm.
+    # Verified work and share counts that are not yet in the history, by algorithm.
     unrecorded: dict[str, tuple[float, int]] = field(default_factory=dict)
 
     @property
@@ -94,7 +95,7 @@ class FleetDevice:
 
 @dataclass(slots=True)
 class StreamState:
-    """What an agent's present stream has been sent, and what it is still owed."""
+    """What has been sent on an agent's current stream, and what remains to be sent."""
 
     peer_address: str
     desired_changed: bool = True
@@ -114,17 +115,17 @@ class Agent:
     """An enrolled agent, whether or not it is connected."""
 
     name: str
-    # When it connected or, with no stream, when it was last heard from.
+    # When the agent connected or, if it is offline, when it was last heard from.
     since: float
     hello: agent_pb2.Hello = field(default_factory=agent_pb2.Hello)
     devices: dict[str, FleetDevice] = field(default_factory=dict)
     stream: StreamState | None = None
-    # False for a departed agent that another coordinator now answers for.
+    # False for an offline agent that another coordinator now lists.
     is_listed: bool = True
     desired_revision: int = 0
     # A cache of each login template, filled in with this agent's name and labels.
     logins: dict[str, Login] = field(default_factory=dict)
     limits: AgentLimits = field(default_factory=AgentLimits)
     evictions: Evictions = field(default_factory=Evictions)
-    # Whether each recent pool share has been committed, by its id, oldest first.
+    # Maps the id of each recent pool share to whether it is in the database yet. The oldest comes first.
     pool_shares: dict[int, bool] = field(default_factory=dict)

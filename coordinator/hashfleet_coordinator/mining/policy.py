@@ -10,7 +10,7 @@ from hashfleet_proto.v1.settings_pb2 import Settings
 
 @dataclass(frozen=True, slots=True)
 class DeviceFacts:
-    """What a profile's `match` and a selector can see."""
+    """The facts about a device that a profile's `match` or a selector can test."""
 
     agent: str
     info: DeviceInfo
@@ -25,7 +25,7 @@ class DeviceFacts:
 
 @dataclass(frozen=True, slots=True)
 class Directive:
-    """How one device is to run."""
+    """The pools, settings and pause that the policy gives one device."""
 
     settings: Settings
     # The fleet revision that the settings come from.

@@ -50,7 +50,7 @@ class Verdict(StrEnum):
     STALE = "stale"
     DUPLICATE = "duplicate"
     INVALID = "invalid"
-    # From an earlier coordinator run.
+    # The share came from an earlier coordinator run, so its result is not known.
     UNKNOWN = "unknown"
 
 
@@ -72,7 +72,7 @@ class PoolJob:
     solo: bool = False
     # The submits a second that one connection takes. None for no limit.
     submits_per_s: float | None = None
-    # Whatever else the dialect needs in order to submit a share of this job.
+    # Any other data that the dialect needs to submit a share of this job.
     context: object = None
     # The pool's own bytes, which `work`'s header already holds. Each value has its own narrow space.
     pool_extranonce: bytes = b""
@@ -83,7 +83,7 @@ class Submission:
     """A verified share, on its way to the pool that gave its job."""
 
     job: PoolJob
-    # Its header holds the extranonce, nonce and time that the share was found with.
+    # The proof's header holds the extranonce, nonce and time of the share.
     proof: Proof
     hash: int
 

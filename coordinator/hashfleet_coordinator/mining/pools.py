@@ -54,7 +54,7 @@ class Job:
     space_id: int
     digest: str
     arrived_at: float
-    # A ConnectResponse that holds just this job, serialised once for all agents.
+    # A serialised ConnectResponse with only this job. The same bytes are sent to every agent.
     wire: bytes = b""
     superseded_at: float | None = None
     # True when its shares are stale, because a clean job followed it or its connection is gone.
@@ -118,7 +118,8 @@ class PoolLogin:
     awaited_until: float | None = None
     unused_since: float = -inf
     turned_away_at: float = -inf
-    # Set once it has taken a place from another wallet at a full pool, so that a bad login cannot keep at it.
+    # Set once this login has displaced another wallet at a full pool, so that a bad login cannot do so
+    # repeatedly.
     has_displaced_another: bool = False
 
     @property
@@ -135,9 +136,10 @@ class PoolLogin:
 
     @property
     def may_share(self) -> bool:
-        """Whether only the lack of room, or of a turn to log in, keeps it from its own connection.
+        """Whether the login lacks a connection only because the pool is full or its turn has not come.
 
-        A rig that the pool refused must not share, since its shares could get another rig refused too.
+        A rig that the pool refused must not share a connection, since its shares could get another rig
+        refused too.
         """
         return self.cause is None or self.cause in NO_ROOM_CAUSES
 

@@ -1,4 +1,4 @@
-"""Report targets, and the rate that the shares found at them prove."""
+"""Report targets, and the verified rate that is worked out from the shares found at them."""
 
 from dataclasses import dataclass
 from math import exp, sqrt
@@ -12,7 +12,8 @@ _RATE_SLACK = 1.25
 _REMEMBERED_TARGETS = 32
 # A verified rate reflects about the last hour of mining.
 _MEMORY_S = 3600
-# Pool shares arrive before the report of the time that they took, so an earlier estimate would be too high.
+# Give no estimate before this much mining. Pool shares arrive before their mining time is reported, so it
+# would be too high.
 _LEAST_MINING_S = 10
 
 
@@ -26,7 +27,7 @@ class ReportTarget:
 
 
 class ReportTargets:
-    """A device's report target, and the recent ones that its shares may still name."""
+    """A device's current report target, and the recent ones that late shares may still refer to."""
 
     __slots__ = ("_algorithm", "_by_number", "_easiest", "_proof", "_rate", "current")
 
@@ -59,7 +60,7 @@ class ReportTargets:
 
 
 class VerifiedRate:
-    """Credited work over mining time, with older work counting for less."""
+    """A device's verified rate: credited work divided by mining time, with older work counting for less."""
 
     __slots__ = ("_mining_s", "_variance", "_work")
 

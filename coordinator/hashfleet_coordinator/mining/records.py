@@ -11,7 +11,7 @@ from hashfleet_coordinator.mining.pool_terms import Verdict
 
 @dataclass(frozen=True, slots=True)
 class ShareRecord:
-    """A pool share. Its row is keyed by `hash`; a later record changes it only while it is pending."""
+    """The history record of a pool share. Its key is `hash`, and only a pending record can be updated."""
 
     # Big-endian, as is `target`.
     hash: bytes
@@ -24,7 +24,7 @@ class ShareRecord:
     verdict: Verdict
     reason: str = ""
     pool_job_id: str = ""
-    # Empty, and the difficulty 0, when the share's job is no longer known.
+    # When the share's job is no longer known, this is empty and `difficulty` is 0.
     target: bytes = b""
     # The hashes or solutions that a share at that target stands for.
     difficulty: float = 0.0
@@ -39,7 +39,7 @@ class WorkRecord:
     time: float
     agent: str
     device: str
-    # Both empty while the device has no pool.
+    # The pool and the algorithm are empty while the device has no pool.
     pool: str
     algorithm: str
     # The time that this record covers, and the part of it spent mining.
@@ -117,7 +117,7 @@ class DurationHistogram:
     total_s: float = 0.0
 
     def add(self, duration_s: float) -> None:
-        # An agent's figure may be anything, and one NaN would spoil the total for good.
+        # Ignore an invalid duration from an agent, since one NaN would ruin the total permanently.
         if 0 <= duration_s < inf:
             self.counts[bisect_left(BOUNDS_S, duration_s)] += 1
             self.total_s += duration_s

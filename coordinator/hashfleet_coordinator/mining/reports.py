@@ -45,7 +45,7 @@ def take_status(device: FleetDevice, status: DeviceStatus, effects: Effects, now
         _add_up(device, tally)
         for switch_s in tally.job_switch_s:
             effects.timings.job_switch[tally.algorithm].add(switch_s)
-    # Time, energy and heat belong to the device, not to an algorithm, so only the last record has them.
+    # Time, energy and heat belong to the whole device, so only the last algorithm's record includes them.
     for tally in tallies[:-1]:
         effects.history.work(_record(device, tally, now + effects.unix_offset))
     last = tallies[-1] if tallies else WorkTally(algorithm=device.algorithm if device.pool else "")

@@ -26,7 +26,8 @@ from hashfleet_proto.v1.agent_pb2 import Share, ShareVerdict
 _ROLLED_TIME_SLACK_S = 30
 _MAX_SOLUTION_BYTES = 4096
 MAX_HASH_BYTES = 64
-# At 400 shares a second, the load of 8,000 devices, this many outlast a superseded job.
+# How many hashes to remember. At 400 shares a second (8,000 devices), they cover the time for which a
+# replaced job is kept.
 REMEMBERED_HASHES = 80_000
 # The ids of an agent's committed shares matter only while their acknowledgement may be on its way.
 _REMEMBERED_SHARE_IDS = 256
@@ -50,13 +51,13 @@ class RecentHashes:
 
 @dataclass(frozen=True, slots=True)
 class UnhashedShare:
-    """A share that is within its lease, and waits for its hash."""
+    """A share that has passed the lease check and is waiting to be hashed."""
 
     device: FleetDevice
     job: Job
     proof: Proof
     report_target: ReportTarget | None
-    # Set when the agent takes it for a pool share, and resends it until it is acknowledged.
+    # Set if the agent sent this as a pool share, which it resends until acknowledged.
     share_id: int | None
 
 
@@ -98,7 +99,7 @@ class ShareValidator:
         self._seen_with_id = RecentHashes(BURST)
 
     def receive(self, agent: Agent, share: Share, now: float) -> UnhashedShare | None:
-        """Settle the share, or return what must be hashed to do so."""
+        """Give the share its verdict now if possible. Otherwise return it for hashing."""
         share_id = share.id if share.HasField("claim") else None
         if share_id is not None and self._is_resend(agent, share_id):
             return None
@@ -126,7 +127,7 @@ class ShareValidator:
             report and report.algorithm is terms.algorithm and (pow_hash or 0) <= report.target
         )
         is_pool_share = (pow_hash or 0) <= terms.target
-        # A proof share whose report target has been forgotten proves nothing, but is nobody's fault.
+        # A proof share with a forgotten report target earns no credit, but does not count against its agent.
         if pow_hash is None or not (
             is_pool_share or (check.share_id is None and (earns_credit or not report))
         ):
@@ -193,7 +194,10 @@ class ShareValidator:
         self._store(agent, share.id, record)
 
     def _refuse(self, check: UnhashedShare, pow_hash: int | None, answer: Answer, now: float) -> None:
-        """Count a bad share. With no `pow_hash` it gets no row, since it has no hash or has a row."""
+        """Count a bad share.
+
+        Without `pow_hash` no row is written, since the share was never hashed or already has one.
+        """
         if check.share_id is not None:
             _count(check.job.connection.pool, check.device, answer.verdict)
         if check.share_id is None or pow_hash is None:

@@ -22,7 +22,7 @@ from hashfleet_kernels.work import Work
 
 WIDE_BYTES = 12
 RANDOM_BYTES = 8
-# The id of a job that no lease may be used with.
+# The space id of a job for which no lease is valid.
 NO_SPACE = 0
 # A narrow space is reserved in this many parts, and a lease takes at most a quarter of one.
 _RESERVATIONS = 1024
@@ -57,7 +57,7 @@ class Space(ABC):
     @property
     @abstractmethod
     def part_left(self) -> float:
-        """From 1 for an untouched space to 0 for one that is used up."""
+        """Return the unused fraction of the space, from 1 down to 0."""
 
 
 class WideSpace(Space):
@@ -105,7 +105,8 @@ class NarrowSpace(Space):
 
     def _forget_reservations(self) -> None:
         self._in_hand: deque[range] = deque()
-        # Kept so that this run repeats nothing even when the cursor is lost or goes back.
+        # Every range that this run has reserved. It prevents repeats even if the stored cursor is lost or
+        # restored.
         self._ever_held: list[range] = []
         self._unreserved = self._size
         self._unstored_cursor: Cursor | None = None
@@ -178,7 +179,7 @@ class NarrowSpace(Space):
         self._in_hand.extend(self._first_held(reservation.extranonces))
 
     def _first_held(self, extranonces: range) -> list[range]:
-        """Record `extranonces` as held, and return the parts that were not before."""
+        """Record `extranonces` as held, and return the parts that this run has not held before."""
         parts = [extranonces] if extranonces else []
         for held in self._ever_held:
             around = (

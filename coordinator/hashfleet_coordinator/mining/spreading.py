@@ -13,7 +13,7 @@ from hashfleet_coordinator.mining.pools import Pool, PoolConnection, PoolLogin
 
 # The cap on one login's connections, when the pool's `max_connections` is not set.
 CONNECTIONS_PER_LOGIN = 64
-# Shares come in bursts, so a connection is planned for this part of its limit.
+# Plan to load each connection to this fraction of its limit, because shares come in bursts.
 _PLANNED_LOAD = 0.5
 # Rates wander, so devices move only for a difference larger than this part of the busier connection's rate.
 _TOLERATED_IMBALANCE = 0.2
@@ -39,7 +39,8 @@ def connections_needed(pool: Pool, login: PoolLogin) -> int:
         return 1
     needed = ceil(sum(device.rate for device in login.devices) / capacity)
     needed = max(min(needed, pool.spec.max_connections or CONNECTIONS_PER_LOGIN, len(login.devices)), 1)
-    # Closing a connection loses its shares in flight, so spare ones stay until they are the majority.
+    # Closing a connection loses its shares in flight, so spare connections are closed only when they
+    # outnumber the needed ones.
     present = login.connections_needed
     return present if needed <= present <= 2 * needed else needed
 

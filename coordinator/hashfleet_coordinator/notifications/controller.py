@@ -148,7 +148,7 @@ class Notifier:
             return await asyncio.gather(*tries)
 
     def _is_in_charge(self) -> bool:
-        """The leader is in charge. While no coordinator can reach the database, the last leader stays so."""
+        """Only the leader sends. While no coordinator can reach the database, the last leader continues."""
         if self._is_leader():
             return True
         views = self._fleet().coordinators
@@ -171,7 +171,8 @@ class Notifier:
         if not self._is_in_charge():
             self._watching_since = None
             if self._has_led:
-                # This stores what was sent during an outage. Once that works, another coordinator can lead.
+                # Store what was sent during a database outage. Once that succeeds, another coordinator can
+                # take over.
                 await self._store.change(lambda _: None)
                 self._has_led = not self._store.is_reachable
             return

@@ -55,7 +55,8 @@ _MOST_BLOCKS_LISTED = 5
 
 @dataclass(frozen=True)
 class Observation:
-    """A snapshot of the fleet, and how far its silence about a problem can be trusted."""
+    """A snapshot of the fleet, with what is needed to judge whether a problem that it omits has really ended.
+    """
 
     fleet: FleetSnapshot
     # When this coordinator started, or began to lead.
@@ -90,9 +91,9 @@ class Observation:
 
 
 class Stage(StrEnum):
-    # It has not yet lasted for `after`.
+    # The problem has not yet lasted for `after`.
     WAITING = "waiting"
-    # It will be in the next message, even if it ends before that.
+    # The problem will be in the next message, even if it ends before then.
     DUE = "due"
     ANNOUNCED = "announced"
 
@@ -102,7 +103,7 @@ class Alert(BaseModel):
 
     stage: Stage = Stage.WAITING
     text: ProblemText
-    # Some of the rigs that it is on. While they are away, nobody can tell whether it has ended.
+    # Some of the rigs that have the problem. While they are offline, nobody can tell whether it has ended.
     agents: tuple[str, ...]
     since: float
     noticed_at: float
@@ -182,7 +183,8 @@ class TargetState(BaseModel):
     def _note_present(self, problem: Problem, after_s: float, seen: Observation) -> None:
         now = seen.fleet.taken_at
         if (alert := self.alerts.get(problem.id)) is None:
-            # The alert keeps its own `since`, because a problem's starts again with its coordinator.
+            # The alert keeps its own `since`, because a problem's `since` is reset when its coordinator
+            # restarts.
             alert = self.alerts[problem.id] = Alert(
                 text=_text_of(problem),
                 agents=_agents_of(problem),
@@ -191,7 +193,7 @@ class TargetState(BaseModel):
                 returns=self.ended[problem.id][1] + 1 if problem.id in self.ended else 0,
             )
         if alert.stage is Stage.WAITING:
-            # The spells of a problem that comes and goes add up, so that it is not silent for ever.
+            # Add up the spells of an intermittent problem, so that it is eventually reported.
             alert.since += 0 if alert.cleared_at is None else now - alert.cleared_at
             if now >= alert.due_at(after_s) and not seen.may_be_reconnecting(problem):
                 alert.stage, alert.text, alert.agents = Stage.DUE, _text_of(problem), _agents_of(problem)

@@ -34,7 +34,7 @@ class Tone(StrEnum):
 
 
 class Message(NamedTuple):
-    # It holds only our own words.
+    # The title holds only our own words.
     title: str
     body: str
     tone: Tone

@@ -1,1 +1,1 @@
-"""Everything on the wire between the coordinator and its pools and nodes."""
+"""Network connections to pools and nodes, and the protocols that they speak."""

@@ -111,7 +111,8 @@ class PoolClient:
             # A pool that does nothing but redirect, or forget logins, must lose its devices.
             cause = DisconnectCause.HANG_UP if had_job else DisconnectCause.FAULT
         if failure.cause is not DisconnectCause.RENEWAL:
-            # Rejects add up across renewals, so that a pool which forgets the login at each share is left.
+            # Count rejections across reconnects, so that a pool that forgets the login at every share is
+            # abandoned.
             self._carried.rejects_in_a_row = 0
         if isinstance(failure, JobExpired):
             self._carried.expiry = failure
@@ -204,7 +205,7 @@ class PoolClients:
         answer.add_done_callback(self._unanswered.discard)
 
     async def stop(self, grace_s: float) -> None:
-        """Give the shares in flight a moment, then hang up."""
+        """Wait up to `grace_s` for the verdicts on sent shares, then disconnect."""
         if self._unanswered:
             await asyncio.wait(self._unanswered, timeout=grace_s)
         tasks = [running.task for running in self._running.values()]

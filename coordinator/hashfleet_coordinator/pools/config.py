@@ -33,7 +33,8 @@ _NO_CERTIFICATE = "this holds no PEM certificate; give one such as dcrd's rpc.ce
 class PoolKey:
     """How one setting is written in the fleet file and on the command line."""
 
-    # Its place in a stored entry. The digest of a start-up file depends on this order, so it never changes.
+    # The key's position in a stored entry. It must never change, since the digest of a start-up file depends
+    # on the order.
     position: int
     # The pydantic type that reads what people type, and gives the form that is stored.
     syntax: Any
@@ -119,7 +120,7 @@ class PoolConfig:
             is_secret=True,
         ),
     ] = field(default="", repr=False)
-    # A pin replaces every other check of the certificate.
+    # A pinned fingerprint replaces every other check of the certificate.
     cert_sha256: Annotated[
         str,
         PoolKey(

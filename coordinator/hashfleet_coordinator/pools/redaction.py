@@ -9,7 +9,7 @@ from urllib.parse import quote
 from hashfleet_coordinator.pools.config import PoolConfig
 
 LONGEST_REASON = 300
-# A shorter password, such as the customary "x", is hidden only where it stands alone.
+# A shorter password, such as the usual "x", is redacted only where it is a whole word.
 _SHORTEST_DISTINCT_SECRET = 4
 
 

@@ -31,7 +31,8 @@ from hashfleet_coordinator.pools.wire.sockets import explain
 
 log = logging.getLogger(__name__)
 
-# dcrpool rejects 2.6% of good shares, which gives a run this long once in 10^15 shares.
+# Stop after this many rejections in a row. dcrpool rejects 2.6% of good shares, so chance causes such a run
+# only once in 10^15 shares.
 REJECTS_TO_STOP = 10
 UNANSWERED_TO_STOP = 5
 CONNECTION_GONE = "the connection that gave its job is gone"
@@ -121,14 +122,14 @@ class PoolSession:
         return self.newest_job is not None
 
     async def run(self) -> PoolFailure:
-        """Serve until the connection fails. Every share has its answer when this returns."""
+        """Serve until the connection fails. Every share has a verdict by the time this returns."""
         limit_s = self.timeouts.handshake_s
         no_connection = f"gave up after {limit_s:g} s of waiting for the connection; check the URL"
         self._fail_in(limit_s, PoolFailure(no_connection, cause=DisconnectCause.UNREACHABLE))
         self._start(self._serve())
         try:
             failure = await self._ended
-            # However this connection ended, the old job is what the operator needs to hear of.
+            # Report the outdated job as the cause, however this connection ended.
             return (self._got_expired_job and self._carried.expiry) or failure
         finally:
             if self._watchdog:
@@ -152,7 +153,7 @@ class PoolSession:
 
     def awaiting(self, step: str, advice: str = "", cause: DisconnectCause = DisconnectCause.FAULT) -> None:
         if self.newest_job or self._got_expired_job:
-            # A job came before some reply, and the job's age is the deadline now.
+            # A job arrived before the handshake finished, so the job's age now sets the deadline.
             return
         limit_s = self.timeouts.handshake_s
         reason = f"gave up after {limit_s:g} s of waiting for {step}{advice and '; '}{advice}"

@@ -8,7 +8,7 @@ from hashfleet_coordinator.mining.pool_terms import Answer, Submission, Verdict
 from hashfleet_coordinator.pacing import TokenBucket
 
 MOST_WAITING = 1024
-# dcrpool allows a burst of 5. The rest is left for pings, and for the network bunching requests up.
+# dcrpool allows a burst of 5 requests. We use 3, to leave room for pings and for network jitter.
 _BURST = 3
 
 

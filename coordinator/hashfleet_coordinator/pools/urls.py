@@ -1,4 +1,4 @@
-"""The addresses of pools and proxies. No error repeats a URL, since it may hold a password."""
+"""Parses the URLs of pools and proxies. Errors never quote a URL, since it may hold a password."""
 
 import re
 from dataclasses import dataclass, field
@@ -41,7 +41,7 @@ _SPELLINGS = {
 class PoolUrl:
     scheme: Scheme
     host: str = ""
-    # None leaves it to the dialect. A stratum URL always has one.
+    # None means the dialect's default port. A stratum URL always has a port.
     port: int | None = None
     path: str = ""
     # True if the URL was typed with NiceHash's ending, #xnsub. Its text leaves the ending out.

@@ -15,7 +15,7 @@ from hashfleet_proto.v1 import device_pb2 as pb
 from hashfleet_proto.v1.fleet_pb2 import AgentView, DeviceView, PoolView
 
 _HOT_C = {"temperature_c": 85, "junction_temperature_c": 99, "memory_temperature_c": 99}
-# An agent's warning that has the same cause as any other sign of heat.
+# An agent's warning about heat starts with this text, and is merged with the other signs of heat.
 _HELD_FOR_HEAT = "the duty cycle is lowered to hold its temperature"
 # A healthy device waits this long at most for a lease, or for a pool's first job.
 _USUAL_WAIT_S = 10

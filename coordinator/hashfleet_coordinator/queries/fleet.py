@@ -21,13 +21,15 @@ from hashfleet_proto.v1.fleet_pb2_grpc import FleetServiceStub
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-# It finds problems in a snapshot of the whole fleet, whose `problems` are not filled in yet.
+# A function that finds problems in a snapshot of the whole fleet. The snapshot's `problems` are not filled in
+# yet.
 ProblemRule = Callable[[FleetSnapshot], Iterable[Problem]]
 
 # A snapshot's cost grows with the fleet, and so does the time for which readers share it.
 _SHARED_S_PER_DEVICE = 5 / 8000
 _LONGEST_SHARED_S = 5
-# While nobody reads, snapshots are taken this many times less often, to date the problems.
+# While nobody reads them, snapshots are taken this many times less often. They are still needed to date
+# problems.
 _IDLE_FACTOR = 12
 _SHORTEST_IDLE_S = 2
 # After this many views or problems, the event loop is given back to jobs and shares.
@@ -73,7 +75,8 @@ class FleetQueries:
         self.local = local
         # The newest snapshot, for a reader that must not wait. In a large fleet it can be a minute old.
         self.latest = FleetSnapshot()
-        # It needs the configuration, which in turn lists devices from here, so it is set later.
+        # This is set after construction, because it needs the configuration, which in turn lists devices from
+        # here.
         self.estimator: Estimator | None = None
         self._peers = peers
         self._backlog = backlog
@@ -213,7 +216,8 @@ class FleetQueries:
     def _lost_peers(self) -> Iterator[Problem]:
         for name in self._peers.lost:
             problem = kinds.COORDINATOR_DOWN.problem(f"coordinator {name} has fallen silent", subject=name)
-            # Mining has not stopped if its agents have moved. Any that have not are problems of their own.
+            # This is only a warning if the coordinator's agents have moved. Any that have not moved get their
+            # own problem.
             yield replace(problem, severity=Severity.WARNING)
 
     async def _answers(self, method: str, request: object, own_only: bool = False) -> list[Any]:

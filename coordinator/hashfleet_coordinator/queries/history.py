@@ -21,7 +21,7 @@ from hashfleet_proto.v1 import history_pb2 as pb
 
 T = TypeVar("T")
 
-# A follower waits for at most this many ids. Those of a transaction that failed never come.
+# The most missing ids that a follower waits for. The ids of a failed transaction never appear.
 _MOST_MISSING_IDS = 2000
 _LARGEST_ID = 2**63 - 1
 

@@ -36,7 +36,8 @@ UNPAID_COINS = ("", "practice", "testnet")
 _DAY_S = 86400
 _JOULES_PER_KWH = 3.6e6
 _COIN_INPUTS = ("price", "block_reward", "work_per_block")
-# The verified rate disagrees when it is off by this part, and by more than this many standard errors.
+# The verified rate disagrees with the claimed rate when it differs by both this fraction and this many
+# standard errors.
 _TOLERATED_GAP = 0.05
 _TOLERATED_ERRORS = 3.5
 
@@ -240,7 +241,7 @@ def _verification(views: Iterable[DeviceView]) -> tuple[float | None, str]:
             continue
         claimed += revenue
         verified += revenue * view.verified_rate / rate
-        # The error is that of a count, so a card that is true to its claim would have this variance.
+        # Shares are a Poisson count, so this is the variance for a card whose claimed rate is true.
         variance += (revenue * view.verified_rate_error / rate) ** 2 * rate / view.verified_rate
     if not claimed:
         return None, ""

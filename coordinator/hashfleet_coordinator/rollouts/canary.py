@@ -1,6 +1,7 @@
 """The canary, as a state machine with no I/O and no clock.
 
-baseline -> applying -> watching -> trial, for the first wave; then applying -> watching for each later one.
+The first wave goes through baseline, applying, watching and trial. Each later wave goes through applying and
+watching only.
 """
 
 import math
@@ -33,7 +34,9 @@ _NO_RESULT = TrialResult(error="no result came back")
 
 @dataclass(frozen=True, slots=True)
 class CanaryPlan:
-    """The first wave is `devices`, or else `percent` of the mining devices that the change affects."""
+    """The size of a canary's first wave: a number of `devices`, or a `percent` of the affected mining
+    devices.
+    """
 
     devices: int = 0
     percent: float = 0
@@ -49,7 +52,7 @@ class Observation:
     # When this coordinator began to follow the canary. Earlier time counts toward no watch and no timeout.
     since: float
     views: Mapping[str, DeviceView]
-    # A device's settings before and under the change.
+    # Returns a device's settings before and after the change.
     settings: Callable[[DeviceView], tuple[Settings, Settings]]
     # The results of the trial that `trial_due` asked for.
     trial: Mapping[str, TrialResult] | None = None

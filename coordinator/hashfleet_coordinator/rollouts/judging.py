@@ -20,11 +20,13 @@ LARGEST_RISE_C = 10
 _CLAIMED_RATE_WINDOW_S = 10
 # Chance alone exceeds this many standard deviations about once in 30,000 comparisons.
 _DEVIATIONS = 4
-# Near the bottom of a card's range its rate falls faster than its power.
+# The expected rate scales with power to this exponent. Near a card's lowest limit, rate falls faster than
+# power.
 _POWER_EXPONENT = 1.5
 # The most idle time that one launch may cost.
 _LAUNCH_GAP_MS = 0.25
-# A card with no fan control reaches a temperature target by mining for less of the time.
+# A lower temperature target may cut the rate to this fraction, because a card without fan control cools by
+# resting.
 _COOLER_TARGET_FACTOR = 0.5
 _FAILED = {
     DeviceState.DEVICE_STATE_FAILED: "crashed",
@@ -38,7 +40,7 @@ _FAILED = {
 class TrialResult:
     """One device's run at its present settings, in which the agent verified every hit."""
 
-    # Work a second of wall-clock time, with the duty cycle left out.
+    # Work per second of elapsed time. The duty cycle does not apply during a trial.
     rate: float = 0.0
     hits_checked: int = 0
     wrong_results: int = 0

@@ -23,7 +23,10 @@ class PlanDocument(Stored):
 
 
 def login_fingerprint(pool: PoolEntry) -> str:
-    """Return a value that changes whenever the pool might pay somebody else, or refuse the login."""
+    """Return a fingerprint of the pool's login.
+
+    It changes whenever the pool might pay somebody else or refuse the login.
+    """
     return hashlib.sha256(repr((pool.url, pool.user, pool.password)).encode()).hexdigest()[:16]
 
 
@@ -97,9 +100,10 @@ def _candidates(index: MatchIndex, devices: Sequence[DeviceFacts]) -> list[int]:
 
 
 def _lasting(grant: Grant) -> Grant:
-    """Return the watts that a device may go on drawing for as long as it is away.
+    """Return the watts that a device may draw while it mines alone.
 
-    A device that has just come back still has an offline device's 0 W, but its budget holds its old share.
+    A device that has just reconnected still has a grant of 0 W, so use the share that its budget has
+    reserved.
     """
     watts = grant.watts or grant.held
     return Grant(watts=watts, held=watts)

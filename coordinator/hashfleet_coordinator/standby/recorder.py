@@ -42,7 +42,7 @@ class StandbyRecorder:
     def __init__(self, agent: str, backlog: BacklogWriter) -> None:
         self._agent = agent
         self._backlog = backlog
-        # Another standby may have stored a part of the same minute, so this run's keys are its own.
+        # Make the keys unique to this run, since another standby may have stored part of the same minute.
         self._key = secrets.token_bytes(8)
         self._started = datetime.now(UTC)
         self._started_at = time.monotonic()

@@ -146,7 +146,7 @@ class Standby:
         if snapshot and (current := fingerprint(snapshot, now)) != self._fingerprint:
             self._fingerprint = current
             pools = {name: pool.config(name) for name, pool in snapshot.configuration.pools.items()}
-            # A plan always has a pool, so the policy never turns to the one that it is given for practice.
+            # A plan always has a pool, so the practice pool that is passed here is never used.
             policy = FleetPolicy(snapshot, next(iter(pools.values())), now)
             changed = self._pool_clients.set_configs(pools)
             self._fleet.configure([pool.spec() for pool in pools.values()], changed, policy, time.monotonic())

@@ -36,17 +36,17 @@ class ConnectRequest(_message.Message):
     BACKLOG_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hello(self) -> Global___Hello:
-        """In the first message, and again whenever the devices change."""
+        """Sent in the first message, and again whenever the devices change."""
 
     @_builtins.property
     def statuses(self) -> _containers.RepeatedCompositeFieldContainer[_device_pb2.DeviceStatus]:
-        """Every device's, each report interval; one device's as soon as its state, worker, algorithm,
-        finished lease or detail changes.
+        """All devices send a status at each report interval. A device also sends one as soon as its state, worker,
+        algorithm, finished lease or detail changes.
         """
 
     @_builtins.property
     def shares(self) -> _containers.RepeatedCompositeFieldContainer[Global___Share]:
-        """Pool shares go at once. Proof shares may wait for the next statuses."""
+        """Pool shares are sent at once. Proof shares may wait for the next report."""
 
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceEvent]: ...
@@ -76,7 +76,7 @@ Global___ConnectRequest: _TypeAlias = ConnectRequest  # noqa: Y015
 
 @_typing.final
 class ConnectResponse(_message.Message):
-    """The fields of one message take effect together."""
+    """A message from the coordinator to an agent. All its fields take effect together."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -93,11 +93,11 @@ class ConnectResponse(_message.Message):
     """The history has the agent's backlog up to this sequence number. 0 when there is no news."""
     @_builtins.property
     def welcome(self) -> Global___Welcome:
-        """In the first message only."""
+        """Set only in the first message."""
 
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Job]:
-        """Each replaces the earlier job of its pool connection."""
+        """Each job replaces the previous job of the same pool connection."""
 
     @_builtins.property
     def desired(self) -> Global___DesiredState:
@@ -111,13 +111,13 @@ class ConnectResponse(_message.Message):
 
     @_builtins.property
     def acknowledged_shares(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Ids of pool shares that need no resending."""
+        """The ids of the pool shares that the agent may stop resending."""
 
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[_tasks_pb2.Task]: ...
     @_builtins.property
     def standby_plan(self) -> _standby_pb2.StandbyPlan:
-        """Unset when unchanged. Unset in the first message, it erases the agent's plan."""
+        """Unset when unchanged. If it is unset in the first message, the agent erases its plan."""
 
     def __init__(
         self,
@@ -193,12 +193,14 @@ class Hello(_message.Message):
     BUILD_FIELD_NUMBER: _builtins.int
     STANDBY_LOGINS_FIELD_NUMBER: _builtins.int
     oldest_protocol: _builtins.int
-    """The protocol versions that the agent speaks, both included."""
+    """The oldest and newest protocol versions that the agent speaks."""
     newest_protocol: _builtins.int
     version: _builtins.str
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """"algorithm:NAME" for each algorithm, and the names of optional features. Unknown ones are ignored."""
+        """What the agent supports: "algorithm:NAME" for each algorithm, and the names of optional features. The
+        coordinator ignores names that it does not know.
+        """
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
@@ -244,9 +246,11 @@ class Welcome(_message.Message):
     version: _builtins.str
     report_interval_s: _builtins.float
     newly_enrolled: _builtins.bool
-    """The agent was not enrolled before this stream: it is new, or was forgotten. It drops its missing devices."""
+    """True if the agent is new or had been forgotten. The agent then drops its missing devices from its list."""
     matches_model_alias: _builtins.bool
-    """Profiles here match DeviceInfo.model_alias too. If not, the agent sends the alias as the model."""
+    """True if the coordinator's profiles also match DeviceInfo.model_alias. If false, the agent sends the alias
+    as the model.
+    """
     def __init__(
         self,
         *,
@@ -272,9 +276,9 @@ class JobKey(_message.Message):
     CONNECTION_FIELD_NUMBER: _builtins.int
     SEQUENCE_FIELD_NUMBER: _builtins.int
     run: _builtins.int
-    """Random for each start of a coordinator."""
+    """A random id that the coordinator draws at each start."""
     connection: _builtins.int
-    """Numbers each pool connection that the run has made, from 1."""
+    """The number of the pool connection within this run, counted from 1."""
     sequence: _builtins.int
     def __init__(
         self,
@@ -293,7 +297,7 @@ Global___JobKey: _TypeAlias = JobKey  # noqa: Y015
 
 @_typing.final
 class Span(_message.Message):
-    """A run of bytes in a header."""
+    """A range of bytes in a header."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -338,9 +342,9 @@ class Job(_message.Message):
     header: _builtins.bytes
     """The whole hashed message, with the pool's extranonce in place."""
     target: _builtins.bytes
-    """Big-endian and inclusive. A hit that meets it is a pool share."""
+    """The pool's target, big-endian. A hash at or below it is a pool share."""
     space: _builtins.int
-    """Only leases of this space may be used with this job."""
+    """The id of the extranonce space. Only leases from this space may be used with this job."""
     clean: _builtins.bool
     """Work on earlier jobs is now worthless."""
     max_age_s: _builtins.float
@@ -357,7 +361,9 @@ class Job(_message.Message):
 
     @_builtins.property
     def time(self) -> Global___Span:
-        """Little-endian seconds, rolled by the time since the job arrived. Empty where time must not roll."""
+        """The header's timestamp, in little-endian seconds. The agent adds the time since the job arrived. Empty if
+        the timestamp must not change.
+        """
 
     def __init__(
         self,
@@ -385,9 +391,9 @@ Global___Job: _TypeAlias = Job  # noqa: Y015
 
 @_typing.final
 class Lease(_message.Message):
-    """Extranonces for one worker process, which goes through them once, whatever jobs come and go. A worker
-    uses its leases in the order of their ids, and drops those it holds when one of another space arrives.
-    An agent drops a lease whose worker is gone.
+    """A range of extranonces for one worker process. The worker searches it once, even if jobs change meanwhile.
+    It uses leases in order of id, and drops them all when a lease from another space arrives. The agent drops
+    a lease whose worker has ended.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -403,7 +409,7 @@ class Lease(_message.Message):
     worker_id: _builtins.int
     space: _builtins.int
     first: _builtins.bytes
-    """Big-endian, as wide as the job's extranonce, and both included."""
+    """The first and last extranonce of the range. Both are big-endian and as wide as the job's extranonce."""
     last: _builtins.bytes
     def __init__(
         self,
@@ -425,7 +431,7 @@ Global___Lease: _TypeAlias = Lease  # noqa: Y015
 
 @_typing.final
 class ReportTarget(_message.Message):
-    """The target at which a device returns hits."""
+    """The target that a hash must meet for the device to report it as a hit."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -434,9 +440,9 @@ class ReportTarget(_message.Message):
     TARGET_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     algorithm: _builtins.str
-    """It holds only for jobs of this algorithm."""
+    """The target applies only to jobs of this algorithm."""
     target: _builtins.bytes
-    """Big-endian and inclusive."""
+    """Big-endian. A hash equal to the target meets it."""
     def __init__(
         self,
         *,
@@ -465,13 +471,13 @@ class Assignment(_message.Message):
     RESTART_COUNT_FIELD_NUMBER: _builtins.int
     address: _builtins.str
     connection: _builtins.int
-    """The device mines this pool connection's newest job. 0 for none."""
+    """The pool connection whose newest job the device mines, or 0 for none."""
     idle_reason: _builtins.str
     """Why there is no connection. For people; do not parse."""
     paused: _builtins.bool
-    """The idling is on purpose, so the device frees its memory and reports itself paused."""
+    """True if the device is idle on purpose. It then frees its memory and reports itself as paused."""
     restart_count: _builtins.int
-    """A rise within one stream replaces the worker and clears a quarantine."""
+    """When this number rises within a stream, the agent replaces the worker and ends any quarantine."""
     @_builtins.property
     def settings(self) -> _settings_pb2.Settings: ...
     @_builtins.property
@@ -499,7 +505,7 @@ Global___Assignment: _TypeAlias = Assignment  # noqa: Y015
 
 @_typing.final
 class DesiredState(_message.Message):
-    """All that an agent should be doing. A repeat is harmless."""
+    """Everything that an agent should be doing. Sending the same state twice is harmless."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -538,7 +544,7 @@ class Share(_message.Message):
     CLAIM_FIELD_NUMBER: _builtins.int
     IS_RESEND_FIELD_NUMBER: _builtins.int
     id: _builtins.int
-    """Random, and the same when the share is resent."""
+    """A random id, which stays the same when the share is resent."""
     address: _builtins.str
     report_target_number: _builtins.int
     extranonce: _builtins.bytes
@@ -546,12 +552,12 @@ class Share(_message.Message):
     time: _builtins.bytes
     solution: _builtins.bytes
     is_resend: _builtins.bool
-    """It has been sent on an earlier stream, whose coordinator may have counted it."""
+    """True if the share was sent on an earlier stream, where a coordinator may already have counted it."""
     @_builtins.property
     def job(self) -> Global___JobKey: ...
     @_builtins.property
     def claim(self) -> Global___PoolClaim:
-        """Set only on a pool share, which the agent resends on each new stream until it is acknowledged."""
+        """Set only on a pool share. The agent resends such a share on each new stream until it is acknowledged."""
 
     def __init__(
         self,
@@ -600,7 +606,9 @@ Global___ShareVerdict: _TypeAlias = ShareVerdict  # noqa: Y015
 
 @_typing.final
 class PoolClaim(_message.Message):
-    """What the agent knows of a pool share. It is believed only to record a share whose job is gone."""
+    """The agent's own description of a pool share. The coordinator uses it only to record a share whose job it
+    has forgotten.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -45,9 +45,9 @@ class AgentServiceServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Connect(self, request_iterator, context):
-        """An agent's one stream. Its metadata carries the agent's name, its own key and a join token; the token
-        matters only while the name is not enrolled. When the stream ends, the agent forgets its jobs, leases
-        and assignments, and keeps its hardware settings and unacknowledged shares.
+        """Opens an agent's only stream. The metadata carries the agent's name, its key and a join token. The token
+        is needed only to enrol the name. When the stream ends, the agent forgets its jobs, leases and
+        assignments. It keeps its hardware settings and unacknowledged shares.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

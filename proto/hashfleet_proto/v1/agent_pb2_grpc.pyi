@@ -32,18 +32,18 @@ class AgentServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AgentServiceAsyncStub: ...
     Connect: _grpc.StreamStreamMultiCallable[_agent_pb2.ConnectRequest, _agent_pb2.ConnectResponse]
-    """An agent's one stream. Its metadata carries the agent's name, its own key and a join token; the token
-    matters only while the name is not enrolled. When the stream ends, the agent forgets its jobs, leases
-    and assignments, and keeps its hardware settings and unacknowledged shares.
+    """Opens an agent's only stream. The metadata carries the agent's name, its key and a join token. The token
+    is needed only to enrol the name. When the stream ends, the agent forgets its jobs, leases and
+    assignments. It keeps its hardware settings and unacknowledged shares.
     """
 
 @_typing.type_check_only
 class AgentServiceAsyncStub(AgentServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Connect: _aio.StreamStreamMultiCallable[_agent_pb2.ConnectRequest, _agent_pb2.ConnectResponse]  # type: ignore[assignment]
-    """An agent's one stream. Its metadata carries the agent's name, its own key and a join token; the token
-    matters only while the name is not enrolled. When the stream ends, the agent forgets its jobs, leases
-    and assignments, and keeps its hardware settings and unacknowledged shares.
+    """Opens an agent's only stream. The metadata carries the agent's name, its key and a join token. The token
+    is needed only to enrol the name. When the stream ends, the agent forgets its jobs, leases and
+    assignments. It keeps its hardware settings and unacknowledged shares.
     """
 
 class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -53,9 +53,9 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_agent_pb2.ConnectRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_agent_pb2.ConnectResponse], _abc.AsyncIterator[_agent_pb2.ConnectResponse]]:
-        """An agent's one stream. Its metadata carries the agent's name, its own key and a join token; the token
-        matters only while the name is not enrolled. When the stream ends, the agent forgets its jobs, leases
-        and assignments, and keeps its hardware settings and unacknowledged shares.
+        """Opens an agent's only stream. The metadata carries the agent's name, its key and a join token. The token
+        is needed only to enrol the name. When the stream ends, the agent forgets its jobs, leases and
+        assignments. It keeps its hardware settings and unacknowledged shares.
         """
 
 def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

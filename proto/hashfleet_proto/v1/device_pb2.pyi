@@ -31,7 +31,7 @@ class _DeviceStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DeviceSta
     """Starting a worker, compiling, self-testing, or waiting its turn."""
     DEVICE_STATE_MINING: _DeviceState.ValueType  # 2
     DEVICE_STATE_WAITING: _DeviceState.ValueType  # 3
-    """Able and meant to mine, but lacking a job or a lease."""
+    """The device is ready to mine, but has no job or no lease."""
     DEVICE_STATE_PAUSED: _DeviceState.ValueType  # 4
     """Idle on purpose: paused, disabled by a profile, or held."""
     DEVICE_STATE_YIELDING: _DeviceState.ValueType  # 5
@@ -52,7 +52,7 @@ DEVICE_STATE_STARTING: DeviceState.ValueType  # 1
 """Starting a worker, compiling, self-testing, or waiting its turn."""
 DEVICE_STATE_MINING: DeviceState.ValueType  # 2
 DEVICE_STATE_WAITING: DeviceState.ValueType  # 3
-"""Able and meant to mine, but lacking a job or a lease."""
+"""The device is ready to mine, but has no job or no lease."""
 DEVICE_STATE_PAUSED: DeviceState.ValueType  # 4
 """Idle on purpose: paused, disabled by a profile, or held."""
 DEVICE_STATE_YIELDING: DeviceState.ValueType  # 5
@@ -79,7 +79,7 @@ class TunableRange(_message.Message):
     min: _builtins.float
     max: _builtins.float
     baseline: _builtins.float
-    """The value as the card was found."""
+    """The card's original value, before the agent changed it."""
     def __init__(
         self,
         *,
@@ -99,7 +99,7 @@ Global___TunableRange: _TypeAlias = TunableRange  # noqa: Y015
 
 @_typing.final
 class DeviceInfo(_message.Message):
-    """What a device is. It changes only when hardware or drivers do."""
+    """A device's identity and abilities. They change only when the hardware or a driver does."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -170,7 +170,7 @@ Global___DeviceInfo: _TypeAlias = DeviceInfo  # noqa: Y015
 
 @_typing.final
 class Telemetry(_message.Message):
-    """Sensor readings. One that the card does not give is unset, never 0."""
+    """Sensor readings. A reading that the card does not give is unset, never 0."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -255,7 +255,7 @@ class Throttling(_message.Message):
     THERMAL_FIELD_NUMBER: _builtins.int
     HARDWARE_FIELD_NUMBER: _builtins.int
     power_cap: _builtins.bool
-    """Normal under a power limit."""
+    """The card is at its power limit, which is normal."""
     thermal: _builtins.bool
     hardware: _builtins.bool
     """A hardware slowdown or power brake."""
@@ -301,7 +301,7 @@ class WorkTally(_message.Message):
     wrong_results: _builtins.int
     approximate_results: _builtins.int
     hits_lost: _builtins.int
-    """Hits that a full result buffer or a full queue on the agent lost."""
+    """Hits that were lost because a result buffer or a queue on the agent was full."""
     rows_dropped: _builtins.int
     @_builtins.property
     def job_switch_s(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
@@ -439,7 +439,7 @@ Global___Race: _TypeAlias = Race  # noqa: Y015
 
 @_typing.final
 class DeviceDetail(_message.Message):
-    """The slowly changing part of a status, sent only when it has changed and at the start of a stream."""
+    """The slowly changing part of a status. It is sent at the start of a stream and whenever it changes."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -473,7 +473,7 @@ class DeviceDetail(_message.Message):
     LAUNCH_MS_FIELD_NUMBER: _builtins.int
     RACE_FIELD_NUMBER: _builtins.int
     applied_revision: _builtins.int
-    """The desired state's revision at which these settings were dealt with."""
+    """The revision of the desired state whose settings the agent last applied or refused."""
     backend_reason: _builtins.str
     """Why the backend is not the card's first choice. Empty when it is."""
     last_error: _builtins.str
@@ -537,14 +537,14 @@ class DeviceStatus(_message.Message):
     address: _builtins.str
     state: Global___DeviceState.ValueType
     reason: _builtins.str
-    """Why it is not mining, or a warning if it is. For people; do not parse."""
+    """Why the device is not mining, or a warning if it is mining. For people; do not parse."""
     worker_id: _builtins.int
-    """Random, and new for each worker process. 0 when there is none."""
+    """A random id for each worker process, or 0 when there is no worker."""
     algorithm: _builtins.str
     """The algorithm that the worker has loaded, self-tested and timed. Empty until then."""
     backend: _builtins.str
     rate: _builtins.float
-    """Recent work a second, while mining. Above 0 once `algorithm` is set, and kept while idle."""
+    """Recent work per second of mining. It is above 0 once `algorithm` is set, and keeps its value while idle."""
     host_share: _builtins.float
     """The part of each launch's time that the host spends on it, 0 to 1."""
     finished_lease: _builtins.int
@@ -555,7 +555,9 @@ class DeviceStatus(_message.Message):
     def telemetry(self) -> Global___Telemetry: ...
     @_builtins.property
     def tallies(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkTally]:
-        """These count from the previous status, so that no restart of either side counts anything twice."""
+        """The work since the previous status. These are increments, so a restart of either side counts nothing
+        twice.
+        """
 
     @_builtins.property
     def detail(self) -> Global___DeviceDetail: ...

@@ -30,7 +30,7 @@ class CoinInput(_message.Message):
     TIME_FIELD_NUMBER: _builtins.int
     value: _builtins.float
     source: _builtins.str
-    """"typed", "pool NAME", "built in", or a feed's name."""
+    """Where the number came from: "typed", "pool NAME", "built in", or a feed's name."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp:
         """When the source gave it. Unset for a typed value."""
@@ -149,7 +149,7 @@ class SumEarningsRequest(_message.Message):
     def since(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def until(self) -> _timestamp_pb2.Timestamp:
-        """Unset for now."""
+        """Unset means the present time."""
 
     @_builtins.property
     def period_starts(self) -> _containers.RepeatedCompositeFieldContainer[_timestamp_pb2.Timestamp]:

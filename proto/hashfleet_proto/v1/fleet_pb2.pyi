@@ -105,7 +105,7 @@ class AgentView(_message.Message):
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def since(self) -> _timestamp_pb2.Timestamp:
-        """When it connected or, if it is not connected, when it was last heard from."""
+        """When the agent connected or, if it is offline, when it was last heard from."""
 
     @_builtins.property
     def build(self) -> _archives_pb2.AgentBuild:
@@ -156,7 +156,7 @@ class DeviceTrend(_message.Message):
     recent_wrong_results: _builtins.int
     """The wrong results under its present settings. The count returns to 0 after 30 minutes without one."""
     keeps_overheating: _builtins.bool
-    """It has paused for heat at least twice in the last 10 minutes."""
+    """Whether the device has paused for heat at least twice in the last 10 minutes."""
     recent_rate: _builtins.float
     """Its rate over the last minutes, and over the last hours with the same settings. Both are 0 until it
     has mined with them for 30 minutes.
@@ -262,12 +262,12 @@ class DeviceView(_message.Message):
     pool: _builtins.str
     algorithm: _builtins.str
     unit: _builtins.str
-    """"hashes" or "solutions": what the rates count, each second."""
+    """The unit of the rates below: "hashes" or "solutions" per second."""
     backend: _builtins.str
     claimed_rate: _builtins.float
     """0 unless the device is mining."""
     verified_rate: _builtins.float
-    """From verified shares. Unset until there is one."""
+    """The rate that verified shares prove. Unset until the first such share."""
     verified_rate_error: _builtins.float
     """The standard error of `verified_rate`."""
     host_share: _builtins.float
@@ -275,11 +275,11 @@ class DeviceView(_message.Message):
     approximate_results: _builtins.int
     restarts: _builtins.int
     revision: _builtins.int
-    """The fleet revision that its settings come from."""
+    """The fleet revision that the device's settings come from."""
     settings_current: _builtins.bool
-    """Whether the agent has dealt with its newest settings. Refusals are in `detail`."""
+    """Whether the agent has applied or refused the device's newest settings. Refusals are in `detail`."""
     on_backup_pool: _builtins.bool
-    """On a pool other than the first of its profile."""
+    """Whether the device mines a pool other than the first in its profile."""
     coordinator: _builtins.str
     number: _builtins.int
     """Its place among its agent's devices in PCI order, from 0. Missing devices are counted."""
@@ -295,7 +295,7 @@ class DeviceView(_message.Message):
 
     @_builtins.property
     def detail(self) -> _device_pb2.DeviceDetail:
-        """Without its worker log, unless the request asks for that."""
+        """The worker log is left out unless the request asks for it."""
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
@@ -431,7 +431,7 @@ class PoolView(_message.Message):
     unit: _builtins.str
     state: _builtins.str
     reason: _builtins.str
-    """Why it is not live, in the pool's own words where it gave any."""
+    """Why the pool is not live, in the pool's own words if it gave any."""
     connections: _builtins.int
     devices: _builtins.int
     rate: _builtins.float
@@ -443,7 +443,7 @@ class PoolView(_message.Message):
     practice: _builtins.bool
     blocks_submitted: _builtins.int
     best_share_difficulty: _builtins.float
-    """The difficulty that the lowest hash so far would have met."""
+    """The difficulty of the best share so far."""
     expected_block_time_s: _builtins.float
     """Unset when the pool does not tell the network's target, or nothing is mining."""
     login: _builtins.str
@@ -451,7 +451,7 @@ class PoolView(_message.Message):
     unpaid_rate: _builtins.float
     """The part of `rate` that earns nothing, because its shares come faster than they can be submitted."""
     on_probation: _builtins.bool
-    """It is live again after a failure, but devices do not return to it yet."""
+    """Whether the pool is live again after a failure, but not yet trusted with devices."""
     @_builtins.property
     def shares(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
@@ -531,7 +531,7 @@ class ProblemView(_message.Message):
     severity: _builtins.str
     """"warning" or "critical"."""
     agent: _builtins.str
-    """Each of these three is empty unless the problem concerns exactly one."""
+    """The agent, device and pool are each empty unless the problem concerns exactly one."""
     device: _builtins.str
     pool: _builtins.str
     message: _builtins.str
@@ -686,7 +686,7 @@ class ListDevicesRequest(_message.Message):
     AGENT_FIELD_NUMBER: _builtins.int
     WITH_WORKER_LOG_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
-    """Only this agent's devices. Empty for all."""
+    """List only this agent's devices. Empty means all agents."""
     with_worker_log: _builtins.bool
     def __init__(
         self,
@@ -837,7 +837,9 @@ class ListProblemsResponse(_message.Message):
     FIRST_SEEN_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def problems(self) -> _containers.RepeatedCompositeFieldContainer[Global___ProblemView]:
-        """Critical problems first. Another coordinator is given only those that it cannot work out itself."""
+        """Critical problems come first. Another coordinator is sent only the problems that it cannot work out
+        itself.
+        """
 
     @_builtins.property
     def first_seen(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class FleetServiceStub:
-    """The live fleet. A coordinator answers for all that share its database.
+    """Reads the fleet's live state. Any coordinator answers for all coordinators that share its database.
     """
 
     def __init__(self, channel):
@@ -83,7 +83,7 @@ class FleetServiceStub:
 
 
 class FleetServiceServicer:
-    """The live fleet. A coordinator answers for all that share its database.
+    """Reads the fleet's live state. Any coordinator answers for all coordinators that share its database.
     """
 
     def ListCoordinators(self, request, context):
@@ -123,7 +123,8 @@ class FleetServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetSnapshot(self, request, context):
-        """Everything but the leases, from one moment. Callers share it, so in a large fleet it can be 5 s old.
+        """Returns everything except the leases, as of one moment. Callers share a snapshot, so in a large fleet it
+        can be 5 s old.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -200,7 +201,7 @@ def add_FleetServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class FleetService:
-    """The live fleet. A coordinator answers for all that share its database.
+    """Reads the fleet's live state. Any coordinator answers for all coordinators that share its database.
     """
 
     @staticmethod

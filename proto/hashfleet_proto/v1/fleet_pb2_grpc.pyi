@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class FleetServiceStub:
-    """The live fleet. A coordinator answers for all that share its database."""
+    """Reads the fleet's live state. Any coordinator answers for all coordinators that share its database."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -40,7 +40,9 @@ class FleetServiceStub:
     ListLeases: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListLeasesRequest, _fleet_pb2.ListLeasesResponse]
     ListProblems: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListProblemsRequest, _fleet_pb2.ListProblemsResponse]
     GetSnapshot: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.GetSnapshotRequest, _fleet_pb2.GetSnapshotResponse]
-    """Everything but the leases, from one moment. Callers share it, so in a large fleet it can be 5 s old."""
+    """Returns everything except the leases, as of one moment. Callers share a snapshot, so in a large fleet it
+    can be 5 s old.
+    """
     ForgetAgent: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ForgetAgentRequest, _fleet_pb2.ForgetAgentResponse]
     """Ends the agent's stream, drops its devices and frees its name. Its history stays."""
     RemoveAgent: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.RemoveAgentRequest, _fleet_pb2.RemoveAgentResponse]
@@ -48,7 +50,7 @@ class FleetServiceStub:
 
 @_typing.type_check_only
 class FleetServiceAsyncStub(FleetServiceStub):
-    """The live fleet. A coordinator answers for all that share its database."""
+    """Reads the fleet's live state. Any coordinator answers for all coordinators that share its database."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListCoordinators: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListCoordinatorsRequest, _fleet_pb2.ListCoordinatorsResponse]  # type: ignore[assignment]
@@ -58,14 +60,16 @@ class FleetServiceAsyncStub(FleetServiceStub):
     ListLeases: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListLeasesRequest, _fleet_pb2.ListLeasesResponse]  # type: ignore[assignment]
     ListProblems: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListProblemsRequest, _fleet_pb2.ListProblemsResponse]  # type: ignore[assignment]
     GetSnapshot: _aio.UnaryUnaryMultiCallable[_fleet_pb2.GetSnapshotRequest, _fleet_pb2.GetSnapshotResponse]  # type: ignore[assignment]
-    """Everything but the leases, from one moment. Callers share it, so in a large fleet it can be 5 s old."""
+    """Returns everything except the leases, as of one moment. Callers share a snapshot, so in a large fleet it
+    can be 5 s old.
+    """
     ForgetAgent: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ForgetAgentRequest, _fleet_pb2.ForgetAgentResponse]  # type: ignore[assignment]
     """Ends the agent's stream, drops its devices and frees its name. Its history stays."""
     RemoveAgent: _aio.UnaryUnaryMultiCallable[_fleet_pb2.RemoveAgentRequest, _fleet_pb2.RemoveAgentResponse]  # type: ignore[assignment]
     """Forgets an agent, and keeps its name and its key from enrolling with any token that exists now."""
 
 class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The live fleet. A coordinator answers for all that share its database."""
+    """Reads the fleet's live state. Any coordinator answers for all coordinators that share its database."""
 
     @_abc_1.abstractmethod
     def ListCoordinators(
@@ -115,7 +119,9 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _fleet_pb2.GetSnapshotRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_fleet_pb2.GetSnapshotResponse, _abc.Awaitable[_fleet_pb2.GetSnapshotResponse]]:
-        """Everything but the leases, from one moment. Callers share it, so in a large fleet it can be 5 s old."""
+        """Returns everything except the leases, as of one moment. Callers share a snapshot, so in a large fleet it
+        can be 5 s old.
+        """
 
     @_abc_1.abstractmethod
     def ForgetAgent(

@@ -21,7 +21,9 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class HistoryFilter(_message.Message):
-    """Whatever is unset or empty filters nothing. Names match in any letter case, with * and ? as wildcards."""
+    """Chooses rows of the history. An unset or empty field matches everything. Names match in any letter case,
+    with * and ? as wildcards.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -77,7 +79,9 @@ class Grouping(_message.Message):
     by_pool: _builtins.bool
     @_builtins.property
     def period_starts(self) -> _containers.RepeatedCompositeFieldContainer[_timestamp_pb2.Timestamp]:
-        """Sum each period apart. A period ends where the next starts, so the caller's time zone decides what a day is."""
+        """The start of each period to sum separately. A period ends where the next starts, so the caller can use
+        days in its own time zone.
+        """
 
     def __init__(
         self,
@@ -97,7 +101,7 @@ Global___Grouping: _TypeAlias = Grouping  # noqa: Y015
 
 @_typing.final
 class Group(_message.Message):
-    """What a row of sums is for. Whatever was not grouped by is unset or empty."""
+    """Identifies a row of sums. Fields that were not grouped by are unset or empty."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -153,7 +157,7 @@ class ShareView(_message.Message):
     reason: _builtins.str
     pool_job_id: _builtins.str
     target: _builtins.bytes
-    """Empty, and `difficulty` 0, when the share's job was no longer known."""
+    """When the share's job was no longer known, this is empty and `difficulty` is 0."""
     difficulty: _builtins.float
     """The hashes or solutions that a share at that target stands for."""
     is_block: _builtins.bool
@@ -293,7 +297,7 @@ class ShareTotals(_message.Message):
     MEAN_LATENCY_S_FIELD_NUMBER: _builtins.int
     algorithm: _builtins.str
     blocks: _builtins.int
-    """Accepted or submitted."""
+    """The number of blocks that were accepted or submitted."""
     accepted_work: _builtins.float
     """The summed difficulty of accepted and submitted shares."""
     mean_latency_s: _builtins.float
@@ -301,7 +305,7 @@ class ShareTotals(_message.Message):
     def group(self) -> Global___Group: ...
     @_builtins.property
     def shares(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """By verdict."""
+        """The number of shares with each verdict."""
 
     def __init__(
         self,
@@ -381,7 +385,7 @@ class WorkTotals(_message.Message):
     algorithm: _builtins.str
     """Empty for idle time that belongs to no single algorithm."""
     unit: _builtins.str
-    """"hashes" or "solutions": what the work and the rates count."""
+    """The unit of the work and the rates: "hashes" or "solutions"."""
     devices: _builtins.int
     claimed_work: _builtins.float
     verified_work: _builtins.float
@@ -393,7 +397,7 @@ class WorkTotals(_message.Message):
     proof_shares: _builtins.int
     wrong_results: _builtins.int
     energy_j: _builtins.float
-    """These three are unset when no device had a meter."""
+    """The energy, power and efficiency are unset when no device had a meter."""
     power_w: _builtins.float
     work_per_joule: _builtins.float
     temperature_mean_c: _builtins.float

@@ -130,7 +130,7 @@ class LocalDevice(_message.Message):
     model: _builtins.str
     state: _device_pb2.DeviceState.ValueType
     reason: _builtins.str
-    """Why it is not mining, or a warning if it is. For people; do not parse."""
+    """Why the device is not mining, or a warning if it is mining. For people; do not parse."""
     algorithm: _builtins.str
     """Empty until a worker has loaded one."""
     unit: _builtins.str

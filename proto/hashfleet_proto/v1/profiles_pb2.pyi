@@ -23,7 +23,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class KeyChange(_message.Message):
-    """Values are redacted text for people, and empty where the key is not set."""
+    """One changed key. Its values are redacted text for people, and are empty where the key is not set."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -32,7 +32,7 @@ class KeyChange(_message.Message):
     BEFORE_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
     subject: _builtins.str
-    """An entry, as "profiles.default", or a device's name."""
+    """An entry's name, such as "profiles.default", or a device's name."""
     key: _builtins.str
     before: _builtins.str
     after: _builtins.str
@@ -198,7 +198,7 @@ class ApplyResponse(_message.Message):
     def outcome(self) -> Global___RevisionOutcome: ...
     @_builtins.property
     def device_changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeyChange]:
-        """Only for a dry run."""
+        """What would change on each device. Set only for a dry run."""
 
     @_builtins.property
     def canary_devices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
@@ -253,7 +253,7 @@ class DeleteResponse(_message.Message):
     def outcome(self) -> Global___RevisionOutcome: ...
     @_builtins.property
     def device_changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeyChange]:
-        """Only for a dry run."""
+        """What would change on each device. Set only for a dry run."""
 
     def __init__(
         self,
@@ -376,7 +376,9 @@ class SetDeviceKeysRequest(_message.Message):
     """A selector that matches one device."""
     @_builtins.property
     def keys(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Profile keys, or "knobs.NAME", with values as a fleet file has them. An empty value removes its key."""
+        """The profile keys to set, with each knob as "knobs.NAME". Values are written as in a fleet file. An empty
+        value removes its key.
+        """
 
     def __init__(
         self,
@@ -541,7 +543,7 @@ class GetConfigurationRequest(_message.Message):
 
     REVISION_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
-    """Unset for the live one."""
+    """Unset means the live revision."""
     def __init__(
         self,
         *,
@@ -592,7 +594,7 @@ class RevisionView(_message.Message):
     STATUS_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     actor: _builtins.str
-    """The name of the token that made it."""
+    """The name of the token that made the revision."""
     source: _builtins.str
     status: _builtins.str
     """"live", "canary", "rolled-back" for one that failed its canary, or empty."""
@@ -626,7 +628,7 @@ class ListRevisionsRequest(_message.Message):
 
     LIMIT_FIELD_NUMBER: _builtins.int
     limit: _builtins.int
-    """0 for all."""
+    """The most revisions to return, or 0 for all."""
     def __init__(
         self,
         *,
@@ -783,17 +785,17 @@ class GetProgressResponse(_message.Message):
     """Devices that were left out because the change does not touch them."""
     @_builtins.property
     def pending(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Connected devices that have yet to deal with their settings."""
+        """Connected devices that have not yet applied or refused their settings."""
 
     @_builtins.property
     def unreachable(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """These catch up when they return."""
+        """Devices that cannot be reached now. They get their settings when they return."""
 
     @_builtins.property
     def refusals(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceRefusal]: ...
     @_builtins.property
     def rollout(self) -> Global___RolloutView:
-        """The latest canary, running or not. Unset if there has been none."""
+        """The latest canary, which may have finished. Unset if there has been none."""
 
     def __init__(
         self,
@@ -828,7 +830,7 @@ class SettingExplanation(_message.Message):
     source: _builtins.str
     """The profile or budget that gives the value."""
     applied: _builtins.str
-    """These two are empty in a preview of another time."""
+    """The applied value and the refusal are empty in a preview of another time."""
     refusal: _builtins.str
     def __init__(
         self,
@@ -864,7 +866,7 @@ class DeviceExplanation(_message.Message):
     """The last decision by profit, with its figures, and its time. Empty if the profile asks for none."""
     @_builtins.property
     def device(self) -> _fleet_pb2.DeviceView:
-        """As it is now, with its worker log."""
+        """The device's current state, with its worker log."""
 
     @_builtins.property
     def settings(self) -> _containers.RepeatedCompositeFieldContainer[Global___SettingExplanation]: ...
@@ -897,7 +899,7 @@ class ExplainRequest(_message.Message):
     selector: _builtins.str
     @_builtins.property
     def at(self) -> _timestamp_pb2.Timestamp:
-        """Unset for now."""
+        """The time to preview. Unset means the present."""
 
     def __init__(
         self,

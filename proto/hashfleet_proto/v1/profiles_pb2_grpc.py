@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class ProfileServiceStub:
-    """Steers the fleet. A selector is `all`, AGENT, AGENT/DEVICE or K=V pairs, with globs.
+    """Changes the fleet's settings and pauses. A selector is `all`, AGENT, AGENT/DEVICE or K=V pairs, and may use
+    wildcards.
     """
 
     def __init__(self, channel):
@@ -98,7 +99,8 @@ class ProfileServiceStub:
 
 
 class ProfileServiceServicer:
-    """Steers the fleet. A selector is `all`, AGENT, AGENT/DEVICE or K=V pairs, with globs.
+    """Changes the fleet's settings and pauses. A selector is `all`, AGENT, AGENT/DEVICE or K=V pairs, and may use
+    wildcards.
     """
 
     def Apply(self, request, context):
@@ -166,7 +168,7 @@ class ProfileServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetProgress(self, request, context):
-        """How far the devices are with the live revision.
+        """Reports which devices have applied the live revision.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -250,7 +252,8 @@ def add_ProfileServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ProfileService:
-    """Steers the fleet. A selector is `all`, AGENT, AGENT/DEVICE or K=V pairs, with globs.
+    """Changes the fleet's settings and pauses. A selector is `all`, AGENT, AGENT/DEVICE or K=V pairs, and may use
+    wildcards.
     """
 
     @staticmethod

@@ -27,7 +27,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ProfileServiceStub:
-    """Steers the fleet. A selector is `all`, AGENT, AGENT/DEVICE or K=V pairs, with globs."""
+    """Changes the fleet's settings and pauses. A selector is `all`, AGENT, AGENT/DEVICE or K=V pairs, and may use
+    wildcards.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -48,12 +50,14 @@ class ProfileServiceStub:
     GetConfiguration: _grpc.UnaryUnaryMultiCallable[_profiles_pb2.GetConfigurationRequest, _profiles_pb2.GetConfigurationResponse]
     ListRevisions: _grpc.UnaryUnaryMultiCallable[_profiles_pb2.ListRevisionsRequest, _profiles_pb2.ListRevisionsResponse]
     GetProgress: _grpc.UnaryUnaryMultiCallable[_profiles_pb2.GetProgressRequest, _profiles_pb2.GetProgressResponse]
-    """How far the devices are with the live revision."""
+    """Reports which devices have applied the live revision."""
     Explain: _grpc.UnaryUnaryMultiCallable[_profiles_pb2.ExplainRequest, _profiles_pb2.ExplainResponse]
 
 @_typing.type_check_only
 class ProfileServiceAsyncStub(ProfileServiceStub):
-    """Steers the fleet. A selector is `all`, AGENT, AGENT/DEVICE or K=V pairs, with globs."""
+    """Changes the fleet's settings and pauses. A selector is `all`, AGENT, AGENT/DEVICE or K=V pairs, and may use
+    wildcards.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Apply: _aio.UnaryUnaryMultiCallable[_profiles_pb2.ApplyRequest, _profiles_pb2.ApplyResponse]  # type: ignore[assignment]
@@ -71,11 +75,13 @@ class ProfileServiceAsyncStub(ProfileServiceStub):
     GetConfiguration: _aio.UnaryUnaryMultiCallable[_profiles_pb2.GetConfigurationRequest, _profiles_pb2.GetConfigurationResponse]  # type: ignore[assignment]
     ListRevisions: _aio.UnaryUnaryMultiCallable[_profiles_pb2.ListRevisionsRequest, _profiles_pb2.ListRevisionsResponse]  # type: ignore[assignment]
     GetProgress: _aio.UnaryUnaryMultiCallable[_profiles_pb2.GetProgressRequest, _profiles_pb2.GetProgressResponse]  # type: ignore[assignment]
-    """How far the devices are with the live revision."""
+    """Reports which devices have applied the live revision."""
     Explain: _aio.UnaryUnaryMultiCallable[_profiles_pb2.ExplainRequest, _profiles_pb2.ExplainResponse]  # type: ignore[assignment]
 
 class ProfileServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Steers the fleet. A selector is `all`, AGENT, AGENT/DEVICE or K=V pairs, with globs."""
+    """Changes the fleet's settings and pauses. A selector is `all`, AGENT, AGENT/DEVICE or K=V pairs, and may use
+    wildcards.
+    """
 
     @_abc_1.abstractmethod
     def Apply(
@@ -157,7 +163,7 @@ class ProfileServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _profiles_pb2.GetProgressRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_profiles_pb2.GetProgressResponse, _abc.Awaitable[_profiles_pb2.GetProgressResponse]]:
-        """How far the devices are with the live revision."""
+        """Reports which devices have applied the live revision."""
 
     @_abc_1.abstractmethod
     def Explain(

@@ -20,8 +20,8 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Settings(_message.Message):
-    """What a device's profiles resolve to. An unset field leaves that matter alone: the agent's default, or
-    the hardware as it was found. Fields are named as the fleet file's keys; durations add "_s".
+    """A device's settings, merged from its profiles. An unset field means the agent's default or the card's
+    original setting. Fields have the names of the fleet file's keys, with "_s" added to durations.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -77,7 +77,7 @@ class Settings(_message.Message):
     power_limit_w: _builtins.float
     core_offset_mhz: _builtins.int
     memory_offset_mts: _builtins.int
-    """In transfer rate: the memory clock moves by half of this."""
+    """An offset to the memory's transfer rate. The memory clock moves by half of this number."""
     voltage_offset_mv: _builtins.int
     core_lock_mhz: _builtins.int
     memory_lock_mhz: _builtins.int
@@ -94,10 +94,10 @@ class Settings(_message.Message):
     yield_utilization_percent: _builtins.float
     """When set, another process counts only while it uses more of the card than this."""
     power_limit_required: _builtins.bool
-    """The power limit is this device's part of a watt budget: it idles unless the limit is in force."""
+    """True if the power limit comes from a watt budget. The device then mines only while the limit is in force."""
     @_builtins.property
     def knobs(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """Kernel knobs. Those that the running algorithm lacks are ignored."""
+        """Kernel parameters. The agent ignores any that the running algorithm does not have."""
 
     @_builtins.property
     def yield_ignore(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -219,7 +219,7 @@ Global___Settings: _TypeAlias = Settings  # noqa: Y015
 
 @_typing.final
 class SettingStatus(_message.Message):
-    """What became of one key of Settings. Values are text for people."""
+    """Whether one key of Settings was applied or refused. Values are text for people."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -231,7 +231,7 @@ class SettingStatus(_message.Message):
     """The field's name, or "knobs.NAME"."""
     desired: _builtins.str
     applied: _builtins.str
-    """Read back from the card where the card can tell. Empty when nothing is in force."""
+    """The value in force, read back from the card if possible. Empty when no value is in force."""
     refusal: _builtins.str
     """Empty unless the key was refused."""
     def __init__(

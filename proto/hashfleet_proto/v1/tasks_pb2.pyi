@@ -116,14 +116,14 @@ class Measurement(_message.Message):
     backend: _builtins.str
     launch_ms: _builtins.float
     elapsed_s: _builtins.float
-    """The time of all windows together, as the counts below are."""
+    """The total time of all windows. The counts below are totals too."""
     launches: _builtins.int
     work: _builtins.int
     positions: _builtins.int
-    """For Equihash, nonces."""
+    """The number of positions searched. For Equihash, these are nonces."""
     hits_checked: _builtins.int
     hits_expected: _builtins.float
-    """What a sound device finds on average in the positions that were searched."""
+    """The average number of hits that a healthy device finds in that many positions."""
     wrong_results: _builtins.int
     approximate_results: _builtins.int
     hits_lost: _builtins.int
@@ -139,7 +139,7 @@ class Measurement(_message.Message):
     """Why the results disagree with the CPU's. Empty when they agree. For people; do not parse."""
     @_builtins.property
     def knobs(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """The values in force, those that the launch plan picked included."""
+        """The knobs in force, including those that the launch plan picked."""
 
     @_builtins.property
     def window_rates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
@@ -147,7 +147,7 @@ class Measurement(_message.Message):
 
     @_builtins.property
     def kernel_s(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
-        """By kernel name. Empty unless a profile was asked for."""
+        """The time in each kernel, by name. Empty unless profiling was requested."""
 
     def __init__(
         self,
@@ -248,7 +248,7 @@ class TuneOrder(_message.Message):
     trial_s: _builtins.float
     rounds: _builtins.int
     core_margin_mhz: _builtins.int
-    """How far below the lowest offset that failed the result stays."""
+    """The safety margin: the result stays this far below the lowest offset that failed."""
     memory_margin_mts: _builtins.int
     break_even_work_per_joule: _builtins.float
     """For GOAL_PROFIT: the work whose revenue pays for one joule. The coordinator sets it for each device."""
@@ -403,7 +403,7 @@ Global___TaskFailure: _TypeAlias = TaskFailure  # noqa: Y015
 
 @_typing.final
 class TaskUpdate(_message.Message):
-    """Any but `progress` is a task's last update."""
+    """A task's progress or result. Every kind except `progress` ends the task."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -548,7 +548,7 @@ class BenchRequest(_message.Message):
     ORDER_FIELD_NUMBER: _builtins.int
     selector: _builtins.str
     algorithm: _builtins.str
-    """Empty for the one that each device mines."""
+    """Empty means the algorithm that each device is mining."""
     @_builtins.property
     def order(self) -> Global___BenchOrder: ...
     def __init__(
@@ -612,9 +612,9 @@ class Benchmark(_message.Message):
     model: _builtins.str
     driver: _builtins.str
     version: _builtins.str
-    """The agent's."""
+    """The agent's version."""
     actor: _builtins.str
-    """The name of the token that asked for it."""
+    """The name of the token that requested the bench."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -666,7 +666,7 @@ Global___TuneResult: _TypeAlias = TuneResult  # noqa: Y015
 
 @_typing.final
 class TaskReport(_message.Message):
-    """Each device has one last report, which is any but `progress`."""
+    """One device's progress or result. Every kind except `progress` is that device's last report."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -711,12 +711,12 @@ class ListBenchmarksRequest(_message.Message):
     IDS_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     selector: _builtins.str
-    """Empty for all results, those of forgotten agents included."""
+    """Empty means all results, including those of forgotten agents."""
     algorithm: _builtins.str
     limit: _builtins.int
     @_builtins.property
     def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """When given, only these."""
+        """If any ids are given, only those results are listed."""
 
     def __init__(
         self,

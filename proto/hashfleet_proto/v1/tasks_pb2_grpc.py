@@ -65,14 +65,14 @@ class TaskServiceServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Bench(self, request, context):
-        """Goes on, and stores its results, when the caller goes away.
+        """Measures devices. The bench finishes and stores its results even if the caller disconnects.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Tune(self, request, context):
-        """Stops, and saves nothing for the devices that have not finished, when the caller goes away.
+        """Tunes devices. If the caller disconnects, the tune stops and saves nothing for unfinished devices.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -92,7 +92,7 @@ class TaskServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Relay(self, request, context):
-        """For coordinators that share a database: run a task on an agent that is connected to this one.
+        """Runs a task on one of this coordinator's agents, on behalf of another coordinator.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -32,27 +32,27 @@ class TaskServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> TaskServiceAsyncStub: ...
     Bench: _grpc.UnaryStreamMultiCallable[_tasks_pb2.BenchRequest, _tasks_pb2.TaskReport]
-    """Goes on, and stores its results, when the caller goes away."""
+    """Measures devices. The bench finishes and stores its results even if the caller disconnects."""
     Tune: _grpc.UnaryStreamMultiCallable[_tasks_pb2.TuneRequest, _tasks_pb2.TaskReport]
-    """Stops, and saves nothing for the devices that have not finished, when the caller goes away."""
+    """Tunes devices. If the caller disconnects, the tune stops and saves nothing for unfinished devices."""
     ListBenchmarks: _grpc.UnaryUnaryMultiCallable[_tasks_pb2.ListBenchmarksRequest, _tasks_pb2.ListBenchmarksResponse]
     ReadAgentLog: _grpc.UnaryUnaryMultiCallable[_tasks_pb2.ReadAgentLogRequest, _tasks_pb2.AgentLog]
     """Asks a connected agent for its recent log."""
     Relay: _grpc.UnaryStreamMultiCallable[_tasks_pb2.RelayRequest, _tasks_pb2.TaskUpdate]
-    """For coordinators that share a database: run a task on an agent that is connected to this one."""
+    """Runs a task on one of this coordinator's agents, on behalf of another coordinator."""
 
 @_typing.type_check_only
 class TaskServiceAsyncStub(TaskServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Bench: _aio.UnaryStreamMultiCallable[_tasks_pb2.BenchRequest, _tasks_pb2.TaskReport]  # type: ignore[assignment]
-    """Goes on, and stores its results, when the caller goes away."""
+    """Measures devices. The bench finishes and stores its results even if the caller disconnects."""
     Tune: _aio.UnaryStreamMultiCallable[_tasks_pb2.TuneRequest, _tasks_pb2.TaskReport]  # type: ignore[assignment]
-    """Stops, and saves nothing for the devices that have not finished, when the caller goes away."""
+    """Tunes devices. If the caller disconnects, the tune stops and saves nothing for unfinished devices."""
     ListBenchmarks: _aio.UnaryUnaryMultiCallable[_tasks_pb2.ListBenchmarksRequest, _tasks_pb2.ListBenchmarksResponse]  # type: ignore[assignment]
     ReadAgentLog: _aio.UnaryUnaryMultiCallable[_tasks_pb2.ReadAgentLogRequest, _tasks_pb2.AgentLog]  # type: ignore[assignment]
     """Asks a connected agent for its recent log."""
     Relay: _aio.UnaryStreamMultiCallable[_tasks_pb2.RelayRequest, _tasks_pb2.TaskUpdate]  # type: ignore[assignment]
-    """For coordinators that share a database: run a task on an agent that is connected to this one."""
+    """Runs a task on one of this coordinator's agents, on behalf of another coordinator."""
 
 class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -61,7 +61,7 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _tasks_pb2.BenchRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_tasks_pb2.TaskReport], _abc.AsyncIterator[_tasks_pb2.TaskReport]]:
-        """Goes on, and stores its results, when the caller goes away."""
+        """Measures devices. The bench finishes and stores its results even if the caller disconnects."""
 
     @_abc_1.abstractmethod
     def Tune(
@@ -69,7 +69,7 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _tasks_pb2.TuneRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_tasks_pb2.TaskReport], _abc.AsyncIterator[_tasks_pb2.TaskReport]]:
-        """Stops, and saves nothing for the devices that have not finished, when the caller goes away."""
+        """Tunes devices. If the caller disconnects, the tune stops and saves nothing for unfinished devices."""
 
     @_abc_1.abstractmethod
     def ListBenchmarks(
@@ -92,6 +92,6 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _tasks_pb2.RelayRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_tasks_pb2.TaskUpdate], _abc.AsyncIterator[_tasks_pb2.TaskUpdate]]:
-        """For coordinators that share a database: run a task on an agent that is connected to this one."""
+        """Runs a task on one of this coordinator's agents, on behalf of another coordinator."""
 
 def add_TaskServiceServicer_to_server(servicer: TaskServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

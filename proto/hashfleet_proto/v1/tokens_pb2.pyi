@@ -91,7 +91,7 @@ class CreateTokenResponse(_message.Message):
 
     TOKEN_FIELD_NUMBER: _builtins.int
     token: _builtins.str
-    """The only time that the secret is given out."""
+    """The new token. This is the only time that its secret is shown."""
     def __init__(
         self,
         *,

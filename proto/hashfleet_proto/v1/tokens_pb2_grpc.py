@@ -77,7 +77,8 @@ class TokenServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RevokeToken(self, request, context):
-        """A revoked join token enrols no more agents. Those that it enrolled keep their own keys.
+        """Revokes a token. Agents that a join token has already enrolled keep working, since they have their own
+        keys.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -34,7 +34,9 @@ class TokenServiceStub:
     CreateToken: _grpc.UnaryUnaryMultiCallable[_tokens_pb2.CreateTokenRequest, _tokens_pb2.CreateTokenResponse]
     ListTokens: _grpc.UnaryUnaryMultiCallable[_tokens_pb2.ListTokensRequest, _tokens_pb2.ListTokensResponse]
     RevokeToken: _grpc.UnaryUnaryMultiCallable[_tokens_pb2.RevokeTokenRequest, _tokens_pb2.RevokeTokenResponse]
-    """A revoked join token enrols no more agents. Those that it enrolled keep their own keys."""
+    """Revokes a token. Agents that a join token has already enrolled keep working, since they have their own
+    keys.
+    """
     RevokeAgent: _grpc.UnaryUnaryMultiCallable[_tokens_pb2.RevokeAgentRequest, _tokens_pb2.RevokeAgentResponse]
     """Ends the agent's stream and refuses its key, until the agent is forgotten."""
     GetSignInLink: _grpc.UnaryUnaryMultiCallable[_tokens_pb2.GetSignInLinkRequest, _tokens_pb2.GetSignInLinkResponse]
@@ -46,7 +48,9 @@ class TokenServiceAsyncStub(TokenServiceStub):
     CreateToken: _aio.UnaryUnaryMultiCallable[_tokens_pb2.CreateTokenRequest, _tokens_pb2.CreateTokenResponse]  # type: ignore[assignment]
     ListTokens: _aio.UnaryUnaryMultiCallable[_tokens_pb2.ListTokensRequest, _tokens_pb2.ListTokensResponse]  # type: ignore[assignment]
     RevokeToken: _aio.UnaryUnaryMultiCallable[_tokens_pb2.RevokeTokenRequest, _tokens_pb2.RevokeTokenResponse]  # type: ignore[assignment]
-    """A revoked join token enrols no more agents. Those that it enrolled keep their own keys."""
+    """Revokes a token. Agents that a join token has already enrolled keep working, since they have their own
+    keys.
+    """
     RevokeAgent: _aio.UnaryUnaryMultiCallable[_tokens_pb2.RevokeAgentRequest, _tokens_pb2.RevokeAgentResponse]  # type: ignore[assignment]
     """Ends the agent's stream and refuses its key, until the agent is forgotten."""
     GetSignInLink: _aio.UnaryUnaryMultiCallable[_tokens_pb2.GetSignInLinkRequest, _tokens_pb2.GetSignInLinkResponse]  # type: ignore[assignment]
@@ -73,7 +77,9 @@ class TokenServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _tokens_pb2.RevokeTokenRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_tokens_pb2.RevokeTokenResponse, _abc.Awaitable[_tokens_pb2.RevokeTokenResponse]]:
-        """A revoked join token enrols no more agents. Those that it enrolled keep their own keys."""
+        """Revokes a token. Agents that a join token has already enrolled keep working, since they have their own
+        keys.
+        """
 
     @_abc_1.abstractmethod
     def RevokeAgent(

@@ -1,4 +1,4 @@
-"""AMD cards, through amdgpu's files."""
+"""Sensor readings of AMD cards, from the sysfs files of the amdgpu driver."""
 
 from pathlib import Path
 

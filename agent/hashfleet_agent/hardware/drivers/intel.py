@@ -11,7 +11,7 @@ _LABELS = {"pkg": "temperature_c", "vram": "memory_temperature_c"}
 _ENERGY_FILES = ("energy1_input", "energy2_input")
 # "max" is the sustained limit. The Arc B580 has only "cap", the burst limit. 0 means that a limit is off.
 _POWER_LIMIT_FILES = ("power1_max", "power2_max", "power1_cap", "power2_cap")
-# The counter moves in steps, so even two readings made at once can differ by about this much time's energy.
+# The energy counter rises in steps about this far apart, so power cannot be measured over a shorter time.
 _COUNTER_STEP_S = 0.01
 
 

@@ -1,4 +1,4 @@
-"""NVIDIA cards, through NVML."""
+"""Sensor readings of NVIDIA cards, from NVML."""
 
 import re
 import time
@@ -118,7 +118,8 @@ class NvidiaCard(Card):
         }
 
     def occupancy(self) -> Occupancy:
-        # Memory is read before and after the lists, so that a process that starts or ends is not "unlisted".
+        # Read the memory before and after the process lists, so that a process that starts or ends meanwhile
+        # is not counted as unlisted memory.
         used_before = self._used_bytes()
         compute = call(pynvml.nvmlDeviceGetComputeRunningProcesses_v3, self._handle)
         graphics = self._ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3) or []

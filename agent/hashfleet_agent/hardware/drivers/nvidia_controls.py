@@ -1,4 +1,4 @@
-"""The settings of an NVIDIA card. Each is probed for, since drivers and cards differ in what they have."""
+"""The tunable settings of an NVIDIA card. Support differs by driver and card, so each setting is probed."""
 
 import ctypes
 from collections.abc import Callable

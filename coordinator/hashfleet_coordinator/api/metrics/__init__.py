@@ -1,1 +1,1 @@
-"""What a coordinator tells Prometheus."""
+"""The coordinator's Prometheus metrics."""

@@ -21,7 +21,7 @@ from hashfleet_coordinator.queries.problems import Problem
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.protocol import VERSION
 
-# In the order of the metric's labels.
+# A tuple of label values, in the order of the metric's labels.
 LabelValues = TypeVar("LabelValues", bound=tuple[str, ...])
 
 _BOUND_LABELS = [floatToGoString(bound_s) for bound_s in BOUNDS_S]  # type: ignore[no-untyped-call]

@@ -105,7 +105,8 @@ class _Subjects:
             self._add_work(labels, device)
 
     def _add_work(self, labels: str, device: FleetDevice) -> None:
-        # Zeros for the assigned algorithm let Prometheus see the first wrong result as an increase.
+        # Export zeros for the assigned algorithm, so that Prometheus sees the first wrong result as an
+        # increase.
         for name, totals in ({device.algorithm: _NO_WORK} | device.totals).items():
             if algorithm := ALGORITHMS.get(name):
                 work_labels = f'{labels},algorithm="{name}"'

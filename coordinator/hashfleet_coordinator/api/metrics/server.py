@@ -1,4 +1,4 @@
-"""/metrics and /healthz. They are answered on the event loop, so a coordinator that hangs fails both."""
+"""Serves /metrics and /healthz. Both run on the event loop, so both fail if the coordinator hangs."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 # A function that returns the text of one scrape, in pieces.
 Scrape = Callable[[], Iterable[str]]
 
-# How long a scrape keeps the event loop before it gives way.
+# How long a scrape may hold the event loop before it yields.
 _TURN_S = 0.0005
 _CHUNK_CHARACTERS = 1 << 19
 _GZIP_FRAMING = 16 + zlib.MAX_WBITS

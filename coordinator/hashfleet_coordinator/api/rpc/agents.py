@@ -37,14 +37,14 @@ class _Channel:
     context: ServicerContext
     standby: StandbySession
     wakeup: asyncio.Event = field(default_factory=asyncio.Event)
-    # The coordinator's reason to end the stream.
+    # Completes with the reason when the coordinator decides to end the stream.
     ended: asyncio.Future[CoordinatorError] = field(default_factory=asyncio.Future)
     heard_at: float = field(default_factory=time.monotonic)
     writing_since: float | None = None
 
 
 class AgentStreams:
-    """The open streams, as the core's `Streams` edge."""
+    """The open gRPC streams. This class implements the mining core's `Streams` interface."""
 
     def __init__(self) -> None:
         self.channels: dict[Agent, _Channel] = {}
@@ -94,7 +94,7 @@ class AgentService:
         self._standby = standby
 
     def add_to(self, server: grpc.aio.Server) -> None:
-        # Responses are serialised by the core, which shares one copy of a job among all streams.
+        # Responses are bytes, because the mining core serialises each job once for all streams.
         connect: grpc.RpcMethodHandler[ConnectRequest, bytes]
         connect = grpc.stream_stream_rpc_method_handler(self._connect, ConnectRequest.FromString)
         handlers = grpc.method_handlers_generic_handler("hashfleet.v1.AgentService", {"Connect": connect})

@@ -25,7 +25,7 @@ _CODES = {
     errors.Forbidden: grpc.StatusCode.PERMISSION_DENIED,
     errors.OverLimit: grpc.StatusCode.RESOURCE_EXHAUSTED,
 }
-# Details travel in a header, and clients refuse a large one.
+# Error details travel in an HTTP/2 header, and clients refuse large headers.
 _MAX_DETAILS_BYTES = 2500
 
 _caller: ContextVar[StoredToken] = ContextVar("caller")

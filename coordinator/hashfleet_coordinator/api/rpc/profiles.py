@@ -100,7 +100,8 @@ class ProfileService(ProfileServiceServicer):
         live, configuration = self._live.snapshot.state.revision, self._live.snapshot.configuration
         if request.HasField("revision"):
             configuration = await self._live.store.configuration_at(request.revision)
-        # Whoever asks for an old revision by number knows that newer ones exist.
+        # Label the file with the live revision, so that applying an old revision on purpose is not a
+        # conflict.
         file = await in_daemon_thread(lambda: to_yaml(configuration, live))
         return pb.GetConfigurationResponse(revision=live, file=file)
 
@@ -166,7 +167,7 @@ class ProfileService(ProfileServiceServicer):
 
 
 def _is_touched(refused_key: str, touched: set[str]) -> bool:
-    # Another pool or backend can mean another kernel, which has its own idea of the knobs.
+    # Another pool or backend can mean another kernel, which may take different knobs.
     return refused_key in touched or (
         refused_key.startswith(KNOB_PREFIX) and bool(touched & {"pools", "backend"})
     )

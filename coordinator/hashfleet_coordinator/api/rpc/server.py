@@ -22,15 +22,16 @@ _NEARLY_FULL = 0.9
 _PENDING_CALLS = 20_000
 _IDLE_CONNECTION_MS = 10_000
 SERVER_OPTIONS = (
-    # Otherwise a second coordinator would silently share the port.
+    # With port reuse on, a second coordinator would silently share the port.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     # Each connection keeps a buffer of this size. The default of 16 kB is far more than an agent is sent.
     ("grpc.tsi.max_frame_size", 4096),
-    # With the defaults, part of a fleet that reconnects all at once is turned away.
+    # With gRPC's default limits, some agents are refused when a large fleet reconnects all at once.
     ("grpc.server.max_pending_requests", _PENDING_CALLS),
     ("grpc.server.max_pending_requests_hard_limit", _PENDING_CALLS),
-    # Dropping a stream leaves its connection open, and a host that has lost power never closes it.
+    # Close idle connections. Ending a stream leaves its connection open, and a host that lost power never
+    # closes it.
     ("grpc.max_connection_idle_ms", _IDLE_CONNECTION_MS),
     # Let agents ping as often as they like. A stalled stream is found by its silence instead.
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
@@ -43,7 +44,7 @@ def create_server(
     listen: Address, authority: Authority, tokens: TokenStore
 ) -> tuple[grpc.aio.Server, Address]:
     """Return a server that is bound but not started, and its address with any port 0 filled in."""
-    # gRPC does not tell why it could not bind.
+    # Bind the port ourselves to learn the cause, which gRPC does not report.
     bind(listen, "--listen").close()
     server = grpc.aio.server(interceptors=[Guard(tokens)], options=SERVER_OPTIONS)
     try:

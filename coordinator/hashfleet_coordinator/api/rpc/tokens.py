@@ -1,4 +1,4 @@
-"""TokenService."""
+"""The gRPC service that creates, lists and revokes tokens."""
 
 import time
 

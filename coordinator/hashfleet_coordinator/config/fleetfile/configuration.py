@@ -1,4 +1,4 @@
-"""A whole fleet file, which is also what a revision holds."""
+"""The model of a whole fleet file. Each revision stores one."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping

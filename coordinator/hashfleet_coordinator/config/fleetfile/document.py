@@ -1,6 +1,6 @@
-"""YAML as plain lists, mappings and text, with the line of each value.
+"""Parses YAML into plain lists, mappings and strings, and records the line of each value.
 
-No scalar is given a type here, so 0x1f, 007 and `no` stay as they were typed until a key's rule reads them.
+Every scalar stays a string, so 0x1f, 007 and `no` are unchanged until their key's own parser reads them.
 """
 
 import re
@@ -17,7 +17,7 @@ from hashfleet_coordinator.errors import BadInput
 LARGEST_FILE_BYTES = 1 << 20
 _DEEPEST_NESTING = 16
 _STANDARD_TAG = "tag:yaml.org,2002:"
-# Under these keys, `null` and `~` are text that the operator means to send.
+# For these keys, `null` and `~` are literal text, not a missing value.
 _VERBATIM_KEYS = (("user",), ("password",))
 
 
@@ -49,7 +49,7 @@ def parse_document(data: bytes, name: str) -> Document:
             document.content = _Flattener(document).value(root, ())
     except RecursionError:
         raise BadInput(f"{name} is nested too deeply, or an alias contains itself; flatten it") from None
-    # A failed download or redirection leaves such a file, and it must not remove anything.
+    # Refuse an empty file. It usually comes from a failed download, and applying it must not remove anything.
     if document.content is None:
         raise BadInput(f"{name} is empty; if it is meant to hold no entries, write `profiles: {{}}` in it")
     return document

@@ -40,11 +40,11 @@ class FleetFile:
     data: bytes = field(repr=False)
     # The content of each file that a `*_file` key names, by the path as typed.
     attachments: Mapping[str, str] = field(repr=False)
-    # From the `revision` key that `get` prints: what the file's author last saw.
+    # The revision that the file was based on, from the `revision` key that `coordinatorctl get` prints.
     seen_revision: int | None
     # Where it can be read again on this host. None for flags, a pipe, or a file that a caller sent.
     path: Path | None = None
-    # What refuses it as new input. Only `read_startup_file` returns a file that has any.
+    # Errors that would refuse the file as new input. Only `read_startup_file` returns a file that has any.
     objections: tuple[FieldError, ...] = ()
 
     def refuse(self, errors: Iterable[FieldError]) -> None:
@@ -76,7 +76,10 @@ def read_startup_file(path: Path) -> FleetFile:
 
 
 def receive_fleet_file(data: bytes, name: str, attachments: Mapping[str, str]) -> FleetFile:
-    """Read a file that an operator sent. It cannot name anything on this host's disk."""
+    """Read a fleet file that a client sent.
+
+    Its `*_file` keys are read from `attachments`, never from disk.
+    """
 
     def attached(typed: str) -> str:
         if typed not in attachments:
@@ -124,7 +127,8 @@ def load_stored(document: str) -> tuple[Configuration, list[str]]:
             holder = content.get(each.path[0], {}) if len(each.path) > 1 else content
             holder.pop(each.path[:2][-1], None)
         configuration = Configuration.model_validate(content)
-        # Without its pools, a profile's devices would fall back on pools that nobody chose for them.
+        # Leave out a profile whose pools are missing, or its devices would mine pools that nobody chose for
+        # them.
         for each in list(configuration.undefined_pools()):
             name = str(each.path[1])
             kept = tuple(
@@ -212,7 +216,7 @@ def _load(data: bytes, name: str, read: Callable[[str], str]) -> FleetFile:
     configuration, errors = _check(Configuration, document.content)
     if configuration and not errors:
         errors = list(unusable_targets(configuration.notifications))
-    # An entry whose file could not be read would also be blamed for lacking that file's content.
+    # Skip an entry whose file could not be read, or it would get a second error for the missing content.
     lacking = {(*each.path[:2], _FILE_KEYS[each.path[0]][str(each.path[2])]) for each in unread}
     errors = [*unread, *(each for each in errors if each.path not in lacking)]
     errors.sort(key=lambda each: document.line_of(each.path))

@@ -1,4 +1,7 @@
-"""Which devices an entry is for. Every key given must fit; any one pattern of a key's list may."""
+"""The `match` of an entry, which chooses its devices.
+
+A device must fit every key. When a key has a list of patterns, one of them must fit.
+"""
 
 import re
 from collections import defaultdict
@@ -105,7 +108,9 @@ class DeviceMatch(TimedHostMatch):
         )
 
     def has_number_of(self, device: DeviceFacts) -> bool:
-        """Only a number that is written out counts, so that a glob meant for addresses fits no more cards."""
+        """Match a card's number only against a literal number, so that a glob for addresses matches no extra
+        cards.
+        """
         numbered = tuple(filter(is_card_number, self.device))
         return bool(numbered) and any(fits(numbered, name) for name in _numbered_names(device))
 
@@ -124,9 +129,10 @@ def _numbered_names(device: DeviceFacts) -> tuple[str, ...]:
 
 
 class MatchIndex:
-    """Finds the few matches that a device could fit.
+    """An index that finds the few matches that a device could fit.
 
-    A large fleet can have a profile for each device and a budget for each host, too many to try in turn.
+    A large fleet can have a profile for each device and a budget for each host, which is too many to try in
+    turn.
     """
 
     def __init__(self, matches: Iterable[HostMatch]) -> None:

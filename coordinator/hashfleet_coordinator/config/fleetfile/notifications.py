@@ -102,7 +102,7 @@ class NotificationTarget(Entry):
         return self.model_copy(update={key: REDACTED for key in URL_FILE_KEYS.values() if getattr(self, key)})
 
     def with_secrets_of(self, stored: "NotificationTarget | None") -> Self:
-        """Undo `redacted`."""
+        """Restore redacted URLs from the stored entry."""
         restored = {}
         for key in URL_FILE_KEYS.values():
             if getattr(self, key) == REDACTED:

@@ -10,7 +10,7 @@ from hashfleet_coordinator.config.fleetfile.values import PERCENT, WATTS, Entry,
 class Price(Entry):
     match: TimedHostMatch = TimedHostMatch()
     priority: Priority = 0
-    # In whatever one currency the operator thinks in. Spot prices can be negative.
+    # The price in the user's own currency. Spot prices can be negative.
     per_kwh: Annotated[float, number(-1e6, 1e6)]
     # What the rest of the host draws from its power supply: the board, the CPU and the case fans.
     host_watts: Annotated[float, number(0, 1e5, WATTS)] | None = None

@@ -34,7 +34,7 @@ _LONGEST_TEXT = 256
 
 
 class Entry(BaseModel):
-    """A mapping with known keys."""
+    """The base class of fleet-file entries. It refuses unknown keys."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -173,7 +173,7 @@ def _seconds(value: object) -> float:
 
 
 def _personalization(value: object) -> str | None:
-    """Other miners' `auto` takes it from the pool's jobs, which is what happens here when it is not set."""
+    """Treat `auto` as unset. Both mean that the personalization comes from the pool's jobs."""
     return None if word(value).lower() == "auto" else word(value)
 
 

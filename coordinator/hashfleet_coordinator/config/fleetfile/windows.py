@@ -1,4 +1,4 @@
-"""Days and hours by a place's wall clock, as a time-of-use tariff states them."""
+"""Time windows: days and hours in a time zone, as a time-of-use tariff states them."""
 
 import re
 from datetime import datetime
@@ -76,7 +76,7 @@ class TimeWindow(Entry):
 
     days: Annotated[tuple[str, ...], BeforeValidator(_checked_days)] = ("mon-sun",)
     hours: Annotated[tuple[str, ...], BeforeValidator(_checked_hours)] = ("00:00-24:00",)
-    # It has no default, since coordinators that share a database may keep different local times.
+    # The zone is required, since coordinators that share a database may be in different time zones.
     zone: Zone
 
     @cached_property

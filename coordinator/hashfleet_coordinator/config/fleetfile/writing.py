@@ -1,4 +1,4 @@
-"""A configuration as a fleet file, and the differences between two."""
+"""Writes a configuration as a fleet file, and lists the differences between two configurations."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

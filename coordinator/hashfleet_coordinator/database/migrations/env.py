@@ -1,4 +1,4 @@
-"""Run by Alembic, inside the transaction that `schema.migrate` was given."""
+"""Alembic's entry point. It runs inside the transaction that was passed to `schema.migrate`."""
 
 from alembic import context
 

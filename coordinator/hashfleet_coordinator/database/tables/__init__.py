@@ -1,4 +1,4 @@
-"""The schema: one `metadata`, filled by a module for each area."""
+"""The database schema. Each module here adds its tables to one shared `metadata`."""
 
 import importlib
 import pkgutil

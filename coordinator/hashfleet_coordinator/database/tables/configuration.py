@@ -18,7 +18,8 @@ revisions = Table(
     Column("document", Text, nullable=False),
 )
 
-# One row. Every change locks it and raises `version`, which is all that coordinators poll.
+# This table has one row. Every change locks the row and increments `version`, the only column that
+# coordinators poll.
 steering = Table(
     "steering",
     metadata,

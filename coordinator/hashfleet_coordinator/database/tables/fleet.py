@@ -31,7 +31,7 @@ agents = Table(
     Column("name", Text, primary_key=True),
     Column("key_sha256", Text, nullable=False),
     Column("revoked", Boolean, nullable=False),
-    # The coordinator that it last connected to.
+    # The coordinator that the agent last connected to.
     Column("coordinator", Text, nullable=False),
     Column("last_heard", Double, nullable=False),
     # A serialised hashfleet.v1.Hello.
@@ -43,7 +43,7 @@ coordinators = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("address", Text, nullable=False),
-    # By the database's clock.
+    # The time is taken from the database server's clock.
     Column("last_heard", Double, nullable=False),
 )
 
@@ -52,7 +52,7 @@ lease_cursors = Table(
     metadata,
     # ALGORITHM/POOL-EXTRANONCE/WIDTH
     Column("space", Text, primary_key=True),
-    # Decimal, since both can pass 64 bits.
+    # `start` and `used` are decimal text, since both can exceed 64 bits.
     Column("start", Text, nullable=False),
     Column("used", Text, nullable=False),
     Column("generation", BigInteger, nullable=False),

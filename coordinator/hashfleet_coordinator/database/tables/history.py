@@ -36,7 +36,7 @@ shares = Table(
     Column("difficulty", Double, nullable=False),
     Column("is_block", Boolean, nullable=False),
     Column("latency_s", Double),
-    # The run that submitted the share, until that run records the verdict.
+    # The coordinator run that is waiting for the share's verdict. Cleared once the verdict is recorded.
     Column("awaited_by", BigInteger),
     Index(
         "ix_shares_pending",
@@ -59,7 +59,7 @@ events = Table(
     Column("actor", Text, nullable=False),
 )
 
-# The names behind the rows of work, stored once.
+# Each combination of agent, device, pool and algorithm is stored here once. Rows of work refer to its id.
 work_series = Table(
     "work_series",
     metadata,
@@ -111,13 +111,13 @@ recorder_runs = Table(
     "recorder_runs",
     metadata,
     Column("id", BigInteger, primary_key=True, autoincrement=False),
-    # The number of the last batch that the run committed. It rises even while the run has nothing to record.
+    # The number of the run's last committed batch. It rises even while the run has nothing to record.
     Column("batch", BigInteger, nullable=False),
     Column("time", Double, nullable=False),
 )
 
 
-# Four names must fit one entry of a PostgreSQL index.
+# The longest stored name. Four names must fit in one entry of a PostgreSQL index.
 NAME_BYTES = 512
 TEXT_BYTES = 4096
 LATEST_TIME = 2**33

@@ -1,1 +1,1 @@
-"""One module a protocol. `table` says which one serves a pool."""
+"""Pool protocols, one in each module. `table` chooses the protocol for a pool."""

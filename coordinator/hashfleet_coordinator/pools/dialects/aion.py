@@ -1,4 +1,7 @@
-"""Aion's stratum. Its targets are exclusive, and its pools take one share a nonce."""
+"""Aion's stratum.
+
+A hash must be strictly below the target, and a pool takes only one share for each nonce.
+"""
 
 import asyncio
 import time
@@ -31,7 +34,8 @@ class AionStratum(Zip301):
     def read_job(self, params: list[Any]) -> PoolJob:
         job_id, clean, target, mining_hash = as_list(params, "mining.notify", 4)[:4]
         if clean not in (True, False, "true", "false"):
-            # A ZIP 301 job has its version here, and would otherwise pass for one of Aion's.
+            # A ZIP 301 job has its version in this field. Without this check it would be mistaken for an Aion
+            # job.
             raise ValueError("a job's clean flag is neither true nor false")
         prefix = as_bytes(mining_hash, "the mining hash", 32)
         block_target = as_target(target, HASH_BITS) - 1
@@ -55,7 +59,7 @@ class AionConnection(LineConnection):
 
     def __init__(self, session: Session) -> None:
         super().__init__(AionStratum, session)
-        # The lowest hash of each recent nonce, or -1 once that has been sent.
+        # The lowest hash of each recent nonce, or -1 once that hash has been submitted.
         self._lowest: LRUCache[bytes, int] = LRUCache(_NONCES_REMEMBERED)
 
     async def send_share(self, submission: Submission) -> Answer:

@@ -17,10 +17,11 @@ _PORTS = {"mainnet": 9109, "testnet3": 19109, "simnet": 19556, "regnet": 18656}
 _PADDINGS = {bytes(12): BLAKE3, bytes.fromhex("8000000100000000000005a0"): BLAKE256}
 _WAITING_STATES = {-9: PoolState.NO_PEERS, -10: PoolState.NOT_SYNCED}
 _LIMITED_USER_CODE = -8
-# This refusal has the code of any internal error, such as an invalid template, so only its words tell it.
+# dcrd gives this refusal the same code as any internal error, so it can be recognised only by its text.
 _NO_MINING_ADDRESS = re.compile("miningaddr|payment address", re.IGNORECASE)
 _MERKLE_ROOT_START = Span(36, 4)
-# dcrd serves 10 HTTP clients at once by default, and a test network can yield blocks faster than that.
+# Limit concurrent calls. dcrd serves 10 HTTP clients at once by default, and a test network's blocks could
+# exceed that.
 _MOST_CALLS = 6
 
 
@@ -90,7 +91,7 @@ class Dcrd(Connection):
             raise _failure(reply)
         self.session.awaiting("the reply to getwork")
         reply = await self._call("getwork")
-        # Work that was pushed meanwhile is newer.
+        # Ignore the reply if the node has pushed a job meanwhile, since that job is newer.
         if self._job is None:
             self._take_reply(reply)
 
@@ -101,7 +102,10 @@ class Dcrd(Connection):
             await asyncio.sleep(self.session.timeouts.poll_s)
 
     async def _ping(self) -> None:
-        """Check that the node lives with a call that takes no lock, since getwork may block for seconds."""
+        """Check that the node is alive.
+
+        This uses a call that takes no lock, since getwork may block for seconds.
+        """
         while True:
             await asyncio.sleep(self.session.timeouts.ping_after_s)
             await self._call_within(self.session.timeouts.pong_s, "getcurrentnet")
@@ -125,7 +129,7 @@ class Dcrd(Connection):
 
     def _take(self, data: object, target: object) -> None:
         job = read_job(data, target, self._job, self.session.config.job_age_limit_s)
-        # Each getwork renews the time, which alone does not make a new job.
+        # Every getwork reply has a new timestamp. It is a new job only if something else changed too.
         if self._job is None or job.work.with_time(TIME.read(self._job.work.header)) != self._job.work:
             self._job = job
             self.session.announce(job)

@@ -1,4 +1,4 @@
-"""Decred stratum: dcrpool's dialect, and the older one of BLAKE-256 pools. Each job shows which it is in."""
+"""Decred stratum, in dcrpool's dialect and the older BLAKE-256 one. The dialect is detected from each job."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -57,7 +57,7 @@ def _read_header(params: list[Any]) -> tuple[bytes, bool]:
         raise ValueError("a job's partial header fits neither Decred dialect")
     previous = b"".join(previous[start : start + 4][::-1] for start in range(0, 32, 4))
     start = (version + previous + rest)[: EXTRA_DATA.offset]
-    # Jobs from before there were stake versions leave the field empty.
+    # Jobs that predate stake versions leave this field empty.
     header = start + bytes(EXTRA_DATA.size) + as_bytes(params[3] or "00000000", "the stake version", 4)
     return TIME.write(header, time[::-1]), True
 
@@ -65,7 +65,8 @@ def _read_header(params: list[Any]) -> tuple[bytes, bool]:
 def _layout(extranonce: bytes, size: int, older: bool) -> _Layout:
     start, taken = EXTRA_DATA.offset, len(extranonce)
     if older:
-        # Here the size counts the pool's bytes too. They come first, or last after zeros that are ours.
+        # In this dialect the size includes the pool's own bytes. They come either first, or last after zeros
+        # that we may fill.
         zeros = min(taken - len(extranonce.lstrip(b"\0")), taken - _OLDER_POOL_BYTES, size)
         if size > taken:
             return _Layout(Span(start + taken, size - taken), Span(start, size), older)
@@ -75,7 +76,7 @@ def _layout(extranonce: bytes, size: int, older: bool) -> _Layout:
 
 
 class DecredStratum(Stratum):
-    # dcrpool admits a few names only, and sets the difficulty by them.
+    # dcrpool accepts only a few miner names, and chooses the difficulty by the name.
     default_user_agent = "decred-gominer/2.1.0+hashfleet"
     _keepalive: Request | None = None
 
@@ -86,7 +87,8 @@ class DecredStratum(Stratum):
         super().subscribed(as_list(result, "the reply to mining.subscribe", 3))
         match result[0]:
             case [[_, subscription], *_] if subscription == f"mn{result[1]}":
-                # Only dcrpool has such an id. It answers this request, and hangs up on unknown ones.
+                # Only dcrpool sends this kind of id. It answers this keepalive, but hangs up on requests that
+                # it does not know.
                 self._keepalive = EXTRANONCE_SUBSCRIBE
 
     def read_target(self, method: str, value: object) -> int | None:

@@ -11,7 +11,7 @@ from hashfleet_coordinator.pools.connection import Connection
 from hashfleet_kernels.work import Proof, Span, Work
 
 SECONDS_A_SHARE = 3
-# Until a rate is known, this much work a share keeps the fastest card from flooding.
+# The work for each share until the fleet's rate is known. It is high enough that no card floods the pool.
 _FIRST_SHARE_WORK = 2.0**40
 # When the fleet's rate changes by this factor, a job with a new difficulty is sent at once.
 _LARGE_CHANGE = 3
@@ -25,7 +25,7 @@ _POOL_EXTRANONCE_BYTES = 4
 class PracticeConnection(Connection):
     async def serve(self) -> NoReturn:
         config, rng = self.session.config, Random()
-        # As on a real pool, the extranonce is the connection's and only the chain's bytes change.
+        # As on a real pool, the extranonce stays fixed for the connection and only the block's fields change.
         template = replace(config.algorithm.sample_work(rng), personalization=config.job_personalization)
         numbers, share_work = count(1), _FIRST_SHARE_WORK
         while True:

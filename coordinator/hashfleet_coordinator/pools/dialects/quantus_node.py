@@ -50,7 +50,7 @@ def read_job(value: object, config: PoolConfig) -> PoolJob:
     job = as_object(value, "a job")
     difficulty = as_whole(job.get("difficulty"), "the difficulty", range(1, 2**QUANTUS.hash_bits))
     target = target_for_difficulty(difficulty)
-    # A node's token is a password. A pool takes a user in its place, and sends a share difficulty.
+    # A node takes its token as the password. A pool takes a user instead, and sends a share difficulty.
     solo = bool(config.password)
     return PoolJob(
         pool_job_id=as_id(job.get("job_id"), "the job id"),
@@ -83,7 +83,7 @@ class _Endpoint(QuicConnectionProtocol):
             self._timer.cancel()
 
     def send_frame(self, message: object) -> None:
-        # One write, since the node can lose a frame that it has half read.
+        # Send the frame in one write, since the node can lose a frame that arrives in parts.
         body = encode(message)
         self.quic_connection.send_stream_data(_STREAM, len(body).to_bytes(_LENGTH_BYTES) + body)
         self.transmit()
@@ -99,7 +99,7 @@ class QuantusNode(Connection):
     async def serve(self) -> NoReturn:
         loop, url = asyncio.get_running_loop(), self.session.url
         found = await loop.getaddrinfo(url.host, url.port or DEFAULT_PORT, type=socket.SOCK_DGRAM)
-        # A node listens on IPv4 only.
+        # Prefer IPv4, since a node listens only on IPv4.
         family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
         configuration = QuicConfiguration(
             alpn_protocols=[ALPN],

@@ -89,7 +89,7 @@ class Stratum(Conversation):
             self._early_notify = params
             return
         job = self.read_job(params)
-        # Once it has moved to a new extranonce, a pool no longer checks shares against the old one.
+        # After changing the extranonce, a pool rejects shares that use the old one.
         moved = self._job is not None and self._job.pool_extranonce != self.extranonce
         self._job = replace(job, pool_extranonce=self.extranonce, clean=job.clean or moved)
         self._announce_if_ready()

@@ -16,11 +16,11 @@ class Feature(Flag):
 
     NONE = 0
     LOGIN = auto()
-    # It pays a user by connection, so it can have a connection for each worker name.
+    # The pool credits each connection to one user, so each worker name can have its own connection.
     WORKERS = auto()
-    # It sends a user agent, and has its submits paced.
+    # The dialect sends a user agent, and its submits are rate-limited.
     LINE_PROTOCOL = auto()
-    # It takes `mining.*` and `client.*` notifications.
+    # The dialect receives `mining.*` and `client.*` notifications.
     STRATUM = auto()
     PROXY = auto()
     NETWORKS = auto()
@@ -40,7 +40,7 @@ class Dialect:
     schemes: tuple[Scheme, ...]
     max_job_age_s: float
     features: Feature = Feature.NONE
-    # Each entry lists keys of which at least one must be given, and says what to put there.
+    # The required keys. Each entry has keys of which at least one must be given, and advice on what to write.
     needs: tuple[tuple[tuple[str, ...], str], ...] = ()
     # Characters that some of its pools drop from a worker name.
     dropped_from_names: str = ""

@@ -161,7 +161,7 @@ class Conversation(ABC):
     def _request_for(self, reply: Reply) -> int | str | None:
         """Return the id of the request that a reply answers.
 
-        Some pools reply with no id, or with one of their own. That is clear if only one request waits.
+        Some pools reply with no id or a wrong one. Such a reply is accepted if only one request is waiting.
         """
         is_ours = isinstance(reply.id, int) and 0 < reply.id <= self._last_id
         is_verdict = isinstance(reply.result, bool)
@@ -213,7 +213,7 @@ class LineConnection(Connection):
                 while True:
                     if self._conversation.receive(await self._read_line(reader)):
                         self._heard()
-                    # A flood of buffered lines must not hold the event loop.
+                    # Yield, so that a flood of buffered lines cannot block the event loop.
                     await asyncio.sleep(0)
             finally:
                 self._stop_timers()
@@ -228,7 +228,8 @@ class LineConnection(Connection):
         identifier = self._conversation.ask(self._conversation.share_request(submission), replied)
         self._blocks_in_flight += submission.is_block
         if submission.is_block:
-            # A pool hands a block to its node before it reads on, which can take seconds.
+            # Suspend the silence timers. A pool stops reading while it hands a block to its node, which can
+            # take seconds.
             self._stop_timers()
         elif not self._blocks_in_flight:
             self._expect_anything(self.session.timeouts.silence_s, "a share")
@@ -280,7 +281,7 @@ class LineConnection(Connection):
         self._has_heard = True
         self._stop_timers()
         if self._conversation.ping and not self._pinged:
-            # The first ping has no deadline. It finds out whether this pool answers them.
+            # The first ping has no deadline, because it only tests whether this pool answers pings.
             self._pinged = True
             self._conversation.ask(self._conversation.ping, self._ping_answered)
         if self._conversation.ping:

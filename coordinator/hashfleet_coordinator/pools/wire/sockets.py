@@ -101,7 +101,7 @@ async def open_stream(session: Session) -> AsyncIterator[tuple[asyncio.StreamRea
             watch_for_dead_peer(writer.transport, session)
         yield reader, writer
     finally:
-        # A polite close would wait for a peer that may be dead.
+        # Abort, because a graceful close would wait for a peer that may be dead.
         writer.transport.abort()
 
 
