@@ -19,7 +19,7 @@ from hashfleet_kernels.backends.base import Language
 _DEVICE_FILES = ("nvidiactl", "nvidia-uvm", "nvidia[0-9]*", "kfd", "dri/renderD*")
 
 
-class Result(StrEnum):
+class CheckResult(StrEnum):
     OK = "ok"
     # Worth knowing, but the host can mine.
     NOTE = "note"
@@ -28,7 +28,7 @@ class Result(StrEnum):
 
 class Finding(NamedTuple):
     check: str
-    result: Result
+    result: CheckResult
     detail: str
     # The rate that the self-test measured, if it passed.
     rate: float = 0.0
@@ -51,42 +51,48 @@ def _drivers(probe_results: Mapping[Language, ProbeResult]) -> Iterator[Finding]
     for language, probe_result in probe_results.items():
         listed = [] if isinstance(probe_result, str) else probe_result
         if drivers := sorted({info.driver for info in listed if not info.is_cpu}):
-            yield Finding(f"{language} driver", Result.OK, ", ".join(drivers))
+            yield Finding(f"{language} driver", CheckResult.OK, ", ".join(drivers))
         else:
-            yield Finding(f"{language} driver", Result.NOTE, failure_of(probe_result) or "it lists no card")
+            yield Finding(
+                f"{language} driver", CheckResult.NOTE, failure_of(probe_result) or "it lists no card"
+            )
         for cpu in (info for info in listed if info.is_cpu):
             if cpu.c_compiler == "":
-                yield Finding("c compiler", Result.NOTE, "none is on PATH; install gcc and libc6-dev")
+                yield Finding("c compiler", CheckResult.NOTE, "none is on PATH; install gcc and libc6-dev")
             else:
-                yield Finding("c compiler", Result.OK, cpu.driver)
+                yield Finding("c compiler", CheckResult.OK, cpu.driver)
     problem = nvidia_problem()
-    yield Finding("nvml", Result.NOTE if problem else Result.OK, problem or "NVIDIA's cards can be read")
+    yield Finding(
+        "nvml", CheckResult.NOTE if problem else CheckResult.OK, problem or "NVIDIA's cards can be read"
+    )
 
 
 def _unusable(devices: Sequence[DiscoveredDevice], chosen: Sequence[DiscoveredDevice]) -> Iterator[Finding]:
     for device in devices:
         if device.backend_reason:
             # If another card mines, an unusable one is often just the processor's built-in graphics.
-            result = Result.NOTE if usable_gpus(devices) else Result.FAILED
+            result = CheckResult.NOTE if usable_gpus(devices) else CheckResult.FAILED
             yield Finding(f"{device.address} backend", result, f"{device.model}: {device.backend_reason}")
     if not chosen:
-        yield Finding("devices", Result.FAILED, "nothing here can mine; install a driver named above")
+        yield Finding("devices", CheckResult.FAILED, "nothing here can mine; install a driver named above")
     elif not usable_gpus(devices):
-        yield Finding("devices", Result.NOTE, "there is no usable GPU, so only the CPU can mine")
+        yield Finding("devices", CheckResult.NOTE, "there is no usable GPU, so only the CPU can mine")
 
 
 def _permissions(state_dir: Path) -> Iterator[Finding]:
     files = [path for pattern in _DEVICE_FILES for path in Path("/dev").glob(pattern)]
     if closed := [str(path) for path in files if not os.access(path, os.R_OK | os.W_OK)]:
         advice = "add this user to their group, usually video or render, and log in again"
-        yield Finding("device files", Result.NOTE, f"cannot open {', '.join(closed)}; {advice}")
+        yield Finding("device files", CheckResult.NOTE, f"cannot open {', '.join(closed)}; {advice}")
     nearest = next(path for path in (state_dir, *state_dir.absolute().parents) if os.path.lexists(path))
     if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
-        yield Finding("state folder", Result.OK, str(state_dir))
+        yield Finding("state folder", CheckResult.OK, str(state_dir))
     else:
-        yield Finding("state folder", Result.FAILED, f"cannot write in {nearest}; pass another --state-dir")
+        yield Finding(
+            "state folder", CheckResult.FAILED, f"cannot write in {nearest}; pass another --state-dir"
+        )
     if os.geteuid():
-        yield Finding("tuning", Result.NOTE, "--allow-tuning needs root; mining does not")
+        yield Finding("tuning", CheckResult.NOTE, "--allow-tuning needs root; mining does not")
 
 
 async def _self_test(device: DiscoveredDevice, algorithm: Algorithm) -> list[Finding]:
@@ -96,6 +102,6 @@ async def _self_test(device: DiscoveredDevice, algorithm: Algorithm) -> list[Fin
         check = f"{device.address} {backend} self-test"
         verdict = await run_self_test(device, KernelConfig(algorithm.name, backend, {}))
         if not isinstance(verdict, Failure):
-            return [*findings, Finding(check, Result.OK, f"{algorithm.name} passed", verdict.rate)]
-        findings.append(Finding(check, Result.FAILED, verdict.reason))
+            return [*findings, Finding(check, CheckResult.OK, f"{algorithm.name} passed", verdict.rate)]
+        findings.append(Finding(check, CheckResult.FAILED, verdict.reason))
     return findings

@@ -5,7 +5,7 @@ from hashfleet_coordinator.config.state import Phase
 from hashfleet_coordinator.errors import BadInput, Conflict
 from hashfleet_coordinator.mining.trends import Trend
 from hashfleet_coordinator.rollouts import canary, judging
-from hashfleet_coordinator.rollouts.canary import CanaryPlan, Observation
+from hashfleet_coordinator.rollouts.canary import CanaryObservation, CanaryPlan
 from hashfleet_coordinator.rollouts.judging import TrialResult
 from hashfleet_kernels.algorithm import Unit
 from hashfleet_kernels.registry import ALGORITHMS
@@ -139,7 +139,9 @@ async def test_patience_and_counters_start_again_with_the_coordinator(steering, 
 
     def advance(rollout, now):
         views = dict.fromkeys(rollout.wave, view)
-        return canary.advance(rollout, Observation(now, 5000, views, lambda _: (Settings(), Settings())))
+        return canary.advance(
+            rollout, CanaryObservation(now, 5000, views, lambda _: (Settings(), Settings()))
+        )
 
     view.wrong_results, view.state = 0, DEVICE_STATE_OFFLINE
     rollout = advance(rollout, 5100)

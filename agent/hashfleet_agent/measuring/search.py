@@ -49,7 +49,7 @@ class Offset:
 
 
 @dataclass(frozen=True, slots=True)
-class Space:
+class SearchSpace:
     """What a search may try."""
 
     # The current value of each key that is searched.
@@ -68,7 +68,7 @@ class Space:
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class SearchResult:
     changes: Changes
     gain: float
 
@@ -77,12 +77,12 @@ class Result:
 class Search:
     """Improves one key at a time, keeping each gain."""
 
-    space: Space
+    space: SearchSpace
     rounds: int
     trial: Callable[[Changes], Awaitable[Score]]
     _best: Changes = field(default_factory=dict)
 
-    async def run(self) -> Result:
+    async def run(self) -> SearchResult:
         """Search each key in turn. Raise AgentError if the device fails at its current settings."""
         space = self.space
         await self._keep_best([{}, *space.knob_sets], _LEAST_GAIN)
@@ -163,20 +163,20 @@ class Search:
                 good, top = value, max(top, score.value)
         return max(start, min(good, unstable - offset.margin))
 
-    async def _confirm(self) -> Result:
+    async def _confirm(self) -> SearchResult:
         """Try all the changes together against the present settings, backing offsets off if they fail."""
         for _ in range(_BACK_OFFS):
             if not self._best:
                 break
             if (gain := await self._gain()) is not None:
-                return Result(self._best, gain) if gain > 1 else Result({}, 1.0)
+                return SearchResult(self._best, gain) if gain > 1 else SearchResult({}, 1.0)
             raised = [key for key in self.space.offsets if key in self._best]
             if not raised:
                 break
             for key in raised:
                 lower = self._value(key) - self.space.offsets[key].retreat
                 self._best = self._with(key, max(lower, self.space.present[key]))
-        return Result({}, 1.0)
+        return SearchResult({}, 1.0)
 
     async def _gain(self) -> float | None:
         """Return the best changes' score over the present settings', or None if the changes fail."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from hashfleet_agent.hardware.keys import Key, optional
-from hashfleet_agent.measuring.search import Changes, Offset, Space
+from hashfleet_agent.measuring.search import Changes, Offset, SearchSpace
 from hashfleet_kernels.algorithm import Algorithm
 from hashfleet_proto.protocol import KNOB_PREFIX, LAUNCH_KEY
 from hashfleet_proto.v1.device_pb2 import Race, TunableRange
@@ -22,7 +22,7 @@ def space_for(
     tunable: Mapping[str, TunableRange],
     first_trial: Measurement,
     race: Race | None = None,
-) -> Space:
+) -> SearchSpace:
     """Return what `order` may try. `first_trial` tells which knobs the race or the launch plan picked."""
     present: dict[str, float] = {LAUNCH_KEY: first_trial.launch_ms}
     present |= {KNOB_PREFIX + name: value for name, value in first_trial.knobs.items()}
@@ -52,7 +52,7 @@ def space_for(
         # Never exceed a limit from a profile or a budget, since the power supply may not carry more.
         highest = present[Key.POWER_LIMIT] if settings.HasField("power_limit_w") else limits.max
         power_w = (limits.min, highest)
-    return Space(
+    return SearchSpace(
         present,
         {key: values for key, values in choices.items() if key in searched and values},
         power_w[1] if power_w and order.goal == GOAL_SPEED else None,

@@ -10,7 +10,7 @@ from hashfleet.application import examples
 from hashfleet.failures import CommandError
 from hashfleet.listing import Column, Format, FormatOption, Row, print_rows
 from hashfleet.options import DEFAULT_STATE_DIR, DevicesOption, StateDirOption
-from hashfleet_agent.diagnosis import Finding, Result, diagnose
+from hashfleet_agent.diagnosis import CheckResult, Finding, diagnose
 from hashfleet_kernels.registry import choose
 
 DOCTOR_EXAMPLES = examples("hashfleet doctor", "hashfleet doctor --algorithm decred --devices 0")
@@ -28,7 +28,7 @@ def doctor(
     chosen = choose(algorithm).algorithm
     findings = asyncio.run(diagnose(chosen, devices, state_dir))
     print_rows([_row(finding, chosen.unit) for finding in findings], COLUMNS, output_format)
-    if failed := [finding.check for finding in findings if finding.result is Result.FAILED]:
+    if failed := [finding.check for finding in findings if finding.result is CheckResult.FAILED]:
         raise CommandError(f"these checks failed: {', '.join(failed)}")
 
 

@@ -19,7 +19,7 @@ _IS_FLAG = re.compile(r"--?[A-Za-z]")
 
 
 @dataclass(frozen=True, slots=True)
-class Miner:
+class OtherMiner:
     name: str
     # Flags, with spaces between, by what they give: algorithm, pool, user and so on.
     flags: Mapping[str, str]
@@ -37,7 +37,7 @@ class Miner:
 
 
 MINERS = (
-    Miner(
+    OtherMiner(
         "lolMiner",
         {
             "algorithm": "--algo -a --coin -c",
@@ -59,7 +59,7 @@ MINERS = (
         },
         unclear={"--moff": _MEMORY_OFFSET},
     ),
-    Miner(
+    OtherMiner(
         "SRBMiner",
         {
             "algorithm": "--algorithm --algorithm-gpu -a",
@@ -81,7 +81,7 @@ MINERS = (
         lists_follow_chosen_cards=True,
         lists_pools=True,
     ),
-    Miner(
+    OtherMiner(
         "miniZ",
         {
             "algorithm": "--par --algo",
@@ -95,7 +95,7 @@ MINERS = (
         },
         unclear={"--gpuclock": _LOCK_OR_OFFSET, "--memclock": _MEMORY_OFFSET, "--memoffset": _MEMORY_OFFSET},
     ),
-    Miner(
+    OtherMiner(
         "GMiner",
         {
             "algorithm": "--algo -a",
@@ -125,14 +125,14 @@ MINERS = (
 MINER_NAMES = ", ".join(miner.name for miner in MINERS)
 
 
-def miner_named(program: str) -> Miner | None:
+def miner_named(program: str) -> OtherMiner | None:
     """Recognise a miner by its program's path, on Linux or Windows. GMiner's program is called `miner`."""
     name = PureWindowsPath(program).name.lower().removesuffix(".exe")
     name = "gminer" if name == "miner" else name
     return next((each for each in MINERS if re.fullmatch(rf"{each.name.lower()}([-_][\w.-]*)?", name)), None)
 
 
-def read_arguments(miner: Miner, words: Sequence[str], draft: Draft) -> None:
+def read_arguments(miner: OtherMiner, words: Sequence[str], draft: Draft) -> None:
     """Add what a miner's arguments say to `draft`, with a note for each flag that is left out."""
     given: dict[str, list[str]] = defaultdict(list)
     lists: dict[str, str] = {}
@@ -168,7 +168,7 @@ def _flags(words: Sequence[str], draft: Draft) -> list[tuple[str, str]]:
     return [(flag, " ".join(values)) for flag, *values in flags]
 
 
-def _pools(miner: Miner, given: dict[str, list[str]], draft: Draft) -> list[PoolDraft]:
+def _pools(miner: OtherMiner, given: dict[str, list[str]], draft: Draft) -> list[PoolDraft]:
     keys = ("pool", "port", "tls", "user", "password", "worker")
     values = {key: given[key] for key in keys}
     if miner.lists_pools:
@@ -232,7 +232,7 @@ def _read_cards(text: str, draft: Draft) -> bool:
     return False
 
 
-def _read_list(miner: Miner, flag: str, text: str, is_every_card: bool, draft: Draft) -> None:
+def _read_list(miner: OtherMiner, flag: str, text: str, is_every_card: bool, draft: Draft) -> None:
     words = re.split(r"\s*[,!]\s*|\s+", text.strip())
     if not all(re.fullmatch(r"[-+]?\d{1,6}|[*_]", word) for word in words):
         draft.leave_out(f"{flag} {text}", "it is not a list of whole numbers")

@@ -26,7 +26,7 @@ _STARTS_PER_QUERY = 1000
 _RECORDING_DELAY_S = 120
 
 # An agent and an address.
-Device = tuple[str, str]
+DeviceKey = tuple[str, str]
 # A row's key: the values that it is grouped by, followed by the algorithm.
 RowKey = tuple[str, ...]
 
@@ -56,7 +56,7 @@ class _WorkQuery:
         self._hours_from = connection.scalar(select(func.min(work_hours.c.start))) or 0
         self._series = self._active_series(connection, whole_period(request.filter))
         first_seen = select(work_series.c.agent, work_series.c.device, func.min(work_series.c.first_seen))
-        self._first_seen: dict[Device, float] = {
+        self._first_seen: dict[DeviceKey, float] = {
             (agent, device): time
             for agent, device, time in connection.execute(
                 first_seen.group_by(*work_series.c["agent", "device"])
@@ -77,7 +77,7 @@ class _WorkQuery:
 
     def _place_series(self) -> dict[int, RowKey]:
         """Count a device's idle time under its algorithm, if it mined one and rows are not by pool."""
-        mined: defaultdict[Device, set[str]] = defaultdict(set)
+        mined: defaultdict[DeviceKey, set[str]] = defaultdict(set)
         for series in self._series.values():
             if series.algorithm and "pool" not in self._names:
                 mined[series.agent, series.device].add(series.algorithm)
@@ -128,7 +128,7 @@ class _WorkQuery:
             return []
         since, until = self._snap(period.since), self._snap(period.until)
         work: defaultdict[RowKey, PricedWork] = defaultdict(PricedWork)
-        observed_s: defaultdict[Device, float] = defaultdict(float)
+        observed_s: defaultdict[DeviceKey, float] = defaultdict(float)
         for (table, mix), starts in self._starts_by_price(since, until).items():
             for series_id, sums in self._sums(connection, table, starts):
                 series = self._series[series_id]
@@ -150,10 +150,10 @@ class _WorkQuery:
         ]
 
     def _spans(
-        self, since: int, until: int, observed_s: Mapping[Device, float]
-    ) -> dict[RowKey, dict[Device, float]]:
+        self, since: int, until: int, observed_s: Mapping[DeviceKey, float]
+    ) -> dict[RowKey, dict[DeviceKey, float]]:
         """Work out how long each row's devices could have mined, including their time offline."""
-        spans_s: defaultdict[RowKey, dict[Device, float]] = defaultdict(dict)
+        spans_s: defaultdict[RowKey, dict[DeviceKey, float]] = defaultdict(dict)
         for series_id, series in self._series.items():
             device = (series.agent, series.device)
             span_s = min(until, self._now) - max(since, self._first_seen[device])

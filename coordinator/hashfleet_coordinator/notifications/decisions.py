@@ -17,7 +17,7 @@ from pydantic import BaseModel, PrivateAttr
 
 from hashfleet_coordinator.config.fleetfile.notifications import NotificationTarget
 from hashfleet_coordinator.notifications import messages
-from hashfleet_coordinator.notifications.messages import Change, Message, ProblemText
+from hashfleet_coordinator.notifications.messages import Message, ProblemChange, ProblemText
 from hashfleet_coordinator.pacing import TokenBucket
 from hashfleet_coordinator.queries.kinds import AGENT_DOWN, ProblemKind
 from hashfleet_coordinator.queries.problems import Problem, Severity
@@ -55,8 +55,7 @@ _MOST_BLOCKS_LISTED = 5
 
 @dataclass(frozen=True)
 class Observation:
-    """A snapshot of the fleet, with what is needed to judge whether a problem that it omits has really ended.
-    """
+    """A snapshot of the fleet, with what is needed to judge whether a problem that it omits has really ended."""
 
     fleet: FleetSnapshot
     # When this coordinator started, or began to lead.
@@ -224,17 +223,19 @@ class TargetState(BaseModel):
         return deadline is not None and not any(now < each <= deadline for each in coming)
 
     def _take_changes(self, after_s: float, now: float) -> Message:
-        begun: list[Change] = []
-        ended: list[Change] = []
-        passed: list[Change] = []
+        begun: list[ProblemChange] = []
+        ended: list[ProblemChange] = []
+        passed: list[ProblemChange] = []
         for key, alert in list(self.alerts.items()):
             lasted_s = (alert.cleared_at or now) - alert.since
             if alert.stage is not Stage.WAITING and alert.ends_at(after_s) <= now:
-                (passed if alert.stage is Stage.DUE else ended).append(Change(alert.text, lasted_s))
+                (passed if alert.stage is Stage.DUE else ended).append(ProblemChange(alert.text, lasted_s))
                 self.ended[key] = (now, self.alerts.pop(key).returns)
             elif alert.stage is Stage.DUE:
                 alert.stage = Stage.ANNOUNCED
-                begun.append(Change(alert.text, lasted_s, alert.quiet_s(after_s) if alert.returns else 0))
+                begun.append(
+                    ProblemChange(alert.text, lasted_s, alert.quiet_s(after_s) if alert.returns else 0)
+                )
         return messages.about_problems(begun, ended, passed)
 
     def note_blocks(self, lines: Iterable[str]) -> None:

@@ -51,7 +51,7 @@ class ProblemText(NamedTuple):
     advice: str
 
 
-class Change(NamedTuple):
+class ProblemChange(NamedTuple):
     """A problem that has begun or ended."""
 
     text: ProblemText
@@ -69,7 +69,9 @@ def inert(text: str) -> str:
     return _MARKUP_STARTS.sub("\N{ZERO WIDTH SPACE}", line) + "..." * (len(text) > _LONGEST_LINE)
 
 
-def about_problems(begun: Sequence[Change], ended: Sequence[Change], passed: Sequence[Change]) -> Message:
+def about_problems(
+    begun: Sequence[ProblemChange], ended: Sequence[ProblemChange], passed: Sequence[ProblemChange]
+) -> Message:
     """Word one message. `passed` holds the problems that began and ended since the last message."""
     paragraphs = [_begun(group) for group in _by_kind(begun)]
     paragraphs += (_ended("Ended", group) for group in _by_kind(ended))
@@ -84,7 +86,7 @@ def about_problems(begun: Sequence[Change], ended: Sequence[Change], passed: Seq
     return Message(title, _fitted(paragraphs), Tone.FAILURE if is_critical else Tone.WARNING)
 
 
-def _by_kind(changes: Iterable[Change]) -> list[list[Change]]:
+def _by_kind(changes: Iterable[ProblemChange]) -> list[list[ProblemChange]]:
     """Group the changes that share a kind and a cure, critical ones first."""
     groups = defaultdict(list)
     for change in sorted(changes, key=lambda each: each.text.severity is not Severity.CRITICAL):
@@ -92,7 +94,7 @@ def _by_kind(changes: Iterable[Change]) -> list[list[Change]]:
     return list(groups.values())
 
 
-def _lines(group: Sequence[Change]) -> list[str]:
+def _lines(group: Sequence[ProblemChange]) -> list[str]:
     if len(group) <= _MOST_SPELLED_OUT:
         return [inert(each.text.message) for each in group]
     places = list(dict.fromkeys(each.text.place for each in group if each.text.place))
@@ -100,7 +102,7 @@ def _lines(group: Sequence[Change]) -> list[str]:
     return [inert(f"{len(group)} problems of this kind{where}"), f"The first: {inert(group[0].text.message)}"]
 
 
-def _begun(group: Sequence[Change]) -> str:
+def _begun(group: Sequence[ProblemChange]) -> str:
     text = group[0].text
     lines = [f"{text.severity.upper()}: {inert(text.kind)}, for {_longest(group)}", *_lines(group)]
     lines.append(f"What to do: {inert(text.advice)}")
@@ -111,7 +113,7 @@ def _begun(group: Sequence[Change]) -> str:
     return "\n".join(lines)
 
 
-def _ended(heading: str, group: Sequence[Change]) -> str:
+def _ended(heading: str, group: Sequence[ProblemChange]) -> str:
     lines = _lines(group)
     return "\n".join(
         [
@@ -122,7 +124,7 @@ def _ended(heading: str, group: Sequence[Change]) -> str:
     )
 
 
-def _longest(group: Sequence[Change]) -> str:
+def _longest(group: Sequence[ProblemChange]) -> str:
     seconds = max(1, *(each.lasted_s for each in group))
     return units.duration(round(seconds) if seconds < 60 else round(seconds / 60) * 60)
 

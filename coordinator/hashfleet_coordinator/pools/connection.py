@@ -95,7 +95,7 @@ class Session(Protocol):
     def fleet_rate(self) -> float: ...
 
 
-class Connection(ABC):
+class DialectConnection(ABC):
     """One network connection in one dialect. It is never reused."""
 
     def __init__(self, session: Session) -> None:

@@ -17,7 +17,7 @@ from hashfleet_coordinator.mining.pool_terms import (
 )
 from hashfleet_coordinator.pools.config import PoolConfig
 from hashfleet_coordinator.pools.connection import (
-    Connection,
+    DialectConnection,
     PoolFailure,
     PoolTimeouts,
     Refusal,
@@ -232,18 +232,18 @@ class PoolSession:
 
     async def _serve(self) -> None:
         module = import_module(f"{__package__}.dialects.{self.config.dialect.module}")
-        connect: Callable[[PoolSession], Connection] = module.CONNECTION
+        connect: Callable[[PoolSession], DialectConnection] = module.CONNECTION
         connection = connect(self)
         self._start(self._send_shares(connection))
         await connection.serve()
 
-    async def _send_shares(self, connection: Connection) -> None:
+    async def _send_shares(self, connection: DialectConnection) -> None:
         while await self._free_slots.acquire():
             share = await self._queue.take()
             self._in_flight[id(share)] = share
             self._start(self._send(connection, share))
 
-    async def _send(self, connection: Connection, share: QueuedShare) -> None:
+    async def _send(self, connection: DialectConnection, share: QueuedShare) -> None:
         share.attempts += 1
         sent_at = self._loop.time()
         try:

@@ -47,7 +47,7 @@ class CanaryPlan:
 
 
 @dataclass(frozen=True, slots=True)
-class Observation:
+class CanaryObservation:
     now: float
     # When this coordinator began to follow the canary. Earlier time counts toward no watch and no timeout.
     since: float
@@ -92,7 +92,7 @@ def trial_due(rollout: Rollout, views: Mapping[str, DeviceView]) -> list[str]:
     return list(rollout.wave) if is_ready and rollout.phase in (Phase.BASELINE, Phase.TRIAL) else []
 
 
-def advance(rollout: Rollout, seen: Observation) -> Rollout:
+def advance(rollout: Rollout, seen: CanaryObservation) -> Rollout:
     """Take the next step. If that is a rollback, the result's message gives the reason."""
     step = _Step(_with_counters_rebased(rollout, seen.views), seen)
     if rollout.phase is Phase.BASELINE:
@@ -118,7 +118,7 @@ def _with_counters_rebased(rollout: Rollout, views: Mapping[str, DeviceView]) ->
 @dataclass(frozen=True, slots=True)
 class _Step:
     rollout: Rollout
-    seen: Observation
+    seen: CanaryObservation
 
     @property
     def is_first_wave(self) -> bool:

@@ -59,7 +59,7 @@ class RolloutController:
                 device, view.algorithm
             ).settings
 
-        moved = canary.advance(rollout, canary.Observation(now, since, views, settings, results))
+        moved = canary.advance(rollout, canary.CanaryObservation(now, since, views, settings, results))
         if moved != rollout:
             await self._live.edit(lambda edit: _store_step(edit, rollout, moved))
         self._since = since

@@ -29,12 +29,12 @@ def _view(token: StoredToken) -> pb.TokenView:
 
 class TokenService(TokenServiceServicer):
     def __init__(
-        self, tokens: TokenStore, roster: AgentRegistry, history: History, sign_ins: SignIns, site: Site
+        self, tokens: TokenStore, registry: AgentRegistry, history: History, sign_ins: SignIns, site: Site
     ) -> None:
         self._sign_ins = sign_ins
         self._site = site
         self._tokens = tokens
-        self._roster = roster
+        self._registry = registry
         self._history = history
 
     async def CreateToken(
@@ -60,7 +60,7 @@ class TokenService(TokenServiceServicer):
     async def RevokeAgent(
         self, request: pb.RevokeAgentRequest, context: ServicerContext
     ) -> pb.RevokeAgentResponse:
-        await self._roster.revoke(request.name, caller_name())
+        await self._registry.revoke(request.name, caller_name())
         return pb.RevokeAgentResponse()
 
     async def GetSignInLink(

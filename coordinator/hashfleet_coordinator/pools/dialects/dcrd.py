@@ -5,7 +5,7 @@ import re
 from typing import NoReturn, cast
 
 from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, PoolState, Submission, Verdict
-from hashfleet_coordinator.pools.connection import Connection, PoolFailure, Refusal, Session
+from hashfleet_coordinator.pools.connection import DialectConnection, PoolFailure, Refusal, Session
 from hashfleet_coordinator.pools.urls import Scheme
 from hashfleet_coordinator.pools.wire.messages import Notice, Reply, as_bytes, as_list, as_object
 from hashfleet_coordinator.pools.wire.web import HttpRpc, WebSocketRpc
@@ -51,7 +51,7 @@ def _failure(reply: Reply) -> PoolFailure:
     return PoolFailure(f"the node says: {reply.error}", _WAITING_STATES.get(reply.code or 0, PoolState.DOWN))
 
 
-class Dcrd(Connection):
+class Dcrd(DialectConnection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._job: PoolJob | None = None

@@ -7,7 +7,7 @@ from random import Random
 from typing import NoReturn, cast
 
 from hashfleet_coordinator.mining.pool_terms import Answer, PoolJob, Submission, Verdict
-from hashfleet_coordinator.pools.connection import Connection
+from hashfleet_coordinator.pools.connection import DialectConnection
 from hashfleet_kernels.work import Proof, Span, Work
 
 SECONDS_A_SHARE = 3
@@ -22,7 +22,7 @@ _CHAIN_BYTES = Span(0, 32)
 _POOL_EXTRANONCE_BYTES = 4
 
 
-class PracticeConnection(Connection):
+class PracticeConnection(DialectConnection):
     async def serve(self) -> NoReturn:
         config, rng = self.session.config, Random()
         # As on a real pool, the extranonce stays fixed for the connection and only the block's fields change.

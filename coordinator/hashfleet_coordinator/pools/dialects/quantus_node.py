@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from hashfleet_coordinator.mining.pool_terms import Answer, DisconnectCause, PoolJob, Submission, Verdict
 from hashfleet_coordinator.pools.config import PoolConfig
-from hashfleet_coordinator.pools.connection import Connection, PoolFailure, Refusal
+from hashfleet_coordinator.pools.connection import DialectConnection, PoolFailure, Refusal
 from hashfleet_coordinator.pools.wire.messages import (
     as_bytes,
     as_id,
@@ -89,7 +89,7 @@ class _Endpoint(QuicConnectionProtocol):
         self.transmit()
 
 
-class QuantusNode(Connection):
+class QuantusNode(DialectConnection):
     _endpoint: _Endpoint
 
     @property

@@ -11,7 +11,7 @@ from typing import NoReturn
 from hashfleet_coordinator.mining.pool_terms import Answer, DisconnectCause, PoolState, Submission
 from hashfleet_coordinator.pools.connection import (
     USER_AGENT,
-    Connection,
+    DialectConnection,
     PoolFailure,
     Redirect,
     Refusal,
@@ -192,7 +192,7 @@ class Conversation(ABC):
         raise Redirect(url, min(wait_s, _LONGEST_RECONNECT_WAIT_S) if wait_s > 0 else 0)
 
 
-class LineConnection(Connection):
+class LineConnection(DialectConnection):
     """A socket that carries a conversation. It fails when the pool stays silent after a request."""
 
     _writer: asyncio.StreamWriter
