@@ -79,9 +79,9 @@ class ChildProcess:
         self._writer: asyncio.StreamWriter | None = None
         self._unsent = bytearray()
         self._must_die: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        # Done once `pid` is known.
+        # This future completes once `pid` is known.
         self.started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        # Its result says how the process ended, in words that follow "the process".
+        # This future's result describes how the process ended, and completes the sentence "the process ...".
         self.ended = asyncio.create_task(self._run())
 
     @property
@@ -128,7 +128,8 @@ class ChildProcess:
 
     async def _spawn(self, connection: socket.socket) -> asyncio.subprocess.Process:
         return await asyncio.create_subprocess_exec(
-            # -P keeps the working folder, where a stray file could shadow a library, off the child's path.
+            # -P keeps the working folder off the child's import path, so a stray file cannot shadow a
+            # library.
             *(sys.executable, "-P", "-u", "-m", self._module, str(os.getpid()), str(connection.fileno())),
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
@@ -146,7 +147,7 @@ class ChildProcess:
         )
         try:
             while not (finishing.done() or self._must_die.done()):
-                # A heartbeat is the message None. A child that has stopped reading needs no more of them.
+                # A heartbeat is the message None. Skip it if the child has stopped reading.
                 if self._writer and not self._writer.transport.get_write_buffer_size():
                     self.send(None)
                 endings = [finishing, self._must_die]
@@ -167,7 +168,7 @@ class ChildProcess:
 
     async def _read_output(self, output: asyncio.StreamReader) -> None:
         while not output.at_eof():
-            # A line past the reader's limit is dropped.
+            # Drop a line that is longer than the reader's limit.
             with suppress(ValueError):
                 if line := (await output.readline()).decode(errors="replace").rstrip():
                     self.last_output = line
@@ -179,7 +180,7 @@ class ParentChannel:
 
     def __init__(self, connection: socket.socket, silence_s: float = PARENT_SILENCE_S) -> None:
         self.is_parent_silent = False
-        # These two are called on the reading thread.
+        # The next two callbacks run on the reading thread.
         self.on_message: Callable[[Any], None] = lambda _: None
         self.on_silence: Callable[[], None] = lambda: None
         self._connection = connection
@@ -195,7 +196,7 @@ class ParentChannel:
         self._connection.sendall(frame(message))
 
     def receive(self, timeout_s: float | None = None) -> Any:
-        """Return the next message, or None if none comes in time or a silent parent is back."""
+        """Return the next message. Return None on a timeout, or when a silent parent is heard from again."""
         try:
             return self._arrived.get(timeout=timeout_s)
         except Empty:

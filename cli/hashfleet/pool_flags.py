@@ -1,4 +1,4 @@
-"""POOL FLAGS: --config, or pools given on the command line, which act as a small fleet file."""
+"""The --config flag and the pool flags. Pools given on the command line act as a small fleet file."""
 
 import inspect
 import os
@@ -161,7 +161,7 @@ def _pools(typed_urls: list[str], algorithms: list[str], given: dict[str, list[A
 
 def _hand_out(key: str, values: list[Any], pools: list[_FlagPool]) -> None:
     """Give a single value to each pool that reads it, or pair several values with the pools in order."""
-    # A flag that no pool reads goes to all of them, and so is refused.
+    # If no pool reads the flag, give it to all of them, so that validation refuses it.
     readers = [pool for pool in pools if pool.reads(key)] or pools
     if len(values) == 1:
         pairs = [(pool, values[0]) for pool in readers]

@@ -1,4 +1,4 @@
-"""How a coordinator is to run."""
+"""The options of a coordinator."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field

@@ -28,7 +28,7 @@ TASKS_CAPABILITY = "tasks"
 LOG_CAPABILITY = "log"
 MAX_LOG_LINES = 500
 PROFIT_TUNING_CAPABILITY = "tune-profit"
-# For a bench's windows, and for a tune's trials and rounds.
+# Limits on the windows of a bench, and on the trials and rounds of a tune.
 SHORTEST_WINDOW_S = 0.05
 LONGEST_WINDOW_S = 600
 MOST_WINDOWS = 1000

@@ -30,7 +30,7 @@ MOST_CUT_PERCENT = 90
 _CUT_PER_C = 4.0
 _CUT_PER_C_S = 0.2
 
-# Both loops cap their time step at this, so that one late reading cannot cause a large jump.
+# Both control loops limit their time step to this value, so that a late reading cannot cause a large jump.
 LONGEST_STEP_S = 2.0
 
 

@@ -85,7 +85,7 @@ class CardMonitor:
             report.statuses = setting_statuses(settings, self._results)
         except CardLost as error:
             self._was_lost = True
-            # Nothing is known of what the card draws while it is lost, so that time is not metered.
+            # Do not meter the time while a card is lost, since its power draw is unknown.
             self._energy = EnergyMeter()
             report.permit = Permit.lost(str(error))
             report.statuses = setting_statuses(settings, {}, default_refusal=str(error))
@@ -237,7 +237,8 @@ class CardMonitor:
 
     def _list_processes(self, workers: Callable[[], Set[int]], rules: YieldRules) -> ProcessSnapshot:
         occupancy = self.card.occupancy()
-        # Our workers are listed second, so that one that has just started is not taken for other work.
+        # List our own workers after the card's processes, so that a new worker is not mistaken for another
+        # program.
         ours = workers()
         self._process_names = {
             process.pid: self._process_names.get(process.pid) or self._names_of(process.pid)

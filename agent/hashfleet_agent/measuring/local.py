@@ -1,4 +1,4 @@
-"""A bench of this host's cards, with no agent involved."""
+"""The local benchmark, which measures this host's cards without an agent."""
 
 import asyncio
 import logging
@@ -119,7 +119,7 @@ class Setup:
     """What a bench measures."""
 
     algorithm: str
-    # None for each device's first choice.
+    # None means each device's preferred backend.
     backend: Language | None
     knobs: KnobValues
     # None for each device's default.
@@ -142,7 +142,7 @@ class Variant(Protocol):
         """Time one window on all of these devices at once."""
 
     async def make_way(self) -> None:
-        """Leave the cards free."""
+        """Release the cards, so that another variant can be measured."""
 
 
 class ThisBuild:
@@ -184,7 +184,7 @@ class ThisBuild:
         return windows
 
     async def _race(self, timer: Timer) -> None:
-        """Measure the form that the device would mine with, racing for it if no agent has yet."""
+        """Measure the kernel variant that the device would mine with. Run the race first if no agent has."""
         if timer.process.device not in self._raced:
             self._raced.add(timer.process.device)
             race = await run_race(timer.process, timer.load.config)

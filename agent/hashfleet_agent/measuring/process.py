@@ -1,4 +1,4 @@
-"""The parent's end of a measuring process."""
+"""Starts and controls the child process that measures a device."""
 
 import asyncio
 import logging
@@ -31,7 +31,7 @@ from hashfleet_proto.v1.tasks_pb2 import Measurement
 log = logging.getLogger(__name__)
 
 _SILENCE_S = 30
-# Loading includes a launch, so its length bounds that of a slow device's launches.
+# The silence timeout, as a multiple of the load time. Loading includes a launch, so slow devices get longer.
 _SILENCE_IN_LOADS = 5
 
 
@@ -124,7 +124,11 @@ class MeasuringProcess:
         return child
 
     async def _ask(self, request: Request) -> Any:
-        """Any failure ends the process, and so does a cancellation, since its answer would come next."""
+        """Send a request and return the answer.
+
+        A failure or a cancellation ends the process, so that a late answer cannot be mistaken for the next
+        one.
+        """
         self._child = self._child or self._start()
         self._child.send((self.device.worker_address, request))
         try:

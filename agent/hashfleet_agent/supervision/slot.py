@@ -29,7 +29,7 @@ _LAUNCHES_BEFORE_HANG = 10
 
 @dataclass(slots=True)
 class Worker:
-    """What is known of one worker process."""
+    """The supervisor's record of one worker process."""
 
     process: WorkerProcess
     started_at: float
@@ -64,9 +64,9 @@ class WorkerSlot:
         self.tallies = PendingTallies()
         self.log: deque[str] = deque(maxlen=MAX_WORKER_LOG_LINES)
         self.last_error = ""
-        # Why the last worker did not load. Empty once one has, or something else is asked for.
+        # Why the last worker failed to load. Cleared when a worker loads or the configuration changes.
         self.load_error = ""
-        # Failed workers, since this was last set to 0.
+        # The number of failed workers since the counter was last reset.
         self.restarts = 0
         self._fallback_timer = FallbackTimer(options.timeouts)
         self._skipped_runtimes = 0
@@ -77,7 +77,7 @@ class WorkerSlot:
 
     @property
     def ready(self) -> Ready | None:
-        """Set while there is a loaded worker that is meant to stay."""
+        """Return the worker's Ready message, or None if no worker is loaded or it is being stopped."""
         return self.worker.ready if self.worker and not self.worker.is_dismissed else None
 
     @property

@@ -88,7 +88,8 @@ def _load_on(info: DeviceInfo, config: KernelConfig, profile: bool) -> LoadedKer
         try:
             return _open(algorithm, device, with_winner, profile)
         except (DeviceError, KnobError) as error:
-            # The winner may clash with a profile's knobs, or need memory that another program now holds.
+            # Retry without the winner's knobs. They may clash with a profile's, or need memory that another
+            # program now holds.
             print(f"loading without the race's winner, {dict(config.raced_knobs)}: {error}", file=sys.stderr)
     return _open(algorithm, device, config.knobs, profile)
 
@@ -125,7 +126,7 @@ def time_kernel(kernel: LoadedKernel) -> Ready:
 
 def default_launch_ms(kernel: LoadedKernel) -> float:
     """Return the length of this device's launches where no profile sets one."""
-    # Long launches spare the host's CPU, which is no gain when that CPU is the device.
+    # The CPU keeps short launches. Long ones only save host CPU time, which is no gain here.
     if kernel.info.is_cpu or drives_display(kernel.info) or not _stops_when_asked(kernel):
         return DEFAULT_LAUNCH_MS
     return LONG_LAUNCH_MS

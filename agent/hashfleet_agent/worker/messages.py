@@ -19,7 +19,7 @@ DEVICE_ERRORS = (DeviceError, KnobError, OSError, MemoryError)
 
 @dataclass(frozen=True, slots=True)
 class KernelConfig:
-    """What a worker runs for its whole life. Another algorithm, backend or knob takes another worker."""
+    """The algorithm, backend and knobs of a worker. Changing any of them requires a new worker."""
 
     algorithm: str
     backend: Language
@@ -66,7 +66,7 @@ class Job:
 
 @dataclass(frozen=True, slots=True)
 class TargetedJob:
-    """A job, and the numbered target at which its hits are returned."""
+    """A job with its report target. The worker returns the hits that meet this target."""
 
     job: Job
     target_number: int
@@ -77,7 +77,7 @@ class TargetedJob:
 class Orders:
     """What a worker should mine, and how hard. Each Orders replaces all earlier ones."""
 
-    # Numbers the agent's streams. Leases and their ids mean nothing on another stream.
+    # The sequence number of the agent's gRPC stream. A lease is valid only on the stream that granted it.
     stream: int
     targeted: TargetedJob | None
     # None for the device's default.
@@ -89,7 +89,7 @@ class Orders:
 class Lease:
     id: int
     space: int
-    # Extranonces, half-open.
+    # The range of extranonces. The end is excluded.
     first: int
     end: int
 
@@ -99,7 +99,7 @@ class Ready:
     """The worker has loaded, passed its self-test and timed itself."""
 
     rate: float
-    # The time of its shortest launches, which on a slow device is well over any launch_ms.
+    # The time of the device's shortest launch. On a slow device this exceeds any launch_ms.
     launch_s: float
     knobs: KnobValues
     default_launch_ms: float = DEFAULT_LAUNCH_MS
@@ -107,7 +107,7 @@ class Ready:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """The worker's last message, when it knows why it cannot go on."""
+    """The worker's last message, which says why it cannot continue."""
 
     reason: str
     # False when the device is not to blame, so that it is neither quarantined nor put on a fallback.
@@ -155,7 +155,7 @@ class Progress:
     stream: int
     finished_lease: int
     is_mining: bool
-    # These two count from the previous Progress.
+    # The next two fields count from the previous Progress message.
     tally: Tally
     host_s: float
 

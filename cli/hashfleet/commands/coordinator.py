@@ -126,7 +126,7 @@ with_coordinator_options = option_group("options", _coordinator_options)
 
 
 def run_fitted_to_a_fleet(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
-    """`run_until_signalled`, for a process that holds a coordinator."""
+    """Run `main` until a signal stops it, in a process that is set up to hold a large fleet."""
     use_one_heap()
 
     async def run(stop: asyncio.Event) -> None:

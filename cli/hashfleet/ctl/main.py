@@ -63,7 +63,8 @@ def main(
     coordinator: Annotated[
         Address | None,
         typer.Option(
-            # An agent's list of coordinators works too, since each answers for the whole fleet.
+            # Accept an agent's list of coordinators and use the first, since any of them answers for the
+            # whole fleet.
             parser=checked(lambda text: Address.parse(text.partition(",")[0])),
             metavar="HOST:PORT",
             help="The coordinator to ask; of a list, the first.",

@@ -1,4 +1,4 @@
-"""explain: why a device runs as it does."""
+"""The `coordinatorctl explain` command, which shows why a device runs as it does."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress

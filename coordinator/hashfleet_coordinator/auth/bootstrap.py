@@ -63,7 +63,7 @@ async def open_fleet(
             f"the fleet in {folder.path} last ran on another database, so add its --database;"
             f" to use {folder.database} on purpose, delete {folder.shared_database_name}"
         )
-    # Credentials that are given may well have been copied into a folder that no coordinator has used.
+    # Supplied tokens do not prove that a fleet existed, since they may have been copied into a new folder.
     expects_fleet = bool(folder.tokens) and (given is None or folder.address() is not None)
     database = database_at(database_url or folder.database)
 

@@ -39,10 +39,10 @@ class Merge:
 def merge_edits(
     base: Configuration, edited: Configuration, live: Configuration, live_when_saved: Configuration
 ) -> Merge:
-    """Apply to `live` what differs between `base` and `edited`.
+    """Apply the differences between `base` and `edited` to `live`.
 
-    Where both sides changed a key, the later change wins. `live_when_saved` is what was live
-    when `edited` was saved, so whatever differs between it and `live` is later than the file.
+    If both sides changed a key, the later change wins. `live_when_saved` is the configuration that was live
+    when `edited` was saved, and tells which change came later.
     """
     merger = _Merger()
     sections: dict[str, dict[str, Any]] = {}
@@ -62,7 +62,7 @@ def merge_edits(
         }
         sections[section] = {name: entry for name, entry in entries.items() if entry is not None}
 
-    # A pool that a profile still names stays, as the last choice of the other devices.
+    # Keep a removed pool if a profile still names it. It moves to the end of the failover order.
     for name in [pool for profile in sections["profiles"].values() for pool in profile.pools or ()]:
         if name not in sections["pools"] and (pool := live.pools.get(name) or edited.pools.get(name)):
             sections["pools"][name] = pool

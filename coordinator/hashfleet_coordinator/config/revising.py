@@ -66,7 +66,7 @@ def refuse_during_rollout(edit: Edit) -> None:
 
 
 def abandon_rollout(edit: Edit, reason: str, actor: str) -> list[Change]:
-    """Put every device back on the revision from before the running canary, if there is one."""
+    """End any running canary, and put every device back on the revision from before it."""
     if not (rollout := edit.state.running_rollout):
         return []
     message = f"revision {rollout.revision} was rolled back: {reason}"
@@ -119,7 +119,7 @@ def roll_back(edit: Edit, number: int | None, actor: str) -> RevisionResult:
 
 
 def login_changes(before: Configuration, after: Configuration) -> Iterator[str]:
-    """Say in what ways `after` pays someone else than `before` does."""
+    """Describe each way in which `after` changes who is paid, compared with `before`."""
     if before.pools and not after.pools:
         yield NO_POOL_LEFT
     users = {pool.user for pool in before.pools.values()}

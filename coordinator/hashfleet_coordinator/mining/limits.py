@@ -1,4 +1,4 @@
-"""The stated limits on what an agent sends. Each is far above what a working agent needs."""
+"""Limits on what an agent may send. Each is far above what a healthy agent needs."""
 
 import re
 
@@ -11,7 +11,7 @@ from hashfleet_proto.v1.device_pb2 import DeviceStatus
 
 MESSAGES_PER_DEVICE_S = 50
 SHARES_PER_DEVICE_S = 50
-# Room for a backlog that an agent resends after an outage.
+# The burst leaves room for the backlog that an agent resends after an outage.
 BURST = 20_000
 BAD_SHARES = 20
 BAD_SHARES_PER_S = 1 / 60
@@ -48,7 +48,7 @@ class AgentLimits:
             raise OverLimit(f"it sent more than {protocol.MAX_SHARES_PER_MESSAGE} shares in one message")
         if len(message.statuses) > 4 * protocol.MAX_DEVICES_PER_AGENT:
             raise OverLimit("it sent too many statuses in one message")
-        # A new hello costs a database write, so it is rationed as events are.
+        # A hello causes a database write, so it counts as 100 events.
         events = len(message.events) + 100 * message.HasField("hello")
         for what, bucket, amount in (
             ("messages", self._messages, 1),
@@ -59,9 +59,9 @@ class AgentLimits:
                 raise OverLimit(f"it sent more than {bucket.per_s:g} {what} a second for each device")
 
     def expect_answers(self) -> None:
-        """Allow for the answers to a message that the agent is being sent, so that they never count.
+        """Raise the agent's allowance for the replies to a message that is being sent to it.
 
-        Each device may answer twice: when it takes the order, and when its worker has carried it out.
+        Each device may reply twice: when it takes the order, and when its worker has carried it out.
         """
         self._messages.refund(2)
 

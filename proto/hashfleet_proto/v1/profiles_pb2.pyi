@@ -861,7 +861,7 @@ class DeviceExplanation(_message.Message):
     PROFIT_DECIDED_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     pause_reason: _builtins.str
-    """Why it is, or would be, idle on purpose. Empty when it should mine."""
+    """Why the device is idle on purpose at the requested time. Empty when it should mine."""
     profit_reason: _builtins.str
     """The last decision by profit, with its figures, and its time. Empty if the profile asks for none."""
     @_builtins.property

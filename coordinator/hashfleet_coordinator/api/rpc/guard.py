@@ -15,7 +15,7 @@ from hashfleet_proto.protocol import AUTHORIZATION_KEY
 
 ServicerContext = grpc.aio.ServicerContext[Any, Any]
 
-# An agent proves itself with its own key, and a health check needs no credential.
+# These services need no token. An agent authenticates with its own key, and health checks are public.
 _UNGUARDED = ("/hashfleet.v1.AgentService/", "/hashfleet.v1.DownloadService/", "/grpc.health.v1.Health/")
 _CODES = {
     errors.BadInput: grpc.StatusCode.INVALID_ARGUMENT,

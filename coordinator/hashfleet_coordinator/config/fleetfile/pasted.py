@@ -67,7 +67,7 @@ def _named(character: str, advice: str) -> str:
 
 
 def _suspect_part(text: str, path: KeyPath) -> str:
-    """Return the part of a valid value in which a pasted character cannot be meant."""
+    """Return the part of a valid value to search for pasted characters."""
     keys = [key for key in path if isinstance(key, str)]
     # Days and hours have been parsed already, and their ranges may be written with any dash.
     if keys[-2:] in (["when", "days"], ["when", "hours"]):

@@ -56,7 +56,7 @@ class PoolEntry(_PoolKeys):
         # A wrong URL, algorithm or switch is reported by its own field.
         with suppress(ValueError):
             url, choice = parse_url(str(given["url"])), algorithm_choice(str(given.get("algorithm")).strip())
-            # In the other dialects every job carries its extranonce, which is what the ending asks for.
+            # The other dialects ignore #xnsub, because each of their jobs already carries its extranonce.
             if url.has_xnsub and "extranonce_subscribe" in usable_fields(choice.algorithm, url):
                 given = {"extranonce_subscribe": True} | given
         return given
@@ -103,7 +103,7 @@ class PoolEntry(_PoolKeys):
         return parse_proxy(self.proxy).with_password(REDACTED) if self.proxy else None
 
     def with_secrets_of(self, stored: "PoolEntry | None") -> Self:
-        """Undo `redacted`, unless a secret would then travel to somewhere new."""
+        """Restore redacted secrets from `stored`, unless they would then be sent to a different address."""
         restored: dict[str, str | None] = {}
         if self.proxy and parse_proxy(self.proxy).password == REDACTED:
             if not stored or stored._redacted_proxy != self._redacted_proxy:
