@@ -108,7 +108,7 @@ class Rollout(Stored):
 
 
 class Supplied(Stored):
-    """A summary of the newest `SuppliedFile`, kept because release 0.1.0 reads and writes only this summary."""
+    """A summary of the newest `SuppliedFile`. Release 0.1.0 reads and writes only this summary."""
 
     digest: str = ""
     entries: tuple[str, ...] = ()

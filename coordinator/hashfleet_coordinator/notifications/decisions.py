@@ -55,7 +55,7 @@ _MOST_BLOCKS_LISTED = 5
 
 @dataclass(frozen=True)
 class Observation:
-    """A snapshot of the fleet, with what is needed to judge whether a problem that it omits has really ended."""
+    """A snapshot of the fleet, with the facts that tell whether an absent problem has really ended."""
 
     fleet: FleetSnapshot
     # When this coordinator started, or began to lead.
