@@ -2,7 +2,8 @@
 
     python -m benchmarks.profit_query [--devices 1000] [--database EMPTY-POSTGRESQL-URL]
 
-It also fills the longest stretch that the ledger leaves unsettled, with a share every 20 s from each device.
+The hours that are not settled yet get 75 minutes' worth of shares, one every 20 s from each device. Their
+minutes of work follow the clock, so the query is slowest just before a quarter past the hour.
 """
 
 import argparse
@@ -54,7 +55,6 @@ def fill(connection: Connection, devices: int) -> None:
     ]
     connection.execute(market_samples.insert(), samples)
 
-    # Whatever the time of day, the open hours hold 75 minutes' worth of records.
     mined = {"pool": "main", "algorithm": "quantus"}
     connection.execute(
         work_series.insert(), [each | mined | {"first_seen": 0, "last_seen": now} for each in series]

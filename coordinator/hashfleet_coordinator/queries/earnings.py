@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -29,7 +29,8 @@ from hashfleet_proto.v1.earnings_pb2 import CoinComparison, EarningsTotals, SumE
 from hashfleet_proto.v1.history_pb2 import Grouping, HistoryFilter
 
 _hours = earnings_hours.c
-# The sums that follow the coins in a row of `_PastEarnings._rows`. The three counts come after them.
+# One series' coins, then its `_SUMS`, then how many hours it has: in all, with a revenue, and with a cost.
+_SeriesRow = tuple[EarningsSeries, Sequence[Any]]
 _SUMS = (*ledger.AMOUNTS[1:], "profit")
 
 
@@ -80,7 +81,10 @@ async def sum_earnings(
     wanted_periods = periods(wanted, Grouping(period_starts=request.period_starts))
     past = await database.read(lambda connection: _PastEarnings(connection, request.groups, models, now))
     for period in wanted_periods:
-        yield await database.read(partial(past.totals, period))
+        # Each half takes up to a second for a month of a large fleet, so they run side by side.
+        halves = (database.read(partial(read, period)) for read in (past.settled_rows, past.unsettled_rows))
+        settled, unsettled = await asyncio.gather(*halves)
+        yield await asyncio.to_thread(past.totals, period, [*settled, *unsettled])
 
 
 @dataclass(slots=True)
@@ -138,12 +142,15 @@ class _PastEarnings:
         self._unsettled = ledger.unsettled_hours(connection)
         self._recorded_from: float = connection.scalar(select(func.min(market_samples.c.time))) or now
 
-    def totals(self, period: Period, connection: Connection) -> list[EarningsTotals]:
-        # Both ends go back to the start of an hour, so that adjoining periods add up exactly.
-        since = hour_of(period.since)
+    def _hours_of(self, period: Period) -> tuple[int, int]:
+        """Both ends go back to the start of an hour, so that adjoining periods add up exactly."""
         until = hour_of(period.until) if period.until <= self._now else hour_of(self._now) + HOUR_S
+        return hour_of(period.since), until
+
+    def totals(self, period: Period, rows: Iterable[_SeriesRow]) -> list[EarningsTotals]:
+        since, until = self._hours_of(period)
         groups: defaultdict[tuple[str, ...], _Group] = defaultdict(_Group)
-        for series, row in self._rows(connection, since, until):
+        for series, row in rows:
             groups[self._names_of(series)].add(series, row)
         found = []
         for names, group in sorted(groups.items()):
@@ -160,10 +167,8 @@ class _PastEarnings:
             for key in self._groups
         )
 
-    def _rows(
-        self, connection: Connection, since: int, until: int
-    ) -> Iterator[tuple[EarningsSeries, Sequence[Any]]]:
-        unsettled = [hour for hour in self._unsettled if since <= hour < until]
+    def settled_rows(self, period: Period, connection: Connection) -> list[_SeriesRow]:
+        since, until = self._hours_of(period)
         query = select(
             _hours.series,
             *(func.sum(_hours[name]) for name in ledger.AMOUNTS),
@@ -171,13 +176,15 @@ class _PastEarnings:
             func.count(),
             func.count(_hours.revenue),
             func.count(_hours.cost),
-        ).where(_hours.start >= since, _hours.start < until, _hours.start.not_in(unsettled))
-        for series_id, *row in connection.execute(query.group_by(_hours.series)):
-            yield self._series[series_id], row
-        for hour in unsettled:
-            yield from (
-                (series, _as_row(sums)) for series, sums in ledger.value_hour(connection, hour).items()
-            )
+        ).where(_hours.start >= since, _hours.start < until, _hours.start.not_in(self._unsettled))
+        found = connection.execute(query.group_by(_hours.series))
+        # A series that began after this query did is left for the next one.
+        return [(self._series[series_id], row) for series_id, *row in found if series_id in self._series]
+
+    def unsettled_rows(self, period: Period, connection: Connection) -> list[_SeriesRow]:
+        since, until = self._hours_of(period)
+        hours = (ledger.value_hour(connection, hour) for hour in self._unsettled if since <= hour < until)
+        return [(series, _as_row(sums)) for hour in hours for series, sums in hour.items()]
 
 
 def _as_row(sums: HourOfEarnings) -> list[Any]:
