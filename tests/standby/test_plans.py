@@ -4,15 +4,17 @@ import asyncio
 import time
 from contextlib import asynccontextmanager
 from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 
 from hashfleet_agent.standby.backlog import Backlog
 from hashfleet_coordinator.config.fleetfile.matching import DeviceMatch
 from hashfleet_coordinator.config.policy import FleetPolicy
-from hashfleet_coordinator.config.state import Grant, PauseRule, Snapshot, State
+from hashfleet_coordinator.config.state import Grant, PauseRule, ProfitChoice, Snapshot, State
 from hashfleet_coordinator.errors import CoordinatorError
 from hashfleet_coordinator.mining.policy import DeviceFacts
+from hashfleet_coordinator.standby.controller import StandbyController
 from hashfleet_coordinator.standby.plans import PlanDocument, PlanMaker
 from hashfleet_coordinator.standby.runner import Standby
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, ConnectResponse, Hello
@@ -20,6 +22,7 @@ from hashfleet_proto.v1.device_pb2 import DeviceInfo
 from tests.support.mocks.decred import Dcrpool
 from tests.support.modelled_card import ModelledCard
 from tests.support.modelled_fleet import fleet_file
+from tests.support.simulation.toy import Edges
 from tests.support.waiting import eventually
 
 FLEET = """
@@ -99,6 +102,17 @@ def test_a_rig_that_has_just_come_back_keeps_the_watts_that_its_budget_still_hol
     assert "waiting for room" in policy.directive_for(freed, "decred").pause_reason
 
 
+def test_alone_a_card_keeps_its_last_choice_of_coin_and_does_not_idle_for_profit():
+    text = FLEET.replace("other-wallet,", "other-wallet, coin: other,").replace(
+        "80,", "80, pool_choice: profit,"
+    )
+    device, _ = devices = cards("rig")
+    choice = ProfitChoice(coins=("other", "decred"), is_idle=True, reason="it loses money")
+    policy = policy_alone(snapshot_of(text, profit_choices={device.name: choice}), devices)
+    assert policy.pools_for(device) == ("second", "first")
+    assert not policy.directive_for(device, "decred").pause_reason
+
+
 def test_a_canary_that_nobody_could_judge_is_not_run_alone():
     devices = cards("rig")
     policy = policy_alone(snapshot_of(FLEET.replace("1500", "2500"), base=FLEET), devices)
@@ -151,3 +165,21 @@ async def test_a_plan_from_a_newer_coordinator_is_refused_whole_and_never_quoted
     with pytest.raises(CoordinatorError, match="upgrade the agent") as refusal:
         Standby("rig", None, None).follow(document.replace("pause_temperature_c", "newer_heat_limit"))
     assert "wallet" not in str(refusal.value)
+
+
+def test_a_problem_names_the_rigs_that_hold_a_login_which_has_since_changed():
+    def problems(text):
+        live = SimpleNamespace(snapshot=snapshot_of(text))
+        controller = StandbyController(None, fleet, live, is_revoked=lambda name: name == "revoked")
+        return [problem.message for problem in controller.problems()]
+
+    fleet, logins = Edges().fleet, PlanMaker(snapshot_of()).logins
+    for name in ("rig1", "rig2", "revoked"):
+        fleet.remember(name, Hello(standby_logins=logins), 0)
+    fleet.remember("of-release-0.1.0", Hello(), 0)
+    assert not problems(FLEET.replace("1500", "1600"))
+    (changed,) = problems(FLEET.replace("other-wallet", "new-wallet"))
+    assert changed.startswith("rig1")
+    assert changed.endswith("rig2 have not yet heard that pool second has another login")
+    (withdrawn,) = problems(FLEET.replace("direct_fallback: true", "direct_fallback: false"))
+    assert withdrawn.endswith("pool first no longer allows direct_fallback")

@@ -7,7 +7,7 @@ from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.matching import DeviceMatch, MatchIndex
 from hashfleet_coordinator.config.fleetfile.pool import PoolEntry
 from hashfleet_coordinator.config.layering import Layers
-from hashfleet_coordinator.config.state import Grant, Snapshot, State, Stored
+from hashfleet_coordinator.config.state import Grant, ProfitChoice, Snapshot, State, Stored
 from hashfleet_coordinator.mining.policy import DeviceFacts
 from hashfleet_proto.v1.standby_pb2 import StandbyPlan
 
@@ -92,6 +92,12 @@ class PlanMaker:
             pauses=tuple(rule for rule in rules if any(_may_fit(rule.match, each) for each in devices)),
             restarts={name: state.restarts[name] for name in names if name in state.restarts},
             grants={name: _lasting(state.grants[name]) for name in names if name in state.grants},
+            # With no prices, a rig keeps its last order of coins, and idles no card for low profit.
+            profit_choices={
+                name: ProfitChoice(coins=choice.coins)
+                for name in names
+                if (choice := state.profit_choices.get(name)) and choice.coins
+            },
         )
 
 
