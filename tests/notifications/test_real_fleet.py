@@ -33,19 +33,19 @@ def test_a_rig_that_falls_and_returns_makes_two_messages_across_a_restart(fleet,
             other = fleet.coordinator(*flags, name="other")
         rig = fleet.agent("rig7", other)
         wait_until(lambda: receiver.saying("a block from rig7/cpu") and receiver.heartbeats, "a block")
+        rig.stop()
 
-        rig.stop()
-        [fallen] = wait_until(lambda: receiver.saying("CRITICAL: agent-down"), "the rig's fall")
-        assert "agent rig7 is not connected" in fallen["message"]
-        assert "What to do: Check the rig's power" in fallen["message"]
-        assert leader.stop() == 0
-        if not is_shared:
-            leader.start()
-            leader.wait_until_serving()
-        rig.start()
-        wait_until(lambda: receiver.saying("Ended: agent-down"), "the rig's return")
-        assert len(receiver.saying("CRITICAL: agent-down")) == len(receiver.saying("Ended: agent-down")) == 1
-        rig.stop()
+    [fallen] = wait_until(lambda: receiver.saying("CRITICAL: agent-down"), "the rig's fall")
+    assert "agent rig7 is not connected" in fallen["message"]
+    assert "What to do: Check the rig's power" in fallen["message"]
+    assert leader.stop() == 0
+    if not is_shared:
+        leader.start()
+        leader.wait_until_serving()
+    rig.start()
+    wait_until(lambda: receiver.saying("Ended: agent-down"), "the rig's return")
+    assert len(receiver.saying("CRITICAL: agent-down")) == len(receiver.saying("Ended: agent-down")) == 1
+    rig.stop()
 
     connection = other.connection()
     if not is_shared:
