@@ -3,12 +3,10 @@
 A share is hashed between `receive` and `judge`, so that an edge can do the hashing off the event loop.
 """
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-
-from cachetools import FIFOCache
 
 from hashfleet_coordinator.mining.effects import Effects
 from hashfleet_coordinator.mining.jobs import JobRegistry
@@ -37,7 +35,9 @@ class RecentHashes:
     """The hashes of the latest shares, kept as 64-bit fingerprints."""
 
     def __init__(self, capacity: int = REMEMBERED_HASHES) -> None:
-        self._fingerprints: FIFOCache[int, None] = FIFOCache(capacity)
+        # A set and a queue take under half the memory of a cachetools cache, which keeps two dictionaries.
+        self._fingerprints: set[int] = set()
+        self._oldest_first: deque[int] = deque(maxlen=capacity)
 
     def add(self, pow_hash: int) -> bool:
         """Remember a hash. Return False if it was there already."""
@@ -45,7 +45,10 @@ class RecentHashes:
         fingerprint = hash(pow_hash.to_bytes(MAX_HASH_BYTES))
         if fingerprint in self._fingerprints:
             return False
-        self._fingerprints[fingerprint] = None
+        if len(self._oldest_first) == self._oldest_first.maxlen:
+            self._fingerprints.remove(self._oldest_first[0])
+        self._oldest_first.append(fingerprint)
+        self._fingerprints.add(fingerprint)
         return True
 
 
