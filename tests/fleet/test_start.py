@@ -1,5 +1,6 @@
 """What a new user meets first: `up`, and the mistakes that are easy to make."""
 
+import os
 import socket
 import sqlite3
 import stat
@@ -8,6 +9,9 @@ from contextlib import closing
 import pytest
 
 from hashfleet_agent.worker.__main__ import CPU_NICENESS
+from hashfleet_proto.channels import call_metadata
+from hashfleet_proto.v1.profiles_pb2 import ApplyRequest
+from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
 from tests.support.fleet import COORDINATORCTL, HASHFLEET, free_port, run
 from tests.support.mocks.base import running
 from tests.support.mocks.quantus import QuantusNode
@@ -90,6 +94,32 @@ def test_a_stop_that_cannot_write_the_history_says_so(fleet):
         other_program.execute("BEGIN IMMEDIATE")
         assert coordinator.stop() == 0
     assert "history records are not written" in coordinator.log
+
+
+ENDLESS_APPLY = """
+from hashfleet_coordinator.config import steering
+
+def plan(*_):
+    print("planning for ever", flush=True)
+    while True:
+        pass
+
+steering.plan = plan
+"""
+
+
+def test_a_stop_does_not_wait_for_a_very_large_apply(fleet, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(ENDLESS_APPLY)
+    coordinator = fleet.coordinator(env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    connection = coordinator.connection()
+    with connection.channel:
+        request = ApplyRequest(file=b"profiles: {a: {launch_ms: 5}}")
+        applying = ProfileServiceStub(connection.channel).Apply.future(
+            request, metadata=call_metadata(connection.token)
+        )
+        coordinator.wait_for_log("planning for ever")
+        assert coordinator.stop() == 0
+        assert applying.exception()
 
 
 def test_coordinatorctl_says_what_is_missing(fleet, tmp_path):
