@@ -109,7 +109,7 @@ def vet_status(status: DeviceStatus, elapsed_s: float) -> None:
         if not _is_a_duration(tally.mining_s):
             tally.mining_s = 0
         if not all(map(_is_a_duration, tally.job_switch_s)):
-            tally.ClearField("job_switch_s")
+            tally.job_switch_s[:] = list(filter(_is_a_duration, tally.job_switch_s))
     if not 0 <= status.energy_j <= MAX_POWER_W * (elapsed_s + _ENERGY_BACKLOG_S):
         status.ClearField("energy_j")
     drop_implausible(status.telemetry)
