@@ -117,6 +117,8 @@ def load_templates() -> None:
 
 async def render(request: Request, template: str, /, *, status: int = 200, **values: Any) -> Response:
     token = getattr(request.state, "token", None)
+    # A page refreshes itself by asking for its own address, which gives no error page or form's answer again.
+    can_refresh = request.method == "GET" and status == 200
     notice = unquote(request.cookies.get(_NOTICE_COOKIE, ""))
 
     def here(**changes: object) -> str:
@@ -134,7 +136,7 @@ async def render(request: Request, template: str, /, *, status: int = 200, **val
             "notice": notice,
             "status": status,
             "now": time.time(),
-            "taken_at": getattr(request.state, "taken_at", None),
+            "taken_at": getattr(request.state, "taken_at", None) if can_refresh else None,
             "errors": (),
             "clash": None,
             **values,

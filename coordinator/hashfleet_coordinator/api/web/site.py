@@ -1,13 +1,11 @@
 """Where the pages are served: the listener, its address as browsers see it, and its certificate."""
 
 import asyncio
-import fcntl
 import logging
 import re
 import socket
 from contextlib import suppress
 from ipaddress import ip_address
-from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -16,7 +14,7 @@ from hashfleet_coordinator.api.web.backend import Backend
 from hashfleet_coordinator.auth.authority import Authority
 from hashfleet_coordinator.auth.web_certificate import WebCertificate, keep_fleet_certificate
 from hashfleet_coordinator.errors import CoordinatorError
-from hashfleet_coordinator.listening import bind, is_loopback, seen_from_this_host
+from hashfleet_coordinator.listening import bind, is_loopback, network_address, seen_from_this_host
 from hashfleet_coordinator.options import DEFAULT_WEB_PORT, WebOptions
 from hashfleet_coordinator.state_folder import StateFolder
 from hashfleet_proto.channels import Address
@@ -29,7 +27,6 @@ log = logging.getLogger(__name__)
 _CERTIFICATE_CHECK_S = 3600
 # Nobody can register a name under these domains, so a web site cannot point one at this host.
 _PRIVATE_DOMAINS = ("local", "lan", "localdomain", "home.arpa", "internal")
-_SIOCGIFADDR = 0x8915
 
 
 def open_web_listener(options: WebOptions) -> socket.socket:
@@ -42,22 +39,6 @@ def open_web_listener(options: WebOptions) -> socket.socket:
     except CoordinatorError:
         log.warning("%s is taken, so the pages get another port; to choose it, pass --web-listen", default)
         return bind(default._replace(port=0), "--web-listen")
-
-
-def _network_addresses() -> list[str]:
-    """Return this host's IPv4 addresses. Those on an interface with a default route come first."""
-    routes = []
-    with suppress(OSError):
-        routes = [line.split() for line in Path("/proc/net/route").read_text().splitlines()]
-    outward = {interface for interface, destination, *_ in routes if destination == "00000000"}
-    found = []
-    with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
-        for _, interface in sorted(socket.if_nameindex(), key=lambda each: each[1] not in outward):
-            # An interface without an address fails the call.
-            with suppress(OSError):
-                reply = fcntl.ioctl(probe, _SIOCGIFADDR, interface.encode().ljust(256, b"\0"))
-                found.append(socket.inet_ntoa(reply[20:24]))
-    return [address for address in found if not ip_address(address).is_loopback]
 
 
 class Site:
@@ -92,7 +73,7 @@ class Site:
             # A phone seldom knows a host by its name, so prefer an address, unless a certificate says which.
             owners = self.certificate.hosts if self.certificate and not self.has_fleet_certificate else ()
             named = sorted(name for name in owners if "*" not in name)
-            host = [*named, *_network_addresses(), socket.gethostname()][0]
+            host = named[0] if named else self._network_host()
         return f"{'https' if self.certificate else 'http'}://{Address(host, self.port)}"
 
     def answers_to(self, host: str) -> bool:
@@ -121,8 +102,12 @@ class Site:
                 self._listener, build_app, self.certificate.context if self.certificate else None
             )
 
+    def _network_host(self) -> str:
+        address = network_address(self._bound)
+        return address.host if address else socket.gethostname().lower()
+
     def _keep_fleet_certificate(self) -> None:
-        hosts = {*self._names, *_network_addresses(), "127.0.0.1", "::1"}
+        hosts = {*self._names, self._network_host(), "127.0.0.1", "::1"}
         # A certificate can hold only plain ASCII names.
         plain = {host for host in hosts if re.fullmatch(r"[a-z0-9.:_-]+", host)}
         keep_fleet_certificate(self._folder, self.authority, plain)

@@ -69,7 +69,9 @@ async def _workers_by_pool(backend: Backend, summary: FleetSummary) -> dict[str,
 
 
 @router.get("/pools")
-async def pools_page(request: Request, backend: GivenBackend, pool: str = "", page: int = 1) -> Response:
+async def pools_page(
+    request: Request, backend: GivenBackend, pool: str = "", verdict: str = "", page: int = 1
+) -> Response:
     """Every pool, or one pool with all its workers and its latest shares."""
     summary, reads = await fleet_summary(request), shared_reads(request)
     views = [view for view in summary.fleet.merged_pools if pool in ("", view.name)]
@@ -81,6 +83,7 @@ async def pools_page(request: Request, backend: GivenBackend, pool: str = "", pa
         request,
         "pools.html",
         chosen=pool,
+        verdict=verdict,
         pools=[
             {
                 "row": pool_row(view),
@@ -91,7 +94,8 @@ async def pools_page(request: Request, backend: GivenBackend, pool: str = "", pa
             for view in views
         ],
         shares=await reads.result(
-            ("shares", query), lambda: first_rows(backend.history.share_rows(query), _RECENT_SHARES)
+            ("shares", query, verdict),
+            lambda: first_rows(backend.history.share_rows(query, verdict), _RECENT_SHARES),
         ),
     )
 
