@@ -3,6 +3,8 @@
 import time
 from contextlib import closing
 
+import pytest
+
 from hashfleet_coordinator.api.web import charts
 from hashfleet_coordinator.database.opening import open_database
 from hashfleet_coordinator.history import curves
@@ -64,11 +66,11 @@ async def test_bad_input_is_named(serve):
 
 async def test_charts_add_up_devices_and_leave_a_gap_where_nothing_is_known(database, monkeypatch):
     recorder, now = Recorder(database), 1000 * 3600 + 1800 + 20
-    for minute in [*range(-150, -120), *range(-60, 0)]:
+    for minute in [*range(-145, -120), *range(-60, 0)]:
         for agent, celsius in (("a", 60), ("b", 70)):
             figures = {"claimed_work": 600, "verified_work": 300, "energy_j": 6000, "temperature_c": celsius}
             recorder.work(
-                WorkRecord(now - 20 + 60 * minute, agent, "cpu", "main", "decred", 60, 60, **figures)
+                WorkRecord(now - 20 + 60 * minute + 59.9, agent, "cpu", "main", "decred", 60, 60, **figures)
             )
     await recorder.flush()
 
@@ -83,11 +85,15 @@ async def test_charts_add_up_devices_and_leave_a_gap_where_nothing_is_known(data
             found.power_w,
             found.temperature_c,
         )
-        assert [list(line.values()) for line in lines] == [[rate] * 6 for rate in rates]
+        assert [list(line.values()) for line in lines] == [
+            pytest.approx([rate] * 6, rel=0.001) for rate in rates
+        ]
     rate, _power = charts.work_charts(fleet, with_temperature=False)
     assert rate.lines[0].stroke.count("M") == 2
     assert rate.readings[-1][2] == "20 H/s claimed, 10 H/s verified"
 
-    # A large fleet is drawn from hours. The present hour counts only the part of it that has passed.
+    # A large fleet is drawn from hours. The first and last hours count only the part with records.
     monkeypatch.setattr(curves, "_MOST_MINUTE_ROWS", 0)
-    assert (await read()).power_w == {998 * 3600: 100, 999 * 3600: 100, 1000 * 3600: 200}
+    assert (await read()).power_w == pytest.approx(
+        {998 * 3600: 200 * 25 / 55, 999 * 3600: 100, 1000 * 3600: 200}, rel=0.001
+    )

@@ -18,6 +18,8 @@ from hashfleet_coordinator.history.work_sums import HOUR_S, MINUTE_S
 _MOST_MINUTE_ROWS = 100_000
 # A minute is written soon after its end.
 _WRITING_DELAY_S = 15
+# Agents report every few seconds, so the mean over a shorter time would be mostly chance.
+_SHORTEST_STEP_S = 30
 
 # Values by the start of their step, in Unix seconds. A step with no record is left out.
 Curve = dict[int, float]
@@ -28,6 +30,8 @@ class WorkCurves:
     since: int
     until: int
     step_s: int
+    # When the first of the devices was first recorded. 0 if none has been.
+    first_seen: float
     # These two are by algorithm.
     claimed_rate: dict[str, Curve]
     verified_rate: dict[str, Curve]
@@ -62,10 +66,14 @@ def work_curves(
     else:
         query = query.where(table.c.start >= since, table.c.start < until)
 
-    curves = WorkCurves(since, until, step_s, defaultdict(dict), defaultdict(dict), {}, {})
+    first_seen = connection.scalar(select(func.min(work_series.c.first_seen)).where(*names)) or 0
+    curves = WorkCurves(since, until, step_s, first_seen, defaultdict(dict), defaultdict(dict), {}, {})
     rows: Iterable[Sequence[Any]] = connection.execute(query.group_by("step", work_series.c.algorithm))
     for start, algorithm, claimed, verified, energy_j, metered_s, hottest_c in rows:
-        length_s = min(step_s, until - start)
+        # The first and the last step count only the part that has records.
+        length_s = min(start + step_s, until) - max(start, first_seen)
+        if length_s < _SHORTEST_STEP_S:
+            continue
         if algorithm:
             curves.claimed_rate[algorithm][start] = claimed / length_s
             curves.verified_rate[algorithm][start] = verified / length_s

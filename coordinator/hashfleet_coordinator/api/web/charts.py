@@ -31,7 +31,7 @@ SPANS = {
     "7d": Span(7 * DAY_S, 2 * HOUR_S),
     "30d": Span(30 * DAY_S, 6 * HOUR_S),
 }
-DEFAULT_SPAN = "24h"
+DEFAULT_SPAN, SHORTEST_SPAN = "24h", "1h"
 
 
 class Line(NamedTuple):
@@ -39,6 +39,7 @@ class Line(NamedTuple):
     # SVG path data.
     stroke: str
     area: str
+    newest_point: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +111,7 @@ def _chart(
             # "h0" draws a dot where a run has only one point.
             stroke += f"M{points}h0"
             area += f"M{xs[0]},{HEIGHT} {points} {xs[-1]},{HEIGHT}z"
-        return Line(name, stroke, area)
+        return Line(name, stroke, area, f"M{points.split()[-1]}h0")
 
     def reading(start: int) -> str:
         if len(named) == 1:

@@ -65,14 +65,21 @@ def _chosen_rigs(summary: FleetSummary, search: str, show: str, sort: str) -> Se
 
 async def _charts(request: Request, backend: Backend, agent: str = "", device: str = "") -> dict[str, Any]:
     """Return the values that the macro `history` of controls.html takes."""
-    span = request.query_params.get("span", "")
-    span = span if span in charts.SPANS else charts.DEFAULT_SPAN
+    chosen = span if (span := request.query_params.get("span")) in charts.SPANS else None
 
-    async def draw() -> list[charts.Chart]:
+    async def draw() -> tuple[str, list[charts.Chart]]:
+        span = chosen or charts.DEFAULT_SPAN
         curves = await backend.history.work_curves(*charts.SPANS[span], agent, device)
-        return charts.work_charts(curves, with_temperature=bool(agent))
+        # A day's chart of a fleet that is minutes old would be one dot.
+        if not chosen and curves.until - curves.first_seen < charts.SPANS[charts.SHORTEST_SPAN].length_s:
+            span = charts.SHORTEST_SPAN
+            curves = await backend.history.work_curves(*charts.SPANS[span], agent, device)
+        return span, charts.work_charts(curves, with_temperature=bool(agent))
 
-    drawn = await shared_reads(request).result(("charts", span, agent, device), draw)
+    span, drawn = await shared_reads(request).result(("charts", chosen, agent, device), draw) or (
+        chosen,
+        None,
+    )
     return {"charts": drawn, "span": span, "spans": list(charts.SPANS)}
 
 
@@ -190,6 +197,7 @@ async def card_page(request: Request, backend: GivenBackend, agent: str, address
         request,
         "card.html",
         card=card,
+        profit_choice=backend.steering.live.snapshot.state.profit_choices.get(card["row"]["name"]),
         profit=_profit_of([view for view in rig.devices if view.info.address == address]),
         problems=[each for each in summary.fleet.problems if each.concerns(card["view"])],
         events=await _recent_events(request, backend, agent, address),
