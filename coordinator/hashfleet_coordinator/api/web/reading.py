@@ -26,8 +26,9 @@ T = TypeVar("T")
 # A page waits this long for new figures. After that it shows the last ones, and gets the new ones next time.
 _SUMMARY_PATIENCE_S = 0.05
 _RESULT_PATIENCE_S = 0.1
-# Figures older than this are not shown at all, so the page waits.
+# Rather than show figures that are older than these limits, a page waits.
 _OLDEST_SUMMARY_S = 20
+_OLDEST_FIRST_SNAPSHOT_S = 70
 _OLDEST_RESULT_S = 600
 # A query's result is reused for this many times as long as the query took.
 _REUSE_FACTOR = 50
@@ -103,12 +104,17 @@ class SharedReads:
         self._results: LRUCache[Hashable, _Result] = LRUCache(_MOST_RESULTS)
 
     async def summary(self) -> FleetSummary:
+        shown = self._summary.fleet if self._summary else FleetSnapshot()
+        is_recent = 0 <= time.time() - shown.taken_at < _OLDEST_SUMMARY_S
+
         async def renew() -> None:
-            fleet = await self._queries.snapshot()
-            if not self._summary or self._summary.fleet is not fleet:
+            fleet = self._queries.latest
+            # The first page to open gets the snapshot that is at hand, since a large fleet's takes long.
+            if is_recent or fleet is shown or time.time() - fleet.taken_at > _OLDEST_FIRST_SNAPSHOT_S:
+                fleet = await self._queries.snapshot()
+            if fleet is not shown:
                 self._summary = await summarize(fleet)
 
-        is_recent = self._summary and 0 <= time.time() - self._summary.fleet.taken_at < _OLDEST_SUMMARY_S
         if not self._summarizing or self._summarizing.done():
             self._summarizing = asyncio.create_task(renew())
             await _wait_for(self._summarizing, _SUMMARY_PATIENCE_S if is_recent else None)

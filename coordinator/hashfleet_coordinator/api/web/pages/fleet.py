@@ -197,7 +197,6 @@ async def card_page(request: Request, backend: GivenBackend, agent: str, address
         request,
         "card.html",
         card=card,
-        profit_choice=backend.steering.live.snapshot.state.profit_choices.get(card["row"]["name"]),
         profit=_profit_of([view for view in rig.devices if view.info.address == address]),
         problems=[each for each in summary.fleet.problems if each.concerns(card["view"])],
         events=await _recent_events(request, backend, agent, address),

@@ -3,9 +3,10 @@
 "use strict";
 
 const REFRESH_MS = 5000;
-// While a page waits for something, such as a first share, it asks sooner.
+// While a page waits for something, such as a first share or newer figures, it asks sooner.
 const PENDING_REFRESH_MS = 1500;
 const TIMEOUT_MS = 10000;
+const BEHIND_AFTER_MS = 15000;
 const STALE_AFTER_MS = 30000;
 const TYPING_PAUSE_MS = 200;
 
@@ -113,7 +114,8 @@ async function refresh() {
 }
 
 function scheduleRefresh() {
-  const delay = document.querySelector("[data-pending]") ? PENDING_REFRESH_MS : REFRESH_MS;
+  const isBehind = !failure && Date.now() - figuresFrom > BEHIND_AFTER_MS;
+  const delay = isBehind || document.querySelector("[data-pending]") ? PENDING_REFRESH_MS : REFRESH_MS;
   // A hidden tab asks for nothing, and catches up when it is shown.
   timer = setTimeout(() => document.hidden || refresh(), delay);
 }
