@@ -68,7 +68,7 @@ def site(tmp_path_factory):
 def signed_in(site, screen, **options):
     """A page on the first screen. It may ask no other site for anything, nor break its content policy."""
     faults = []
-    with site.browser.new_context(**screen, **options) as context:
+    with site.browser.new_context(**screen, reduced_motion="reduce", **options) as context:
         context.set_default_timeout(DEADLINE_S * 1000)
         page = context.new_page()
         page.clock.install()
