@@ -17,6 +17,9 @@ from random import Random
 from playwright.async_api import async_playwright
 from sqlalchemy import insert, select
 
+from hashfleet.ctl.connection import Connection
+from hashfleet.top.app import TopApp
+from hashfleet.top.remote import Remote
 from hashfleet_coordinator.config.fleetfile.loading import receive_fleet_file
 from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.coordinator import run_coordinator
@@ -155,6 +158,17 @@ async def draw(coordinator, shots):
             await page.close()
 
 
+async def draw_top(state_dir, file):
+    app = TopApp(Remote(Connection(None, None, Path(state_dir))))
+    async with app.run_test(size=(116, 30)) as pilot:
+        while not app.table.rows:
+            await pilot.pause(0.2)
+        await pilot.pause(1)
+        picture = app.export_screenshot(title="coordinatorctl top", simplify=True)
+    # Rich's picture would load its font from a CDN.
+    file.write_text(re.sub(r"@font-face \{.*?\}|<!--.*?-->", "", picture, flags=re.DOTALL))
+
+
 async def main(folder=REPOSITORY / "docs", *paths):
     phone = PHONE | {"viewport": {"width": 360, "height": 780}, "device_scale_factor": 2}
     shots = [
@@ -190,6 +204,8 @@ async def main(folder=REPOSITORY / "docs", *paths):
                         await asyncio.sleep(0.2)
                     await fill_history(database)
                 await draw(coordinator, shots)
+                if not paths:
+                    await draw_top(state_dir, Path(folder, "top.svg"))
 
 
 if __name__ == "__main__":
