@@ -1,7 +1,7 @@
-"""Running the host's --on-card-lost command, which usually reboots it, without ever starting a loop.
+"""Runs the host's --on-card-lost command, which usually reboots it.
 
-Two limits are kept in the state folder, so they outlast reboots. A card that the command did not bring back
-does not run it again, and it runs at most three times a day.
+Two limits prevent a reboot loop, and are kept in the state folder. The command runs at most three times a
+day, and is not repeated for a card that it did not bring back.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ MAX_RUNS_PER_DAY = 3
 # A service cannot reboot from its sandbox. Its unit names a socket here, whose other end runs the command.
 SOCKET_VARIABLE = "HASHFLEET_CARD_LOST_SOCKET"
 _DAY_S = 86400
-# The coordinator is given this long to hear why the host is about to vanish.
+# Wait this long before the command, so that the coordinator hears why the host is going down.
 _NOTICE_S = 2.0
 
 
@@ -35,7 +35,7 @@ def start_command(command: str, addresses: Collection[str]) -> "subprocess.Popen
         stdin=subprocess.DEVNULL,
         stdout=sys.__stderr__,
         env=os.environ | {"HASHFLEET_LOST_CARDS": " ".join(addresses)},
-        # A command that restarts the miner must outlive it.
+        # Give the command its own session, so that it survives if it restarts the miner.
         start_new_session=True,
     )
 
@@ -90,7 +90,7 @@ class CardLossHandler:
             self.running = asyncio.create_task(self._run(sorted(lost)))
         else:
             self._runs, self._tried = earlier
-            # It is tried again after another grace.
+            # Try again after another grace period.
             self._lost_since.clear()
             self._say(lost, "the --on-card-lost command is not run, because its limit cannot be stored")
 
@@ -106,7 +106,7 @@ class CardLossHandler:
         else:
             if status:
                 self._say(addresses, f"the --on-card-lost command failed with status {status}")
-        # The cards get the grace again, to come back or for the host to go down.
+        # Restart the grace period, so that the cards can come back or the host can go down.
         self._lost_since.clear()
 
     def _say(self, addresses: Collection[str], text: str) -> None:
@@ -137,7 +137,10 @@ class CardLossHandler:
 
 
 async def _wait_for(process: "subprocess.Popen[bytes]") -> int:
-    """Wait without a thread, which would keep a stopping agent alive for as long as the command."""
+    """Wait for the command by polling.
+
+    A waiting thread would keep a stopping agent alive until the command ended.
+    """
     while (status := process.poll()) is None:
         await asyncio.sleep(0.1)
     return status

@@ -27,7 +27,7 @@ HEARTBEAT_INTERVAL_S = 2.0
 # With the launches that are still in flight, the card is idle within 10 s.
 PARENT_SILENCE_S = 7.0
 _PR_SET_PDEATHSIG = 1
-# The signals that faulty code brings on itself.
+# The signals that mean a crash, not a kill from outside.
 _CRASH_SIGNALS = (signal.SIGILL, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGABRT, signal.SIGTRAP)
 # A process that is stuck inside a driver outlasts SIGKILL, and must not hold its parent up.
 _KILL_WAIT_S = 0.5

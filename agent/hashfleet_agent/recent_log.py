@@ -33,7 +33,7 @@ class RecentLog(logging.Handler):
         except (TypeError, ValueError):
             self.handleError(record)
             return
-        # Protobuf refuses the surrogates by which Python keeps a file name that is not UTF-8.
+        # Replace surrogates, which protobuf refuses. Python uses them for file names that are not UTF-8.
         line = LogLine(
             level=record.levelname.lower(), message=clipped(text).encode(errors="replace").decode()
         )
@@ -41,5 +41,5 @@ class RecentLog(logging.Handler):
         self._lines.append(line)
 
     def read(self) -> AgentLog:
-        # A card's thread may log at any moment, and copying a deque is one step.
+        # Copy the deque first. Copying is atomic, and a card's thread may log at any moment.
         return AgentLog(lines=self._lines.copy())

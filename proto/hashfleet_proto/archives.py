@@ -88,7 +88,7 @@ def pack_archive(archive: Archive, file: Path) -> None:
         member.mode = 0o755 if member.mode & 0o100 else 0o644
         return member
 
-    # Someone is waiting for this, and the rigs are usually on the same network, so speed counts most.
+    # Use fast compression, since someone is waiting and the rigs are usually on the same network.
     with tarfile.open(file, "w:gz", compresslevel=1, format=tarfile.GNU_FORMAT) as tar:
         tar.add(archive.folder, TOP_FOLDER, recursive=False, filter=owned_by_root)
         for name in _PACKED:
@@ -130,7 +130,10 @@ def _checked_members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
 
 
 def _parse_manifest(text: bytes) -> Archive:
-    """Its values become part of file names and of a shell script, so only plain words are accepted."""
+    """Validate a build's description.
+
+    Only plain words are accepted, since they go into file names and a shell script.
+    """
     try:
         manifest = json.loads(text)
         archive = Archive(Path(), manifest["version"], manifest["commit"], manifest["extra"])

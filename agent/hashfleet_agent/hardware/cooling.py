@@ -23,7 +23,7 @@ RESUME_GAP_C = 10
 EASE_GAP_C = 3
 # If a sensor fails during a pause, the pause ends after this long.
 BLIND_COOLING_S = 300
-# A paused card that stays at its limit for this long is heated by another program, or has too slow a fan.
+# A paused card that stays at its limit this long has too slow a fan, or another program is heating it.
 STILL_HOT_S = 10
 MOST_CUT_PERCENT = 90
 # The proportional and integral gains of the duty cycle's loop.

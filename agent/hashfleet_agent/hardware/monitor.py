@@ -167,7 +167,8 @@ class CardMonitor:
         if core_c is None:
             wanted[Key.FAN] = None
         elif self._heat.needs_full_fan:
-            # A fan that we hold is out of the card's own control, also while a game or a bench has the card.
+            # While we control the fan, the card cannot speed it up, even when a game or a bench is heating
+            # the card.
             wanted[Key.FAN] = control.highest
         elif target_c is not None and Key.FAN not in wanted:
             current_percent = optional(telemetry, "fan_percent")

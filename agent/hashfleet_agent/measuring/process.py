@@ -81,7 +81,10 @@ class MeasuringProcess:
         return True
 
     async def _load_on_a_working_runtime(self, load: Load) -> None:
-        """A runtime of the CPU that crashes the process is passed over for the next, in a new process."""
+        """Send a request.
+
+        If a CPU runtime crashes the process, retry with the next runtime in a new process.
+        """
         child = self._child = self._child or self._start()
         try:
             await self._ask(load)

@@ -26,7 +26,7 @@ class KernelConfig:
     knobs: KnobValues
     # The knobs that won the device's race. `knobs` override them, and they are dropped if they do not load.
     raced_knobs: KnobValues = field(default_factory=dict, compare=False)
-    # How many of the CPU's runtimes are passed over, because earlier processes crashed while loading.
+    # How many of the CPU's runtimes to skip, because they crashed earlier processes.
     skipped_runtimes: int = field(default=0, compare=False)
 
     def on_next_runtime(self) -> Self:
@@ -48,6 +48,8 @@ class JobKey(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Job:
+    """A pool's job, in the form that a worker needs."""
+
     key: JobKey
     pool: str
     algorithm: str
@@ -87,6 +89,8 @@ class Orders:
 
 @dataclass(frozen=True, slots=True)
 class Lease:
+    """A range of extranonces that only this worker searches."""
+
     id: int
     space: int
     # The range of extranonces. The end is excluded.

@@ -11,7 +11,7 @@ from hashfleet.application import examples
 from hashfleet.display import plain
 
 if TYPE_CHECKING:
-    from hashfleet.importing.draft import Draft
+    from hashfleet.importing.draft import ImportDraft
 
 _LARGEST_FILE_BYTES = 64 * 1024
 
@@ -51,12 +51,12 @@ def import_settings(
         print(f"note: {plain(note)}", file=sys.stderr)
 
 
-def read_sources(sources: Sequence[str]) -> "Draft":
+def read_sources(sources: Sequence[str]) -> "ImportDraft":
     """Read a miner's command line, or else each of the named files."""
     from hashfleet.importing import hive, miners, scripts
-    from hashfleet.importing.draft import Draft, refusal
+    from hashfleet.importing.draft import ImportDraft, refusal
 
-    draft = Draft()
+    draft = ImportDraft()
     if any(word.startswith("-") for word in sources[1:]):
         if not (miner := miners.miner_named(sources[0])):
             raise refusal(f"Hashfleet can read the flags of {miners.MINER_NAMES}, but not of {sources[0]}")

@@ -1,4 +1,4 @@
-"""`coordinatorctl web`."""
+"""The `coordinatorctl web` command, which prints a sign-in link for the web pages."""
 
 import io
 import sys
@@ -45,6 +45,6 @@ def _print_qr_code(url: str) -> None:
 
     drawing = io.StringIO()
     segno.make_qr(url, error="L").terminal(drawing, compact=True, border=2)
-    # The light modules are the drawn ones, so a terminal with a light theme would show the code inverted.
+    # Force the colours, since a terminal with a light theme would otherwise show the QR code inverted.
     form = _WHITE_ON_BLACK if sys.stderr.isatty() else "{}"
     print(*map(form.format, drawing.getvalue().splitlines()), "", sep="\n", file=sys.stderr)

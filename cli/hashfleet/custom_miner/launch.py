@@ -125,7 +125,10 @@ def _mining_alone(sheet: FlightSheet, extra: list[str], sheets: Path) -> list[st
 
 
 def _pool_flags(sheet: FlightSheet, extra: Sequence[str]) -> list[str]:
-    """The sheet's own flags. An extra flag replaces the sheet's, unless it belongs to an extra --pool."""
+    """Return the flight sheet's flags.
+
+    An extra flag replaces the sheet's own, unless it belongs to an extra --pool.
+    """
     if not sheet.pools and "--pool" not in extra:
         raise _refusal("the flight sheet has no pool; fill in its address, or give a fleet's token")
     if not sheet.algorithm and "--algorithm" not in extra:
@@ -135,7 +138,7 @@ def _pool_flags(sheet: FlightSheet, extra: Sequence[str]) -> list[str]:
     if unfilled := _UNFILLED.search(sheet.user):
         raise _refusal(f"the wallet template still holds {unfilled[0]}; choose a wallet in the flight sheet")
     flags = [word for address in sheet.pools for word in ("--pool", address)]
-    # Both systems fill in "x" where there is no password, and a node would take it for one.
+    # Drop the "x" that both systems use for "no password", since a node would take it as a real one.
     password = "" if sheet.password == "x" else sheet.password
     for flag, value in (("--algorithm", sheet.algorithm), ("--user", sheet.user), ("--password", password)):
         is_given = flag in extra or f"{flag}-file" in extra
@@ -170,7 +173,8 @@ def _secret_file(path: Path, secret: str) -> str:
 
 def environment_for(variables: Mapping[str, str], home: Path) -> dict[str, str]:
     return {
-        # Nothing needs to reach these ports, and a fixed one could be taken. A flag still sets them.
+        # Use any free ports, since nothing needs to reach them and a fixed one could be taken. A flag
+        # overrides this.
         "HASHFLEET_LISTEN": "127.0.0.1:0",
         "HASHFLEET_METRICS_LISTEN": "127.0.0.1:0",
         **{name: value for name, value in variables.items() if not name.startswith("CUSTOM_")},

@@ -15,7 +15,7 @@ from hashfleet_agent.errors import AgentError
 from hashfleet_agent.local.client import ask_agents
 from hashfleet_proto.v1.local_pb2 import LocalDevice, LocalReply, LocalRequest
 
-# A node never answers, so what was submitted to one counts as accepted.
+# A node never answers, so a share that was submitted to a node counts as accepted.
 _VERDICTS = {
     "accepted": ("accepted", "submitted"),
     "invalid": ("invalid",),
@@ -79,7 +79,8 @@ def main(system: str) -> None:
         agents = ask_agents(LocalRequest())
     except AgentError as error:
         sys.exit(f"error: {error}")
-    # The OS starts its miner as root or as the user that asks. Any other agent is somebody else's.
+    # Show only agents that run as root or as this user, since those are the users that the OS starts its
+    # miner as.
     reply = next((agent.reply for agent in agents if agent.uid in (0, os.geteuid())), None)
     if reply is None:
         sys.exit("error: Hashfleet is not running")

@@ -46,7 +46,7 @@ class PerCard:
 
 
 @dataclass
-class Draft:
+class ImportDraft:
     # Each name that the input gave to its coin or algorithm.
     algorithms: list[str] = field(default_factory=list)
     personalization: str = ""

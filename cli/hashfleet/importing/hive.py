@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from hashfleet.importing.draft import Draft, PerCard, PoolDraft, refusal
+from hashfleet.importing.draft import ImportDraft, PerCard, PoolDraft, refusal
 from hashfleet.importing.miners import miner_named, pool_url, read_arguments
 from hashfleet.importing.scripts import parse_script
 from hashfleet_kernels.registry import UnknownAlgorithm, choose
@@ -58,7 +58,7 @@ def _is_known(name: str) -> bool:
         return False
 
 
-def read_flight_sheet(text: str, name: str, draft: Draft) -> None:
+def read_flight_sheet(text: str, name: str, draft: ImportDraft) -> None:
     try:
         items = _FlightSheet.model_validate_json(text).items
     except ValidationError as error:
@@ -98,7 +98,7 @@ def _pools(item: _Item, name: str) -> list[PoolDraft]:
     return [PoolDraft(url, user, config.password or "") for url in urls]
 
 
-def _read_extra_arguments(item: _Item, draft: Draft) -> None:
+def _read_extra_arguments(item: _Item, draft: ImportDraft) -> None:
     text = " ".join((item.miner_config.user_config or "").splitlines())
     words = [word for command in parse_script(text, "arguments.sh").commands for word in command]
     custom_name = str((item.miner_config.model_extra or {}).get("miner", ""))
@@ -114,7 +114,7 @@ def is_overclock_file(variables: Mapping[str, str]) -> bool:
     return not variables.keys().isdisjoint(_OVERCLOCK_KEYS)
 
 
-def read_overclock(variables: Mapping[str, str], name: str, draft: Draft) -> None:
+def read_overclock(variables: Mapping[str, str], name: str, draft: ImportDraft) -> None:
     """Read nvidia-oc.conf. Each list has one value for each card, and its last value repeats."""
     if {"CORE_CLOCK", "CORE_VDDC", "MEM_CLOCK"} & variables.keys():
         raise refusal(f"{name} is an overclock file for AMD cards, whose values do not carry over")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PureWindowsPath
 
-from hashfleet.importing.draft import Draft, PerCard, PoolDraft, refusal
+from hashfleet.importing.draft import ImportDraft, PerCard, PoolDraft, refusal
 
 _MEMORY_OFFSET = (
     "that miner does not say whether the offset is of the memory's clock or of its transfer rate, which is"
@@ -132,7 +132,7 @@ def miner_named(program: str) -> OtherMiner | None:
     return next((each for each in MINERS if re.fullmatch(rf"{each.name.lower()}([-_][\w.-]*)?", name)), None)
 
 
-def read_arguments(miner: OtherMiner, words: Sequence[str], draft: Draft) -> None:
+def read_arguments(miner: OtherMiner, words: Sequence[str], draft: ImportDraft) -> None:
     """Add what a miner's arguments say to `draft`, with a note for each flag that is left out."""
     given: dict[str, list[str]] = defaultdict(list)
     lists: dict[str, str] = {}
@@ -155,7 +155,7 @@ def read_arguments(miner: OtherMiner, words: Sequence[str], draft: Draft) -> Non
         _read_list(miner, flag, text, is_every_card, draft)
 
 
-def _flags(words: Sequence[str], draft: Draft) -> list[tuple[str, str]]:
+def _flags(words: Sequence[str], draft: ImportDraft) -> list[tuple[str, str]]:
     """Pair each flag with the words up to the next flag. A negative number is a value."""
     flags: list[list[str]] = []
     for word in words:
@@ -168,7 +168,7 @@ def _flags(words: Sequence[str], draft: Draft) -> list[tuple[str, str]]:
     return [(flag, " ".join(values)) for flag, *values in flags]
 
 
-def _pools(miner: OtherMiner, given: dict[str, list[str]], draft: Draft) -> list[PoolDraft]:
+def _pools(miner: OtherMiner, given: dict[str, list[str]], draft: ImportDraft) -> list[PoolDraft]:
     keys = ("pool", "port", "tls", "user", "password", "worker")
     values = {key: given[key] for key in keys}
     if miner.lists_pools:
@@ -220,7 +220,7 @@ def pool_url(address: str, scheme: str, uses_tls: bool) -> str:
     return f"{scheme}://{address}"
 
 
-def _read_cards(text: str, draft: Draft) -> bool:
+def _read_cards(text: str, draft: ImportDraft) -> bool:
     """Note which cards mine, and return whether that is all of them."""
     words = re.findall(r"[^\s,!]+", text)
     if not words or text.lower() == "all":
@@ -232,7 +232,7 @@ def _read_cards(text: str, draft: Draft) -> bool:
     return False
 
 
-def _read_list(miner: OtherMiner, flag: str, text: str, is_every_card: bool, draft: Draft) -> None:
+def _read_list(miner: OtherMiner, flag: str, text: str, is_every_card: bool, draft: ImportDraft) -> None:
     words = re.split(r"\s*[,!]\s*|\s+", text.strip())
     if not all(re.fullmatch(r"[-+]?\d{1,6}|[*_]", word) for word in words):
         draft.leave_out(f"{flag} {text}", "it is not a list of whole numbers")

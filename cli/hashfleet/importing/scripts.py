@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from hashfleet.importing.draft import Draft, refusal
+from hashfleet.importing.draft import ImportDraft, refusal
 from hashfleet.importing.miners import MINER_NAMES, miner_named, read_arguments
 
 # A placeholder for any value that only running the script could supply.
@@ -121,7 +121,7 @@ def _commands(line: str, *, escape: str) -> Iterator[list[str]]:
             words = []
 
 
-def read_script(script: Script, name: str, draft: Draft) -> None:
+def read_script(script: Script, name: str, draft: ImportDraft) -> None:
     """Add the settings of the one miner that a script starts to `draft`."""
     found = {}
     for words in script.commands:

@@ -56,7 +56,7 @@ def unit_texts(service: Service, quoted_program: str) -> list[str]:
 def serve_request(service: Service, from_variable: str) -> None:
     """Read the lost cards from stdin, run the command, and print its exit status."""
     request = sys.stdin.buffer.readline(_MAX_REQUEST_BYTES).decode(errors="replace")
-    # These reach a root shell's variable, so nothing but addresses may pass.
+    # Accept only PCI addresses, because they are passed to a root shell in a variable.
     addresses = list(filter(_ADDRESS.fullmatch, request.split()))
     words = stored_words(service)
     given = [value for flag, value in pairwise(words) if flag == _FLAG]

@@ -1,7 +1,7 @@
-"""The record of the agents that `coordinatorctl agents remove` has retired.
+"""The record of agents that `coordinatorctl agents remove` has retired.
 
-A removed host may still run, and hold a join token. So no token that existed at the removal enrols its key
-under any name, or its name with any key. A later token does, since the owner made it knowingly.
+A removed host may still be running with a join token. Tokens from before the removal therefore cannot enrol
+that host's key or its name. A newer token can, since the owner made it knowingly.
 """
 
 import time

@@ -30,7 +30,7 @@ MOST_SESSIONS_PER_TOKEN = 50
 _PREFIX = "sign-in/"
 _SESSION = f"{_PREFIX}session/"
 _USED_LINK = f"{_PREFIX}used-link/"
-# A used link is remembered well past its end, since another coordinator's clock may be behind.
+# Remember a used link well past its expiry, since another coordinator's clock may be behind.
 _USED_LINK_KEPT_S = 86400
 # A link's token id, its end in Unix seconds, and a random part.
 _CLAIM = struct.Struct(">8sI6s")

@@ -15,7 +15,8 @@ from hashfleet_coordinator.auth.authority import Authority
 from hashfleet_coordinator.errors import BadInput
 from hashfleet_coordinator.state_folder import StateFolder
 
-# With the year that it is backdated by, this stays within the 825 days that Apple's devices accept.
+# The certificate's lifetime. With its year of backdating, it stays within the 825 days that Apple's devices
+# accept.
 _LIFE = timedelta(days=397)
 _RENEWAL_MARGIN = timedelta(days=30)
 

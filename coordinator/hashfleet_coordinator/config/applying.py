@@ -105,7 +105,7 @@ class Deletion:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class ApplyPlan:
     """What a request would do to the configuration `comparison.before`."""
 
     request: Application | Deletion
@@ -122,7 +122,7 @@ def plan(
     views: Sequence[DeviceView],
     practice: PoolConfig,
     now: float,
-) -> Plan:
+) -> ApplyPlan:
     live = snapshot.configuration
     newer = request.applied_to(live)
     changes, comparison = changes_between(live, newer), Comparison(live, newer, views, practice, now)
@@ -132,10 +132,10 @@ def plan(
     reviewed = comparison if changes else Comparison(live.without(file.entries()), live, views, practice, now)
     review = reviewed.review(file, {name: grant.watts for name, grant in snapshot.state.grants.items()})
     wants_devices = request.dry_run or (is_file and _canary_of(request))
-    return Plan(request, comparison, changes, review, comparison.device_changes if wants_devices else ())
+    return ApplyPlan(request, comparison, changes, review, comparison.device_changes if wants_devices else ())
 
 
-def commit(edit: Edit, planned: Plan) -> RevisionResult:
+def commit(edit: Edit, planned: ApplyPlan) -> RevisionResult:
     """Store a plan that was made for `edit.configuration`, unless it is a dry run."""
     request, newer, previous = planned.request, planned.comparison.after, edit.state.revision
     warnings, rollout = planned.review.warnings, None

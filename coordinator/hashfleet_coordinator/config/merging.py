@@ -32,7 +32,7 @@ class Merge:
 
     @property
     def clashing_keys(self) -> list[str]:
-        """The key or entry with which each of those sentences begins."""
+        """Return the key or entry that each clash is about."""
         return [re.split(" (?:was|stays|replaces) ", clash)[0] for clash in self.clashes]
 
 
@@ -78,7 +78,7 @@ def _renamed_entries(
 ) -> dict[str, str]:
     """Find entries that the file has renamed after a command had changed or removed them.
 
-    Taken for new entries, they would bring back the wallet or the overclock that the command had replaced.
+    Treating them as new entries would bring back the wallet or the overclock that the command had replaced.
     """
     renames = {}
     added = {name: entry for name, entry in new.items() if name not in old and name not in live}

@@ -45,13 +45,13 @@ class Grant(Stored):
 class ProfitChoice(Stored):
     """What was last decided for a device under `pool_choice: profit` or `min_profit_per_day`."""
 
-    # Its pools are taken in the order of these coins. Empty for the profile's own order.
+    # The coins in order of preference, which decides the order of pools. Empty means the profile's own order.
     coins: tuple[str, ...] = ()
     is_idle: bool = False
     # The decision with its figures, for people, and its Unix time.
     reason: str = ""
     time: float = 0.0
-    # An unknown amount that keeps profit from being acted on. Empty when there is none.
+    # The unknown amount that prevents a decision by profit. Empty when nothing is unknown.
     unknown: str = ""
 
 

@@ -32,7 +32,7 @@ class WorkCurves:
     step_s: int
     # When the first of the devices was first recorded. 0 if none has been.
     first_seen: float
-    # These two are by algorithm.
+    # The next two fields are keyed by algorithm.
     claimed_rate: dict[str, Curve]
     verified_rate: dict[str, Curve]
     power_w: Curve

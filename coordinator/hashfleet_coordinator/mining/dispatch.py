@@ -195,7 +195,7 @@ def _why_no_job(device: FleetDevice, configured: list[Pool], minable: list[Pool]
     if not device.pool_names:
         return "its profile names no pool"
     if not configured:
-        # Only a standby lacks pools that a profile names.
+        # A profile can name a missing pool only in a standby, which has just the direct_fallback pools.
         return "no coordinator answers, and none of its pools has direct_fallback"
     if not minable:
         return f"this agent cannot mine {configured[0].algorithm.name}; upgrade it"

@@ -100,7 +100,7 @@ def vet_status(status: DeviceStatus, elapsed_s: float) -> None:
     if status.ByteSize() > _MAX_STATUS_BYTES or len(status.backend) > _MAX_ADDRESS_LENGTH:
         raise OverLimit(f"it sent a status of more than {_MAX_STATUS_BYTES} bytes")
     if not 0 <= status.rate < _MAX_RATE:
-        # Leases are sized by the rate, so the card gets no more of them until it reports a true one.
+        # Leases are sized by the rate, so the card gets no new lease until it reports a plausible rate.
         status.reason = f"it reports an impossible speed, {status.rate:g}; try `coordinatorctl restart`"
         status.rate = 0
     if not 0 <= status.host_share < _MAX_RATE:

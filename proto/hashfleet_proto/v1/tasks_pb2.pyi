@@ -354,8 +354,8 @@ class Tuning(_message.Message):
     GAIN_FIELD_NUMBER: _builtins.int
     TRIALS_FIELD_NUMBER: _builtins.int
     gain: _builtins.float
-    """The goal's figure with these keys, over that without them. For profit, it is 1 plus the added profit
-    as a part of the earlier revenue, since a profit can be 0 or less.
+    """The goal's figure with the new keys, divided by the figure without them. For profit, which can be 0 or
+    less, it is 1 plus the added profit divided by the earlier revenue.
     """
     trials: _builtins.int
     @_builtins.property

@@ -233,7 +233,9 @@ class GetSignInLinkResponse(_message.Message):
     url: _builtins.str
     lifetime_s: _builtins.float
     certificate_sha256: _builtins.bytes
-    """Of the certificate that browsers will warn about. Empty unless the fleet's own CA signed it."""
+    """The fingerprint of the certificate that browsers will warn about. Empty unless the fleet's own CA signed
+    it.
+    """
     def __init__(
         self,
         *,

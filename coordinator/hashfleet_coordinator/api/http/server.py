@@ -17,7 +17,7 @@ from hashfleet_proto.protocol import VERSION
 
 # A client has this long to send a request and read its response.
 EXCHANGE_TIMEOUT_S = 60.0
-# For each listener. Agents need the process's other open files.
+# The connection limit for each listener. It leaves the process's other open files for agents.
 MOST_CONNECTIONS = 256
 _LARGEST_HEADERS_BYTES = 16 * 1024
 _HANDSHAKE_TIMEOUT_S = 10
@@ -147,7 +147,8 @@ class _Acceptor:
         protocol = _ProtocolWithDeadline(self._server.config, self._server.server_state, {})
         async with asyncio.timeout(_HANDSHAKE_TIMEOUT_S):
             if self._tls and await _first_byte(client) != _TLS_HANDSHAKE:
-                # Someone has typed the address without its https://. Unread data would reset the connection.
+                # The client sent plain HTTP to the HTTPS port. Read its request first, since unread data
+                # would reset the connection.
                 with client, suppress(OSError):
                     client.recv(_LARGEST_HEADERS_BYTES)
                     client.send(_NEEDS_HTTPS)

@@ -53,7 +53,7 @@ class Chart:
     # Unix seconds, evenly spaced from the left edge to the right.
     time_labels: Sequence[float]
     shows_days: bool
-    # The range of the first line, for those who cannot see it.
+    # The range of the first line in words, for screen readers.
     summary: str
     # For each step: its place from 0 to 1, its time and its values in words. A pointer on it shows them.
     readings: Sequence[tuple[float, int, str]]

@@ -81,7 +81,7 @@ _WORDS = (
     ("personalization", "write personalization", "pers personalisation"),
 )
 _MEANINGS = {word: (key, advice) for key, advice, words in _WORDS for word in words.split()}
-# A word that is not listed is judged by its parts. Each row has a pattern and its listed synonym.
+# Patterns for words that are not listed above. Each row has a pattern and the listed word that it means.
 _PATTERNS = (
     (r"(?=.*(mem|vram|tmem))(?=.*(stop|limit|max|crit)).*(temp|tstop)", "tstopmem"),
     (r"(?=.*(stop|limit|max|crit|cutoff|shutdown)).*temp", "tstop"),

@@ -16,7 +16,7 @@ from hashfleet_coordinator.pools.urls import Scheme, parse_proxy, parse_url
 REDACTED = "<redacted>"
 # Each key that names a file, and the key that gets the file's content.
 FILE_KEYS = {key.file_key: name for name, key in POOL_KEYS.items() if key.file_key}
-# What comes along when a login is copied from a command line or a JSON file, or from a shortened display.
+# Stray characters that come with a login copied from a command line, a JSON file or a shortened display.
 _COPYING_LEFTOVER = re.compile(r"""\.\.\.|["`]|^[\s'*]|[\s',;*\\]$|\s-+\w+""")
 
 
