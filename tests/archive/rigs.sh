@@ -10,7 +10,7 @@ hive_has_a_share() { on "$1" bash -c ". $2/h-stats.sh; echo \$stats" | grep -q '
 check_rigs() {
   local miner=/hive/miners/custom/hashfleet state=/var/lib/hashfleet hive
   start_host desk 8
-  on desk mkdir -p ${miner%/*} $state
+  on desk mkdir -p ${miner%/*}
   on desk tar -xz -C ${miner%/*} <"${archive:?}"
   expect "the manifests name the build" not on desk grep -q @VERSION@ $miner/{h-manifest,mmp-external}.conf
 
@@ -22,14 +22,17 @@ check_rigs() {
   on desk pkill --oldest --full 'python -m hashfleet up'
   expect "the custom miner stops cleanly" wait $hive
 
+  # shellcheck disable=SC2016
+  on desk $miner/bin/hashfleet service install up --algorithm decred --devices all,cpu \
+    --on-card-lost 'echo $HASHFLEET_LOST_CARDS >>/root/lost; systemctl reboot'
+  on desk hashfleet status --wait 2m --check
+  on desk systemctl stop hashfleet-up
   # The agent remembers a card that this host lacks, and so takes it for lost.
   on desk tee $state/known-cards.json >/dev/null <<'END'
 {"selection": ["all", "cpu"], "cards": [{"address": "0000:01:00.0", "uuid": "", "model": "Lost", "vendor": "nvidia",
   "driver": "", "memory_bytes": 0, "backends": ["cuda"], "backend_reason": ""}]}
 END
-  # shellcheck disable=SC2016
-  on desk $miner/bin/hashfleet service install up --algorithm decred --devices all,cpu \
-    --on-card-lost 'echo $HASHFLEET_LOST_CARDS >>/root/lost; systemctl reboot'
+  on desk systemctl start hashfleet-up
   wait_for "the agent" status_has desk missing
   expect "a person can pause the service" as_user desk 1000 hashfleet pause
   expect "the fleet says why" on desk sh -c 'coordinatorctl devices | grep "paused on the rig by user 1000"'
