@@ -102,14 +102,15 @@ def test_a_rig_that_has_just_come_back_keeps_the_watts_that_its_budget_still_hol
     assert "waiting for room" in policy.directive_for(freed, "decred").pause_reason
 
 
-def test_alone_a_card_keeps_its_last_choice_of_coin_and_does_not_idle_for_profit():
+@pytest.mark.parametrize("pools", ["", "pools: [private, first, second],"])
+def test_alone_a_card_keeps_its_last_choice_of_coin_and_does_not_idle_for_profit(pools):
     text = FLEET.replace("other-wallet,", "other-wallet, coin: other,").replace(
-        "80,", "80, pool_choice: profit,"
+        "80,", f"80, pool_choice: profit, {pools}"
     )
     device, _ = devices = cards("rig")
     choice = ProfitChoice(coins=("other", "decred"), is_idle=True, reason="it loses money")
     policy = policy_alone(snapshot_of(text, profit_choices={device.name: choice}), devices)
-    assert policy.pools_for(device) == ("second", "first")
+    assert policy.pools_for(device)[:2] == ("second", "first")
     assert not policy.directive_for(device, "decred").pause_reason
 
 

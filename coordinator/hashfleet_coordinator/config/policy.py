@@ -42,9 +42,9 @@ class FleetPolicy:
             return names
         # The sort is stable, so pools of one coin keep their order.
         ranks = {coin: rank for rank, coin in enumerate(choice.coins)}
-        return tuple(
-            sorted(names, key=lambda name: ranks.get(coin_of(configuration.pools[name]), len(ranks)))
-        )
+        # A standby has only the pools with direct_fallback, so its profiles may name pools that it lacks.
+        coins = {name: coin_of(pool) for name in names if (pool := configuration.pools.get(name))}
+        return tuple(sorted(names, key=lambda name: ranks.get(coins.get(name, ""), len(ranks))))
 
     def directive_for(self, device: DeviceFacts, algorithm: str) -> Directive:
         state, layered = self.snapshot.state, self.layered(device, algorithm)
