@@ -37,7 +37,7 @@ check_joining() {
   expect "no download port is open before an invitation" not on rig1 curl -s http://192.0.2.10:7434/
 
   line=$(ctl agents invite --devices cpu --label "site=Ann's garage" --allow-upgrades)
-  expect "a line with another SHA-256 runs nothing" not paste_on rig1 "${line/\" = \"?/\" = \"x}"
+  expect "a line with another SHA-256 runs nothing" not paste_on rig1 "${line/grep -q ?/grep -q x}"
   expect "nothing was installed by it" not on rig1 test -e /usr/local/lib/hashfleet
   expect "a download needs the invitation's key" not on rig1 curl -fs http://192.0.2.10:7434/join/0.0
   join_and_time rig1 "$line"
@@ -46,6 +46,14 @@ check_joining() {
   expect "rig1 does not run as root" on rig1 pgrep --uid hashfleet-agent --full 'service run agent'
   expect "the tuning rig runs as root" on rig2 pgrep --uid root --full 'service run agent'
   expect "no download is left" test -z "$(on rig1 find /usr/local/lib -maxdepth 1 -name '*-join.*')"
+
+  start_host rig3 13
+  expect "a name that is taken fails the line" not paste_on rig3 "$(ctl agents invite --name rig1)"
+  expect "the rig is told why" said "the name rig1 belongs to another agent"
+  expect "a rig with no card fails the line" not paste_on rig3 "$(ctl agents invite)"
+  expect "the rig is told why" said "hashfleet doctor"
+  cut_power rig3
+  ctl agents forget rig3
 
   ctl tokens list --format csv | grep -o '^invite-[0-9a-f]*' | while read -r name; do ctl tokens revoke "$name"; done
   expect "a withdrawn invitation is refused" not paste_on rig2 "$line"

@@ -119,7 +119,7 @@ def test_an_archive_given_to_one_coordinator_serves_invitations_and_upgrades_at_
     assert not any(map(is_open, ports))
 
     line = ctl(second, "agents", "invite", "--address", "127.0.0.1")
-    url, sha256, secret = re.search(r'u=(\S+);.* = "(\w+)  -".* echo (\w+) \|', line).groups()
+    url, sha256, secret = re.search(r"u=(\S+);.* grep -q (\w+);.* echo (\w+) \|", line).groups()
     wait_until(lambda: is_open(ports[0]), "the other coordinator to open its port")
     with httpx.Client(trust_env=False, timeout=60) as client:
         script = client.get(url.replace(str(ports[1]), str(ports[0]), 1)).text

@@ -164,7 +164,7 @@ def invite(
     service = ArchiveServiceStub(connection.channel)
     listed = connection.call(service.ListArchives, pb.ListArchivesRequest()).archives
     if listed and not listed[0].sha256:
-        _note("The first invitation takes up to a minute, while the coordinator packs its own archive.")
+        _note("The first invitation can take a minute, since the coordinator must pack its own archive.")
     answer = connection.call(service.Invite, request, _SLOW_CALL_S)
     _note(f"Paste this line as root on each rig. It works until {local_time(moment(answer.expires))}.", "")
     print(plain(answer.line), flush=True)

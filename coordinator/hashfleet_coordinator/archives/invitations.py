@@ -95,7 +95,7 @@ def pasted_line(url: str, script: str, token: Token) -> str:
     return (
         f"(u={shlex.quote(url)}; f=$(mktemp); trap 'rm -f \"$f\"' EXIT;"
         ' curl -gfsm 30 -o "$f" "$u" 2>/dev/null || timeout 30 wget -qO "$f" "$u" 2>/dev/null;'
-        f' if [ "$(sha256sum <"$f")" = "{sha256}  -" ]; then echo {token.secret} | sh "$f";'
+        f' if sha256sum <"$f" | grep -q {sha256}; then echo {token.secret} | sh "$f";'
         ' else echo "error: the invitation has expired, or this rig cannot reach ${u%/join/*}" >&2;'
         " false; fi)"
     )
@@ -143,7 +143,7 @@ class Invitations:
         address, listed = self._address_for_rigs(request.address), await self._store.everywhere()
         missing = [*(() if listed else [NO_ARCHIVE]), *(() if address else [self._address_advice()])]
         if missing or not address:
-            raise Conflict("\nand ".join(missing))
+            raise Conflict(".\nAlso, ".join(missing))
         others = [peer.address for peer in self._peers.alive.values() if not is_loopback(peer.address)]
         flags = agent_flags(request, list(dict.fromkeys([address, *others])))
         newest = {view.extra: view for view in reversed(listed)}
@@ -242,9 +242,9 @@ class Invitations:
         if is_loopback(self._bound):
             return (
                 f"rigs cannot reach the coordinator, which listens only on {self._bound}."
-                f" Start it again with --listen 0.0.0.0:{self._bound.port}"
+                f" Start it again with `--listen 0.0.0.0:{self._bound.port}`"
             )
-        return "the coordinator does not know its address on the rigs' network. Give it with --address"
+        return "the coordinator does not know its address on the rigs' network. Give it with `--address`"
 
 
 def _save(connection: Connection, token_id: str, script: str) -> None:

@@ -27,8 +27,8 @@ log = logging.getLogger(__name__)
 # Three builds in each of their three kinds. A coordinator deletes its oldest archives beyond this.
 MOST_KEPT = 9
 NO_ARCHIVE = (
-    "the coordinator has no archive for rigs to install. Make one with scripts/build-archive cuda (leave out"
-    " cuda for rigs with no NVIDIA card), and then run: coordinatorctl archives add FILE"
+    "the coordinator has no archive for rigs to install. Make one with `scripts/build-archive cuda` (leave"
+    " out `cuda` for rigs with no NVIDIA card), and then run `coordinatorctl archives add FILE`"
 )
 _ABANDONED_UPLOAD_S = 600
 _PEER_TIMEOUT_S = 15
