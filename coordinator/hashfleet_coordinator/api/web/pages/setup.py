@@ -11,12 +11,11 @@ from hashfleet_coordinator.api.web.guards import Admin, GivenBackend
 from hashfleet_coordinator.api.web.pages.drafts import Draft, submit
 from hashfleet_coordinator.api.web.reading import first_rows, fleet_summary
 from hashfleet_coordinator.api.web.rendering import Form, read_form, render
-from hashfleet_coordinator.config.fleetfile.coins import Coin, coin_name
+from hashfleet_coordinator.config.fleetfile.coins import Coin, coin_name, coin_of
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.errors import KeyPath
 from hashfleet_coordinator.config.fleetfile.loading import validate
 from hashfleet_coordinator.config.fleetfile.writing import value_text
-from hashfleet_coordinator.earnings.market import coin_of
 from hashfleet_coordinator.errors import BadInput
 from hashfleet_coordinator.queries.history_rows import HistoryQuery
 from hashfleet_coordinator.queries.profit import UNPAID_COINS, coin_row
