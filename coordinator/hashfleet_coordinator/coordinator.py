@@ -37,8 +37,10 @@ from hashfleet_coordinator.auth.sign_ins import SignIns
 from hashfleet_coordinator.auth.tokens import TokenStore
 from hashfleet_coordinator.benchmarks.routing import Router
 from hashfleet_coordinator.budgets.controller import budget_problems
+from hashfleet_coordinator.config.live import LiveState
 from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.config.steering import Steering
+from hashfleet_coordinator.config.store import Store
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.leadership import Leadership
 from hashfleet_coordinator.database.lease_cursors import CursorStore
@@ -84,14 +86,17 @@ log = logging.getLogger(__name__)
 
 _TICK_S = 0.5
 _SYNC_INTERVAL_S = 1
-# For each step of stopping that waits on another party.
+# The time limit for each step of stopping that waits on another party.
 _GRACE_S = 0.5
 
 
 class Coordinator:
+    """All the parts of one coordinator, wired together. `run_coordinator` makes and runs it."""
+
     def __init__(
         self,
         options: CoordinatorOptions,
+        startup: StartupConfiguration,
         database: Database,
         credentials: Credentials,
         metrics_listener: socket.socket,
@@ -121,37 +126,28 @@ class Coordinator:
         self._leadership = Leadership(database)
         is_leader = self._leadership.is_leader
         self._peers = Peers(database, self._name, self._tokens.peer_token, is_leader)
-        self._roster = AgentRegistry(database, self._tokens, self._fleet, self._name, self._peers.answers_for)
-        views = LocalViews(self._fleet, self._name, self._roster.is_revoked)
-        self.queries = FleetQueries(views, self._peers, self._journal)
-        self.queries.add_problem_source(lambda: login_problems(self._fleet))
-        self.queries.add_problem_rule(lambda snapshot: worker_name_collisions(self._fleet, snapshot))
-        self._router = Router(self._fleet, self._peers)
-        trials = Trials(self._router, self.queries.devices)
-        self._steering = Steering(
-            database, self._journal.event, self.queries.devices, is_leader, self._configure, trials
+        self._registry = AgentRegistry(
+            database, self._tokens, self._fleet, self._name, self._peers.answers_for
         )
-        self.queries.add_problem_source(self._steering.problems)
-        self.queries.add_problem_source(database.problems)
-        self._standby = StandbyController(database, self._fleet, self._steering.live, self._roster.is_revoked)
-        self.queries.add_problem_source(self._standby.problems)
-        self.queries.add_problem_rule(budget_problems)
-        self.history = HistoryQueries(database, self._steering.prices)
+        self._router = Router(self._fleet, self._peers)
+        self._live = LiveState(Store(database), startup.practice, self._journal.event, self._configure)
         self._valuation = Valuation(
             database,
             self._fleet,
-            self._steering.live,
+            self._live,
             is_leader,
             lambda: self._journal.lag_s,
             options.retention.hours_s,
         )
-        self.queries.estimator = self._valuation
-        self.queries.add_problem_source(self._valuation.feeds.problems)
-        self._profit = ProfitController(
-            database, self._steering.live, self.queries.devices, self._valuation.market, is_leader
+        views = LocalViews(self._fleet, self._name, self._registry.is_revoked)
+        self.queries = FleetQueries(views, self._peers, self._journal, self._valuation)
+        list_devices = self.queries.devices
+        self._profit = ProfitController(database, self._live, list_devices, self._valuation.market, is_leader)
+        self._steering = Steering(
+            self._live, list_devices, is_leader, Trials(self._router, list_devices), self._profit.worth
         )
-        self._steering.budgets.worth = self._profit.worth
-        self.queries.add_problem_source(self._profit.problems)
+        self._standby = StandbyController(database, self._fleet, self._live, self._registry.is_revoked)
+        self.history = HistoryQueries(database, self._steering.prices)
         self.earnings = EarningsQueries(database, self.queries, self._valuation.market, self._steering.prices)
         self._archives = ArchiveStore(self._folder.archives, self._peers, own_archive())
         self.invitations = Invitations(
@@ -166,38 +162,53 @@ class Coordinator:
         )
         self.notifier = Notifier(
             database,
-            lambda: self._steering.live.snapshot.configuration.notifications,
+            lambda: self._live.snapshot.configuration.notifications,
             lambda: self.queries.latest,
             self.history,
             self.earnings.rows,
             is_leader,
         )
-        self.queries.add_problem_source(self.notifier.problems)
         self._metrics_listener = metrics_listener
         self._exporter = Exporter(
             self._fleet,
             self._journal,
-            lambda: self._steering.live.snapshot.state.revision,
+            lambda: self._live.snapshot.state.revision,
             lambda: self._hasher.dropped,
             lambda: self.queries.latest.problems,
             lambda: earnings_series(self.queries.latest, self._name),
         )
+        self._add_problem_finders()
         self._add_services()
+
+    def _add_problem_finders(self) -> None:
+        """Give the read model each feature's own problems."""
+        for source in (
+            partial(login_problems, self._fleet),
+            self._steering.problems,
+            self._database.problems,
+            self._standby.problems,
+            self._valuation.feeds.problems,
+            self._profit.problems,
+            self.notifier.problems,
+        ):
+            self.queries.add_problem_source(source)
+        for rule in (partial(worker_name_collisions, self._fleet), budget_problems):
+            self.queries.add_problem_rule(rule)
 
     def _add_services(self) -> None:
         server = self._server
         AgentService(
             self._fleet,
             self._streams,
-            self._roster,
+            self._registry,
             self._hasher,
             self._router,
             self._record_labels,
             self._standby,
         ).add_to(server)
-        fleet_pb2_grpc.add_FleetServiceServicer_to_server(FleetService(self.queries, self._roster), server)
+        fleet_pb2_grpc.add_FleetServiceServicer_to_server(FleetService(self.queries, self._registry), server)
         tokens_pb2_grpc.add_TokenServiceServicer_to_server(
-            TokenService(self._tokens, self._roster, self._journal, self._sign_ins, self.site), server
+            TokenService(self._tokens, self._registry, self._journal, self._sign_ins, self.site), server
         )
         history_pb2_grpc.add_HistoryServiceServicer_to_server(HistoryService(self.history), server)
         earnings_pb2_grpc.add_EarningsServiceServicer_to_server(EarningsService(self.earnings), server)
@@ -218,10 +229,10 @@ class Coordinator:
             ArchiveService(self._archives, self.invitations, upgrades, self._journal.event), server
         )
         archives_pb2_grpc.add_DownloadServiceServicer_to_server(
-            DownloadService(self._archives, self._roster, self._tokens), server
+            DownloadService(self._archives, self._registry, self._tokens), server
         )
         notifications_pb2_grpc.add_NotificationServiceServicer_to_server(
-            NotificationService(self.notifier, self._steering.live), server
+            NotificationService(self.notifier, self._live), server
         )
         health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
 
@@ -294,14 +305,14 @@ class Coordinator:
         await self._sign_ins.refresh()
         if self._database.is_shared:
             await self._peers.refresh(self._advertised)
-        await self._roster.refresh()
+        await self._registry.refresh()
 
     async def _keep_in_step(self) -> None:
         while True:
             await asyncio.sleep(_SYNC_INTERVAL_S)
             # The recorder reports an outage; until it ends, the copies in memory serve.
             with suppress(DatabaseUnavailable):
-                await self._roster.save()
+                await self._registry.save()
                 if self._database.is_shared:
                     await self._refresh()
 
@@ -324,14 +335,14 @@ class Coordinator:
             await asyncio.wait_for(self._hasher.finish(), _GRACE_S)
         await self._pool_clients.stop(_GRACE_S)
         farewells = (
-            asyncio.wait_for(each, 4 * _GRACE_S) for each in (self._roster.save(), self._peers.leave())
+            asyncio.wait_for(each, 4 * _GRACE_S) for each in (self._registry.save(), self._peers.leave())
         )
         # The journal has its own limit. Cut short from outside, it could not say what it has lost.
         await asyncio.gather(self._journal.flush(), *farewells, return_exceptions=True)
 
     @asynccontextmanager
     async def running(self, startup: StartupConfiguration) -> AsyncIterator[None]:
-        """A chore that fails cancels the body, so that the process ends instead of limping on."""
+        """Run while the body does. A chore that fails cancels the body, so that the process ends."""
         body = asyncio.current_task()
         chores: list[asyncio.Task[None]] = []
         try:
@@ -363,6 +374,6 @@ async def run_coordinator(
         open_web_listener(options.web) as web_listener,
     ):
         async with open_fleet(folder, options.database, given) as (database, credentials):
-            coordinator = Coordinator(options, database, credentials, metrics_listener, web_listener)
+            coordinator = Coordinator(options, startup, database, credentials, metrics_listener, web_listener)
             async with coordinator.running(startup):
                 yield coordinator

@@ -3,6 +3,9 @@
 import random
 from dataclasses import dataclass
 
+# This is enough to reach any limit, and keeps a huge count from overflowing.
+_MOST_DOUBLINGS = 32
+
 
 @dataclass(slots=True)
 class TokenBucket:
@@ -39,16 +42,23 @@ class TokenBucket:
         self._spent_at = now
 
 
+def doubled_s(first_s: float, doublings: int, longest_s: float) -> float:
+    """Return a back-off's pause, for a caller that stores its own count of failures."""
+    return min(first_s * (1 << min(doublings, _MOST_DOUBLINGS)), longest_s)
+
+
 class Backoff:
     """Pauses that double up to a limit. Each is cut at random, so that many clients do not retry at once."""
 
     def __init__(self, shortest_s: float, longest_s: float) -> None:
-        self._shortest_s = self._next_s = shortest_s
+        self._shortest_s = shortest_s
+        self._doublings = 0
         self.longest_s = longest_s
 
     def next_pause_s(self) -> float:
-        pause_s, self._next_s = self._next_s, min(2 * self._next_s, self.longest_s)
+        pause_s = doubled_s(self._shortest_s, self._doublings, self.longest_s)
+        self._doublings += 1
         return pause_s * random.uniform(0.5, 1)
 
     def reset(self) -> None:
-        self._next_s = self._shortest_s
+        self._doublings = 0

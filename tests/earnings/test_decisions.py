@@ -196,7 +196,11 @@ coins: {decred: {price: 10, block_reward: 1, work_per_block: 1e14}}
 profiles: {half: {match: {device: "rig0/0000:00:00.0"}, duty_cycle_percent: 50}}
 budgets: {site: {watts: 620, share_by: profit}}
 """
-    async with fleet.steered(database) as steering:
+
+    def worth():
+        return controller.worth()
+
+    async with fleet.steered(database, worth=worth) as steering:
 
         def leader():
             def prices():
@@ -217,7 +221,6 @@ budgets: {site: {watts: 620, share_by: profit}}
             return False
 
         controller = leader()
-        steering.budgets.worth = controller.worth
         await apply(steering, text)
         assert await has_limits(170, 450)
         for _ in range(10):

@@ -8,7 +8,6 @@ from sqlalchemy import delete, update
 
 from hashfleet.pool_flags import startup_configuration
 from hashfleet_coordinator.config.applying import Deletion
-from hashfleet_coordinator.config.steering import Steering
 from hashfleet_coordinator.database.tables.configuration import revisions
 from hashfleet_coordinator.database.tables.fleet import fleet_values
 from hashfleet_coordinator.errors import BadInput, CoordinatorError
@@ -168,8 +167,7 @@ async def test_a_database_of_release_0_1_0_keeps_an_applied_login(restart, fleet
 async def test_a_coordinator_with_an_outdated_copy_of_the_file_changes_no_login(database, fleet, config):
     async def start(origin, text):
         config.write_text(text)
-        steering = Steering(database, fleet.events.append, fleet.list_devices, lambda: True, fleet.on_change)
-        await steering.start(startup_configuration(config=config), origin)
+        await fleet.started(database, startup_configuration(config=config), origin)
         return logins(fleet)["main"]
 
     new = FILE.replace("old", "new")

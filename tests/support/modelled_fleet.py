@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 
 from hashfleet_coordinator.config.applying import Application
 from hashfleet_coordinator.config.fleetfile.loading import receive_fleet_file
+from hashfleet_coordinator.config.live import LiveState
 from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.config.steering import Steering
+from hashfleet_coordinator.config.store import Store
 from hashfleet_coordinator.mining.policy import DeviceFacts, Directive
 from hashfleet_coordinator.rollouts.judging import TrialResult
 from hashfleet_proto.protocol import LEAST_TRIAL_HITS
@@ -104,13 +106,16 @@ class ModelledFleet:
     def paused(self):
         return {name for name, device in self.devices.items() if device.taken.pause_reason}
 
+    async def started(self, database, startup, origin="", *, is_leader=True, worth=dict):
+        live = LiveState(Store(database), startup.practice, self.events.append, self.on_change)
+        steering = Steering(live, self.list_devices, lambda: is_leader, self.trial, worth)
+        await steering.start(startup, origin)
+        return steering
+
     @asynccontextmanager
-    async def steered(self, database, startup=None, *, is_leader=True):
+    async def steered(self, database, startup=None, **options):
         """One run of a coordinator."""
-        steering = Steering(
-            database, self.events.append, self.list_devices, lambda: is_leader, self.on_change, self.trial
-        )
-        await steering.start(startup or StartupConfiguration())
+        steering = await self.started(database, startup or StartupConfiguration(), **options)
         running = asyncio.create_task(steering.run(interval_s=0.01))
         try:
             yield steering

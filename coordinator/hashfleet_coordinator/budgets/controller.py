@@ -23,6 +23,9 @@ _RESTING_STEPS = 5
 # down.
 FORGOTTEN_AFTER_S = 60
 
+# A function that returns what a watt earns in a day on each device, by device name.
+WattWorth = Callable[[], Mapping[str, float]]
+
 
 def _store_grants(edit: Edit, basis: State, grants: dict[str, Grant]) -> None:
     # Save the grants only if the state has not changed. Outdated grants could exceed a newer budget.
@@ -33,12 +36,13 @@ def _store_grants(edit: Edit, basis: State, grants: dict[str, Grant]) -> None:
 class BudgetController:
     """Moves the grants towards their fair shares by one step at a time, while this coordinator leads."""
 
-    def __init__(self, live: LiveState, list_devices: DeviceLister, is_leader: IsLeader) -> None:
+    def __init__(
+        self, live: LiveState, list_devices: DeviceLister, is_leader: IsLeader, worth: WattWorth
+    ) -> None:
         self._live = live
         self._list_devices = list_devices
         self._is_leader = is_leader
-        # Returns what a watt earns on each device. The coordinator sets it once earnings can be worked out.
-        self.worth: Callable[[], Mapping[str, float]] = dict
+        self._worth = worth
         self._settled_version: int | None = None
         self._rested_steps = 0
         self._last_seen: dict[str, tuple[BudgetedDevice, float]] = {}
@@ -58,7 +62,7 @@ class BudgetController:
         members = (
             await asyncio.to_thread(self._members, policy, await self._list_devices()) if budgets else {}
         )
-        moved = await asyncio.to_thread(next_grants, budgets, members, grants, self.worth())
+        moved = await asyncio.to_thread(next_grants, budgets, members, grants, self._worth())
         if moved != grants or snapshot.state.grants_revision != snapshot.state.revision:
             await self._live.edit(lambda edit: _store_grants(edit, snapshot.state, moved))
         is_moving = any(members[name].is_reachable and not each.confirmed for name, each in moved.items())

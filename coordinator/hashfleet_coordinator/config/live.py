@@ -19,6 +19,8 @@ OnChange = Callable[[Mapping[str, PoolConfig], Policy], object]
 
 
 class LiveState:
+    """The configuration in force. It calls `on_change` whenever any device's settings or pools may change."""
+
     def __init__(
         self, store: Store, practice: PoolConfig, record_event: RecordEvent, on_change: OnChange
     ) -> None:

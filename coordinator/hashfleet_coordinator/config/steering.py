@@ -6,19 +6,18 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from hashfleet_coordinator.budgets.controller import BudgetController
+from hashfleet_coordinator.budgets.controller import BudgetController, WattWorth
 from hashfleet_coordinator.config import revising
 from hashfleet_coordinator.config.applying import Application, Deletion, commit, plan
 from hashfleet_coordinator.config.fleetfile.loading import FleetFile
 from hashfleet_coordinator.config.fleetfile.prices import Price
-from hashfleet_coordinator.config.live import LiveState, OnChange, RecordEvent
+from hashfleet_coordinator.config.live import LiveState
 from hashfleet_coordinator.config.revising import RevisionResult
 from hashfleet_coordinator.config.selectors import Selector, name_of
 from hashfleet_coordinator.config.startup import StartupConfiguration, note_applied, start_with
 from hashfleet_coordinator.config.state import PauseRule
-from hashfleet_coordinator.config.store import Edit, Store
+from hashfleet_coordinator.config.store import Edit
 from hashfleet_coordinator.config.watching import ConfigFileWatch, configuration_problems
-from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.leadership import IsLeader
 from hashfleet_coordinator.errors import Conflict, DatabaseUnavailable, listed
 from hashfleet_coordinator.mining.records import EventKind
@@ -38,33 +37,28 @@ _Pauses = tuple[PauseRule, ...]
 
 
 class Steering:
-    """Applies files, pauses and rollbacks, and runs the canary and budget controllers.
-
-    `on_change` is called by `start`, and afterwards whenever a device's settings or pools may have changed.
-    """
+    """Applies files, pauses and rollbacks, and runs the canary and budget controllers."""
 
     def __init__(
         self,
-        database: Database,
-        record_event: RecordEvent,
+        live: LiveState,
         list_devices: DeviceLister,
         is_leader: IsLeader,
-        on_change: OnChange,
         trial: Trial | None = None,
+        worth: WattWorth = dict,
     ) -> None:
-        self.live = LiveState(Store(database), StartupConfiguration().practice, record_event, on_change)
+        self.live = live
         self.list_devices = list_devices
         self.config_file: ConfigFileWatch | None = None
         self._can_run_trials = trial is not None
         self._canary = RolloutController(self.live, list_devices, is_leader, trial)
-        self.budgets = BudgetController(self.live, list_devices, is_leader)
+        self.budgets = BudgetController(self.live, list_devices, is_leader, worth)
 
     async def start(self, startup: StartupConfiguration, origin: str = "") -> None:
-        """Create the steering.
+        """Load the stored configuration, and apply what the command line gave.
 
         `origin` is a stable name for this coordinator among those that share the database.
         """
-        self.live.practice = startup.practice
         for note in await self.live.edit(lambda edit: start_with(edit, startup, origin)):
             log.info("%s", note)
         for warning in self.live.snapshot.warnings:

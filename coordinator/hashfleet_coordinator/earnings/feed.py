@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from hashfleet_coordinator.pacing import doubled_s
 from hashfleet_coordinator.queries import units
 from hashfleet_coordinator.queries.problems import Problem, Severity
 
@@ -128,7 +129,7 @@ class FeedState(BaseModel):
     error: str = ""
 
     def is_due(self, now: float) -> bool:
-        wait_s = min(POLL_INTERVAL_S * 2 ** min(max(self.failures - 1, 0), 8), _LONGEST_BACKOFF_S)
+        wait_s = doubled_s(POLL_INTERVAL_S, max(self.failures - 1, 0), _LONGEST_BACKOFF_S)
         # A poll that is dated far ahead means that the clock was set back.
         return self.polled_at is None or abs(now - self.polled_at) >= wait_s
 

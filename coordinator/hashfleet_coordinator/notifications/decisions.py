@@ -18,7 +18,7 @@ from pydantic import BaseModel, PrivateAttr
 from hashfleet_coordinator.config.fleetfile.notifications import NotificationTarget
 from hashfleet_coordinator.notifications import messages
 from hashfleet_coordinator.notifications.messages import Message, ProblemChange, ProblemText
-from hashfleet_coordinator.pacing import TokenBucket
+from hashfleet_coordinator.pacing import TokenBucket, doubled_s
 from hashfleet_coordinator.queries.kinds import AGENT_DOWN, ProblemKind
 from hashfleet_coordinator.queries.problems import Problem, Severity
 from hashfleet_coordinator.queries.snapshot import FleetSnapshot
@@ -281,7 +281,7 @@ class TargetState(BaseModel):
         if not (outgoing := self.outgoing) or outgoing.number != number:
             return
         if failure:
-            pause_s = min(_FIRST_RETRY_S << min(outgoing.failures, 10), _LONGEST_RETRY_S)
+            pause_s = doubled_s(_FIRST_RETRY_S, outgoing.failures, _LONGEST_RETRY_S)
             outgoing.next_try_at, outgoing.last_failure = now + pause_s, failure
             outgoing.failures += 1
         else:

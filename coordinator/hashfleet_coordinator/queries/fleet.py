@@ -57,7 +57,7 @@ class HistoryBacklog(Protocol):
 
 
 class Estimator(Protocol):
-    """The source of the money in a snapshot."""
+    """Works out the coin values and device earnings that a snapshot shows."""
 
     def coins(self) -> list[CoinView]: ...
 
@@ -71,13 +71,13 @@ class FleetQueries:
     or another listing, which is always read afresh.
     """
 
-    def __init__(self, local: LocalViews, peers: Peers, backlog: HistoryBacklog) -> None:
+    def __init__(
+        self, local: LocalViews, peers: Peers, backlog: HistoryBacklog, estimator: Estimator | None = None
+    ) -> None:
         self.local = local
         # The newest snapshot, for a reader that must not wait. In a large fleet it can be a minute old.
         self.latest = FleetSnapshot()
-        # This is set after construction, because it needs the configuration, which in turn lists devices from
-        # here.
-        self.estimator: Estimator | None = None
+        self._estimator = estimator
         self._peers = peers
         self._backlog = backlog
         self._latest_at = float("-inf")
@@ -127,7 +127,7 @@ class FleetQueries:
             self.pools(),
             self._answers("ListProblems", pb.ListProblemsRequest()),
         )
-        coins = self.estimator.coins() if self.estimator else []
+        coins = self._estimator.coins() if self._estimator else []
         fleet = FleetSnapshot(coordinators, agents, devices, pools, taken_at=time.time(), coins=coins)
         diagnosis = Diagnosis(fleet)
         for first in range(0, len(devices), _BATCH):
@@ -171,8 +171,8 @@ class FleetQueries:
     ) -> list[pb.DeviceView]:
         """List the fleet's devices, or one agent's, sorted by agent and address."""
         views = await _gathered(self.local.devices(time.monotonic(), agent, with_worker_log=with_worker_log))
-        if self.estimator and views:
-            await self.estimator.estimate(views)
+        if self._estimator and views:
+            await self._estimator.estimate(views)
         request = pb.ListDevicesRequest(agent=agent, with_worker_log=with_worker_log)
         answers = await self._answers("ListDevices", request, own_only)
         if not any(answer.devices for answer in answers):
