@@ -37,7 +37,10 @@ def backlog_file(state_dir: Path, member: str) -> Path:
 
 
 class Backlog:
-    """No method raises for a full or damaged disk, since mining matters more than its history."""
+    """The backlog's file.
+
+    No method raises for a full or damaged disk, since mining matters more than history.
+    """
 
     def __init__(self, file: Path, limits: Mapping[str, int] = LIMITS) -> None:
         self._file = file
@@ -49,7 +52,8 @@ class Backlog:
         """Store records, each in place of an earlier one with its key. Return False if that failed."""
         with suppress(_Unusable), self._transaction() as database:
             for key, record in records:
-                # A share whose job is not known says less than any row that the share already has.
+                # A record with no job holds less than the share's existing row, so it must not replace that
+                # row.
                 on_conflict = "IGNORE" if record.HasField("share") and not record.share.target else "REPLACE"
                 database.execute(
                     f"INSERT OR {on_conflict} INTO records (kind, key, body) VALUES (?, ?, ?)",
@@ -70,7 +74,10 @@ class Backlog:
         return 0
 
     def next_batch(self) -> BacklogBatch | None:
-        """Return the oldest records. With none left, delete the file: no standby may be running."""
+        """Return the oldest records.
+
+        If none is left, delete the file. Call this only while no standby runs.
+        """
         if not self._file.exists():
             return None
         with suppress(_Unusable):

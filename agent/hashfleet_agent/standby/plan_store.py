@@ -82,7 +82,7 @@ class PlanStore:
                 if not self._is_failing:
                     log.warning("cannot update %s, for mining alone: %s", self._file, error.strerror)
                 self._is_failing = True
-                # No plan is better than one that may pay an old wallet, and a full disk still lets files go.
+                # Delete the old plan, which may pay an old wallet. Deleting works even on a full disk.
                 with suppress(OSError):
                     self._erase()
                     self._stored, self.stored_logins = StandbyPlan(), {}

@@ -61,7 +61,10 @@ class UpgradeFolder:
 
     @classmethod
     def of_this_process(cls, state_dir: Path) -> Self:
-        """Raises AgentError if someone else could have put a program there."""
+        """Find this process's upgrade folder.
+
+        Raises AgentError if another user could have put a program there.
+        """
         from platformdirs import user_cache_path
 
         if launch := os.environ.get(_LAUNCH_VARIABLE):

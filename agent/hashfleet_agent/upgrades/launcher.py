@@ -31,7 +31,7 @@ async def run_newest_version(
     if folder and not folder.was_launched and (folder.read(Stage.STAGED) or folder.read(Stage.CURRENT)):
         _become_launcher(folder)
     await run_agent(stop)
-    # A version that a launcher runs has only to end, since that launcher looks for the next one.
+    # A version that runs under a launcher just exits, and that launcher then starts the next version.
     if folder and not folder.running and not stop.is_set() and folder.read(Stage.STAGED):
         _become_launcher(folder)
 

@@ -45,7 +45,7 @@ _RESTING = (
 
 
 class MiningRecord:
-    """Since when the agent has been connected, and each of its devices has mined with no failure."""
+    """Tracks how long the agent has been connected, and how long each device has mined with no failure."""
 
     def __init__(self) -> None:
         self.mining_now: set[str] = set()

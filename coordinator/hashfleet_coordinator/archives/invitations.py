@@ -43,7 +43,7 @@ DEFAULT_LIFETIME_S = 3600
 LONGEST_LIFETIME_S = 30 * 86400
 _CHECK_INTERVAL_S = 2
 _SPARE_BYTES = 100 * 10**6
-# Each script is a row of `fleet_values`, named by this and its token's id.
+# Each script is stored in `fleet_values`. Its row's name is this prefix and the id of its token.
 _ROW_PREFIX = "invitation/"
 
 Serve = Callable[[socket.socket], Coroutine[None, None, None]]

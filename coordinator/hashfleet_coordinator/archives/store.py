@@ -24,7 +24,7 @@ from hashfleet_proto.v1.archives_pb2_grpc import ArchiveServiceStub, DownloadSer
 
 log = logging.getLogger(__name__)
 
-# Three builds in each of their three kinds. A coordinator deletes its oldest archives beyond this.
+# A coordinator keeps this many archives, and deletes the oldest. That is three builds, of three kinds each.
 MOST_KEPT = 9
 NO_ARCHIVE = (
     "the coordinator has no archive for rigs to install. Make one with `scripts/build-archive cuda` (leave"
@@ -65,7 +65,10 @@ class ArchiveStore:
         return newest_first([*self.local(), *(view for answer in answers for view in answer.archives)])
 
     async def packed(self, view: pb.ArchiveView) -> pb.ArchiveView:
-        """Return a listed archive with its SHA-256. A coordinator's own archive is packed for that, once."""
+        """Return a listed archive with its SHA-256.
+
+        The coordinator's own archive must first be packed, once.
+        """
         if view.sha256:
             return view
         if peer := self._peers.alive.get(view.coordinator):
@@ -170,7 +173,10 @@ class ArchiveStore:
 
     @contextmanager
     def _writing(self, draft: Path) -> Iterator[None]:
-        """Explain a failure to write a draft, and leave nothing of it behind."""
+        """Guard the writing of a draft.
+
+        On failure, delete the draft and raise an error that names the cause.
+        """
         try:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             for earlier in self._folder.glob("*.draft"):

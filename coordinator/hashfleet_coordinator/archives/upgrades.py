@@ -34,7 +34,10 @@ def _version_of(build: ArchiveView | AgentView) -> str:
 
 
 def chosen_build(archives: Sequence[ArchiveView], wanted: str) -> list[ArchiveView]:
-    """Return every kind of archive of one build: the newest build that `wanted` names, or else the newest."""
+    """Return all the archives of the build to upgrade to.
+
+    That is the newest build that matches `wanted`. An empty `wanted` matches every build.
+    """
     if not archives:
         raise Conflict(NO_ARCHIVE)
     for view in archives:
@@ -45,7 +48,7 @@ def chosen_build(archives: Sequence[ArchiveView], wanted: str) -> list[ArchiveVi
 
 
 def archive_for(agent: AgentView, build: Sequence[ArchiveView]) -> ArchiveView | None:
-    """Return the archive of the rig's own kind. Any kind can replace the plain one."""
+    """Return the archive with the same extra as the rig has. A rig with no extra can take any archive."""
     same = (view for view in build if view.extra == agent.build.extra)
     return next(same, None if agent.build.extra else build[0])
 

@@ -16,8 +16,8 @@ from hashfleet_coordinator.queries.profit import money
 
 DEFAULT_MARGIN_PERCENT = 5
 DEFAULT_WAIT_S = 600
-# Near break-even a few percent of the profit is next to nothing, so the margin is taken of at least this
-# part of the revenue.
+# The margin for a move is a percentage of the profit. Near break-even that would be almost 0, so the profit
+# counts as at least this fraction of the revenue.
 _LEAST_MARGIN_BASE = 0.5
 # After this many changes in 24 hours, each further one multiplies the margin by the factor.
 _FREE_CHANGES = 2
@@ -48,7 +48,10 @@ class Option(NamedTuple):
         return None if self.revenue is None or self.cost is None else self.revenue - self.cost
 
     def falls_short(self, margin: float = 0.0) -> bool:
-        """Tell whether the profit is known to be under the minimum plus a part of the cost."""
+        """Tell whether the profit is known to be under the minimum.
+
+        `margin` raises the minimum by that fraction of the cost.
+        """
         if self.minimum is None or self.revenue is None or self.cost is None:
             return False
         return self.revenue - self.cost < self.minimum + margin * abs(self.cost)
@@ -69,7 +72,7 @@ class Situation(NamedTuple):
     may_move: bool
     margin: float = DEFAULT_MARGIN_PERCENT / 100
     wait_s: float = DEFAULT_WAIT_S
-    # These two are only compared with their last values, to notice a certain change.
+    # A change in either of these two fields is acted on at once. Their values are not otherwise used.
     settings: object = None
     tariff: object = None
     # The device is meant to mine the first option, and does not.
@@ -85,7 +88,7 @@ class Decision(NamedTuple):
 
 
 class _Margins(NamedTuple):
-    """The part by which another coin must win, and by which the profit must miss or pass the minimum."""
+    """The fractions by which a threshold must be passed before a device moves, idles or resumes."""
 
     to_move: float
     to_idle: float
@@ -100,10 +103,10 @@ class Chooser:
     _tariff: object = None
     # The coins that have been judged under the present settings, each with whether its cost was known.
     _judged: set[tuple[str, bool]] = field(default_factory=set)
-    # When each condition that is being waited out began.
+    # The time at which each condition began, for the conditions that must last a while to count.
     _since: dict[str, float] = field(default_factory=dict)
     _barred_until: dict[str, float] = field(default_factory=dict)
-    # When the market or the tariff made it move, idle or resume.
+    # The times at which the market or the tariff made the device move, idle or resume.
     _changed_at: list[float] = field(default_factory=list)
 
     def decide(self, choice: ProfitChoice, situation: Situation, now: float) -> Decision:
@@ -152,7 +155,10 @@ class _Step:
     _since: dict[str, float]
 
     def has_lasted(self, condition: str, wait_s: float) -> bool:
-        """Note that a condition holds now. One that a step does not note must start its wait again."""
+        """Record that a condition holds, and tell whether it has held for `wait_s`.
+
+        The condition's timer restarts after any step that does not record it.
+        """
         self._since[condition] = since = self._earlier.get(condition, self.now)
         return self.now - since >= wait_s
 
@@ -217,7 +223,7 @@ class _Step:
         return self._decide(self.choice.coins, reason, event, is_idle=True)
 
     def _unknown(self) -> str:
-        """Return the first unknown amount that keeps the profile's wish from being followed."""
+        """Name the first unknown amount that stops the device from following its profile's rule on profit."""
         for each in self.options:
             if each.unknown and not each.is_unmeasured and (each.revenue is None or each.minimum is not None):
                 return each.unknown

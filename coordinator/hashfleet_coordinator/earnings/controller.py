@@ -23,14 +23,14 @@ from hashfleet_coordinator.earnings.planning import Plan, Planner, acts_on_profi
 from hashfleet_coordinator.queries.problems import Problem, Severity
 from hashfleet_coordinator.queries.snapshot import DeviceLister
 
-# Listing a large fleet is costly, so its rounds are further apart. A new revision starts one at once.
+# Listing a large fleet is costly, so a larger fleet is planned less often. A new revision is planned at once.
 _ROUND_S_PER_DEVICE = 1 / 250
 _SAVE_INTERVAL_S = 300
 _FIGURES = TypeAdapter(DeviceFigures)
 
 
 class ProfitController:
-    """Does nothing unless a profile or a budget asks for profit to be acted on."""
+    """Moves and idles devices for profit. It does nothing unless a profile or a budget asks for that."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class ProfitController:
         self._newest_bench: int | None = None
 
     def worth(self) -> Mapping[str, float]:
-        """Return each device's revenue a day for a watt. Only the leader knows any."""
+        """Return each device's daily revenue per watt. The result is empty except on the leader."""
         return self._planner.worth if self._planner else {}
 
     def problems(self) -> Iterator[Problem]:

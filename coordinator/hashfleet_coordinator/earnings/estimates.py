@@ -104,7 +104,7 @@ def compare_coins(
 def _comparison(
     view: DeviceView, value: WorkValue, benches: Sequence[Benchmark], tariff: HostTariff
 ) -> CoinComparison:
-    """`benches` is sorted by rate. The median card stands for its model."""
+    """Estimate what one model earns on one coin, from its median card. `benches` is sorted by rate."""
     unit = ALGORITHMS[value.algorithm].unit
     comparison = CoinComparison(model=view.info.model, algorithm=value.algorithm, unit=unit)
     if view.state not in (DEVICE_STATE_OFFLINE, DEVICE_STATE_MISSING):

@@ -68,7 +68,8 @@ class Reading(BaseModel):
     work_per_block: float
     price_btc: float
     dollars_per_btc: float
-    # The sum, rounded to cents, that `dollars_per_btc` was worked out from. A small one makes it rough.
+    # The dollar amount from which `dollars_per_btc` was worked out. The feed rounds it to cents, so a small
+    # amount gives a rough price.
     sample_dollars: float
 
     @property
@@ -80,7 +81,7 @@ class Reading(BaseModel):
 
 
 def read_reply(body: bytes, now: float) -> Reading:
-    """Raises FeedError for a reply that is malformed, zero, lagging or old."""
+    """Parse a feed's reply. Raises FeedError if it is malformed, zero, lagging or old."""
     try:
         reply = _Reply.model_validate_json(body)
     except ValidationError as error:

@@ -43,13 +43,13 @@ class Figure:
     power_w: float | None = None
     time: float = 0.0
     watched_s: float = 0.0
-    # Its efficiency at the highest power limit that it was seen under. A card is more efficient at a lower
-    # limit, so a budget that ranked cards by their present efficiency would keep swapping them.
+    # The highest power limit seen on the card, and its efficiency there. Budgets rank cards by this
+    # efficiency. The present one rises as the limit falls, so ranking by it would keep swapping cards.
     highest_limit_w: float = 0.0
     work_per_joule: float | None = None
 
     def add(self, view: DeviceView, seconds: float, now: float) -> None:
-        """Update moving averages, which are plain means until they have their span."""
+        """Add a reading to the moving averages. For the first `_MEMORY_S`, they are plain means."""
         self.watched_s += seconds
         self.time = now
         weight = min(seconds / min(self.watched_s, _MEMORY_S), 1)
@@ -82,7 +82,10 @@ class _Watch(NamedTuple):
 
 
 class FigureBook:
-    """The figures of every device. One that a device lacks is borrowed from a bench, or from its model."""
+    """The figures of every device.
+
+    A missing figure is borrowed from a bench, or from a card of that model.
+    """
 
     def __init__(self, devices: dict[str, DeviceFigures] | None = None) -> None:
         self.devices = devices or {}
@@ -150,7 +153,8 @@ class FigureBook:
         own, bench = _usable(figures.setups.get(setup)), self._benches.get((name, algorithm))
         if own and not (bench and bench.time > own.time):
             return own
-        # A bench does not say what settings it ran under, so it loses to any later mining of its algorithm.
+        # A bench does not record its settings, so figures from later mining of the same algorithm are
+        # preferred.
         mined_at = [
             each.time
             for other, each in figures.setups.items()

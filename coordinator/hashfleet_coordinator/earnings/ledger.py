@@ -163,7 +163,7 @@ class Ledger:
                 {"start": hour, "series": ids[series], **{name: getattr(each, name) for name in AMOUNTS}}
                 for series, each in sums.items()
             ]
-            # A reopened hour may have lost shares to retention, so no stored sum gives way to a smaller one.
+            # Retention may have deleted some shares of a reopened hour, so a stored sum is never lowered.
             is_hour = earnings_hours.c.start == hour
             coins = {row["series"]: row["coins"] or 0 for row in rows}
             stored = connection.execute(select(*earnings_hours.c["series", "coins"]).where(is_hour)).all()
@@ -174,7 +174,7 @@ class Ledger:
         connection.execute(
             update(market_samples).where(time >= hour, time < hour + HOUR_S).values(is_settled=True)
         )
-        # A day at most goes each time, so a clock that jumps ahead cannot wipe out the whole record.
+        # At most one day is deleted each time, so a clock that jumps ahead cannot wipe out the whole record.
         oldest = connection.scalar(select(func.min(time))) or 0
         cutoff = hour_of(min(hour - self._retention_s, oldest + 24 * HOUR_S))
         connection.execute(delete(earnings_hours).where(earnings_hours.c.start < cutoff))
@@ -343,7 +343,8 @@ class _HourValuation:
                 if value.is_solo:
                     sums.add_blocks(expected=blocks or 0.0)
             if observed_s:
-                # The host was on for as long as its longest-seen device, and the devices share that time.
+                # The host's uptime is taken from the device that was seen longest, and is divided among its
+                # devices.
                 times = observed[agent].values()
                 host_j = tariff.host_watts * max(times) * observed_s / sum(times)
                 _add_energy(sums, energy_j + host_j if metered_s else None, tariff)

@@ -103,7 +103,7 @@ class Market:
         }
 
     def at_pool(self, name: str) -> WorkValue:
-        """With no pool configured, devices mine the built-in practice pool."""
+        """Return the value of a pool's work. The pool may be the built-in practice pool."""
         if name in self.pools:
             return self.pools[name]
         if self.pools:
@@ -141,7 +141,10 @@ class Market:
         )
 
     def _coin_value(self, coin: str, jobs: Iterable[tuple[str, SeenJob]]) -> CoinValue:
-        """Each source replaces those before it: built-in rewards, the feed, jobs, and typed values."""
+        """Gather a coin's numbers.
+
+        Typed values win over jobs, jobs over the feed, and the feed over built-in rewards.
+        """
         entry, found = self._entries.get(coin, Coin()), {}
         if reward := rewards.built_in_reward(coin, self._now):
             found["block_reward"] = Input(reward, "built in", rewards.REWARDS_CHECKED_AT)

@@ -1,4 +1,4 @@
-"""One round of decisions for the whole fleet: from views, profiles and the market to each device's choice."""
+"""Plans what every device in the fleet mines, from its state, its profile and the market."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +28,8 @@ from hashfleet_proto.v1.fleet_pb2 import DeviceView
 _NO_CHOICE = ProfitChoice()
 _UNDECIDABLE = (pb.DEVICE_STATE_OFFLINE, pb.DEVICE_STATE_MISSING, pb.DEVICE_STATE_MEASURING)
 _RESTING = (pb.DEVICE_STATE_PAUSED, pb.DEVICE_STATE_YIELDING, pb.DEVICE_STATE_COOLING)
-# A device's worth to a budget changes only by this much or more, so that near ties do not swap watts.
+# A device's revenue per watt is updated only when it moves by this fraction, so that a budget does not keep
+# swapping watts between nearly equal cards.
 _WORTH_STEP = 0.05
 # A device that is no longer listed keeps its choice for this long, in case only its coordinator is away.
 _FORGOTTEN_AFTER_S = 3600
@@ -62,11 +63,12 @@ class _Case(NamedTuple):
 
 
 class Planner:
-    """Keeps what is learnt from round to round. It does no I/O."""
+    """Makes each round's plan, and remembers what it learns for the next round. It does no I/O."""
 
     def __init__(self, book: FigureBook) -> None:
         self.book = book
-        # Each device's revenue a day for a watt, for the budgets. 0 while it idles for lack of profit.
+        # Each device's daily revenue per watt, for the budgets. It is 0 while the device idles for lack of
+        # profit.
         self.worth: dict[str, float] = {}
         self._choosers: dict[str, Chooser] = {}
         self._seen_at: dict[str, float] = {}
@@ -186,7 +188,7 @@ class _Appraisal:
         return figure.work_per_joule * DAY_S * value.revenue_per_work * self._tariff.supply_efficiency
 
     def situation(self, view: DeviceView) -> Situation | None:
-        """Return None while there is nothing to decide, because no pool is live."""
+        """Return the inputs of the device's decision, or None while no pool is live."""
         if not self._live:
             return None
         present, *others = self._live.values()

@@ -28,7 +28,7 @@ _TOLERATED_LAG_S = 60
 
 
 class Valuation:
-    """Values work with the live revision, this coordinator's own jobs, and the shared feeds."""
+    """Works out what mining earns, from the live revision, this coordinator's jobs and the shared feeds."""
 
     def __init__(
         self,

@@ -35,10 +35,12 @@ SETTLING_S = 60
 CLAIM_S = 35
 # Even with `after: 0`, a change waits this long for others with the same cause.
 _SHORTEST_WAIT_S = 3
-# A change that is ready waits at most this long for others that are about to be.
+# A change that is ready to send waits at most this long, so that changes just behind it can share its
+# message.
 _GATHER_BEGUN_S = 30
 _GATHER_ENDED_S = 120
-# A problem has ended once it has stayed away for `after`, or for this long if that is shorter.
+# A problem counts as ended once it has been absent for the target's `after` or for this long, whichever is
+# shorter.
 _USUAL_QUIET_S = 60
 # A problem that returns within `_REMEMBERED_S` of its end must stay away this long, doubled at each return.
 _FLAPPING_QUIET_S = 600
@@ -144,7 +146,7 @@ class TargetState(BaseModel):
 
     # By problem id.
     alerts: dict[str, Alert] = {}
-    # For each problem that ended lately, when its end was sent and its `returns`.
+    # The problems that ended lately. Each has the time at which its end was sent, and its count of `returns`.
     ended: dict[str, tuple[float, int]] = {}
     # The blocks that are not in a message yet, and a line for each of the first few.
     blocks: int = 0
@@ -208,7 +210,7 @@ class TargetState(BaseModel):
             del self.alerts[key]
 
     def _is_ready(self, after_s: float, now: float) -> bool:
-        """Tell whether there is a change to send, and no other that is worth waiting for."""
+        """Tell whether to send now: some change is ready, and no other is about to be."""
         deadlines, coming = [], []
         for alert in self.alerts.values():
             if alert.stage is Stage.DUE:

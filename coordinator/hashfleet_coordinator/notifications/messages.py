@@ -72,7 +72,7 @@ def inert(text: str) -> str:
 def about_problems(
     begun: Sequence[ProblemChange], ended: Sequence[ProblemChange], passed: Sequence[ProblemChange]
 ) -> Message:
-    """Word one message. `passed` holds the problems that began and ended since the last message."""
+    """Write one message. `passed` holds the problems that began and ended since the last message."""
     paragraphs = [_begun(group) for group in _by_kind(begun)]
     paragraphs += (_ended("Ended", group) for group in _by_kind(ended))
     paragraphs += (_ended("Came and went", group) for group in _by_kind(passed))
@@ -146,7 +146,10 @@ def about_blocks(first_lines: Sequence[str], count: int) -> Message:
 
 
 def daily_summary(first_day: date, end_day: date, past: Row | None, fleet: FleetSnapshot) -> Message:
-    """Word the days from `first_day` up to, but without, `end_day`. `past` is their row of `profit`."""
+    """Write the summary of the days from `first_day` to the day before `end_day`.
+
+    `past` is their profit row.
+    """
     last_day = end_day - timedelta(days=1)
     days = str(last_day) if first_day == last_day else f"{first_day} to {last_day}"
     if past is None:

@@ -29,7 +29,8 @@ from hashfleet_proto.v1.earnings_pb2 import CoinComparison, EarningsTotals, SumE
 from hashfleet_proto.v1.history_pb2 import Grouping, HistoryFilter
 
 _hours = earnings_hours.c
-# One series' coins, then its `_SUMS`, then how many hours it has: in all, with a revenue, and with a cost.
+# A series and its row of numbers: the coins, the `_SUMS`, and then three counts of hours (all hours, those
+# with a revenue, and those with a cost).
 _SeriesRow = tuple[EarningsSeries, Sequence[Any]]
 _SUMS = (*ledger.AMOUNTS[1:], "profit")
 
@@ -143,7 +144,7 @@ class _PastEarnings:
         self._recorded_from: float = connection.scalar(select(func.min(market_samples.c.time))) or now
 
     def _hours_of(self, period: Period) -> tuple[int, int]:
-        """Both ends go back to the start of an hour, so that adjoining periods add up exactly."""
+        """Round both ends of a period down to whole hours, so that adjoining periods add up exactly."""
         until = hour_of(period.until) if period.until <= self._now else hour_of(self._now) + HOUR_S
         return hour_of(period.since), until
 

@@ -36,7 +36,7 @@ _VERDICTS = frozenset(Verdict)
 def store_batch(database: Database, agent: str, batch: BacklogBatch, connection: Connection) -> list[Record]:
     """Write the records that the history does not have yet, and return them.
 
-    A backlog counts as one of the history's recorder runs, whose batch number is its last stored sequence.
+    Each backlog has a row in `recorder_runs`. The row's batch number is the last sequence number stored.
     """
     digest = hashlib.sha256(f"{agent}/{batch.backlog_id}".encode()).digest()
     run_id = int.from_bytes(digest[:8]) >> 1

@@ -51,7 +51,7 @@ class StandbyController:
         self._turn = asyncio.Lock()
 
     def plan_maker(self) -> PlanMaker:
-        """Return the maker for the live snapshot. A new one has every stream check its agent's plan."""
+        """Return the PlanMaker for the live configuration. When it changes, every agent's plan is checked."""
         earlier = self._maker
         if earlier and earlier.snapshot is self._live.snapshot:
             return earlier
@@ -90,7 +90,7 @@ class StandbyController:
         current = self.plan_maker().logins
         agents_by_pool: defaultdict[str, list[str]] = defaultdict(list)
         for agent in self.fleet.agents.values():
-            # A revoked agent erases its plan, but is no longer let in to say so.
+            # Revoked agents are skipped. They erase their plans, but cannot connect to report that.
             if agent.is_listed and not self._is_revoked(agent.name):
                 for pool, fingerprint in agent.hello.standby_logins.items():
                     if current.get(pool) != fingerprint:
@@ -120,7 +120,10 @@ class StandbySession:
         self._stored_sequence = 0
 
     def take_outgoing(self) -> bytes:
-        """Return what the agent is owed as a serialised ConnectResponse. Every job's delivery passes here."""
+        """Return the ConnectResponse that waits to be sent, serialised.
+
+        This runs for every job, so keep it fast.
+        """
         maker, hello = self._controller.plan_maker(), self._agent.hello
         if maker is self._maker and hello is self._hello and not self._stored_sequence:
             return b""

@@ -81,7 +81,7 @@ class StandbyRecorder:
         self._dropped += self._backlog.trim()
 
     def flush(self) -> None:
-        """Store the work and the stretch's event as they stand, in place of what the last flush stored."""
+        """Store the work so far and the `mined-alone` event, replacing what the last flush stored."""
         minutes = [(self._key + repr(key).encode(), _work_row(each)) for key, each in self._minutes.items()]
         self._backlog.put([*minutes, (self._key, self._stretch())])
         now = time.time()

@@ -98,7 +98,8 @@ class BrowserGuard:
         # Browsers send only Origin to a plain HTTP address that is not loopback.
         if origin := headers.get("origin"):
             return origin == self._site.url or origin.partition("://")[2] == authority
-        # A program sends neither header. It needs a token, since a cookie could be an old browser's.
+        # Only a program or an old browser sends neither header. So a token is accepted here, but a cookie
+        # alone is not.
         return "authorization" in headers or "cookie" not in headers
 
 

@@ -131,7 +131,7 @@ class Affected(BaseModel):
 
 
 def describe_invalid(error: Mapping[str, Any]) -> str:
-    """Word one of pydantic's errors, without the value that was sent."""
+    """Describe one of pydantic's errors, without the value that was sent."""
     name = error["loc"][-1] if error["loc"] else "the body"
     is_unknown = error["type"] == "extra_forbidden"
     return (
@@ -158,7 +158,10 @@ def _takes(model: type[BaseModel]) -> dict[str, Any]:
 
 
 async def _body(request: Request, model: type[Body]) -> Body:
-    """FastAPI would read a body before it checks the token, and with no limit."""
+    """Read and validate a JSON body.
+
+    FastAPI's own parsing has no size limit, and runs before the token check.
+    """
     try:
         return model.model_validate_json(await read_body(request))
     except ValidationError as error:
@@ -266,7 +269,10 @@ async def profits(
 
 
 async def _history_query(backend: Backend, wanted: HistoryFilter) -> HistoryQuery:
-    """Read the filters, with times such as 7d fixed, so that every page covers the same span."""
+    """Parse the filters.
+
+    A relative time such as 7d is made absolute, so that every page covers the same span.
+    """
     now, device = datetime.now(UTC), wanted.device
     since, until = (
         parse_moment(name, typed, now).isoformat() if typed else None

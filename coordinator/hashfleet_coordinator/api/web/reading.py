@@ -81,7 +81,8 @@ async def summarize(fleet: FleetSnapshot) -> FleetSummary:
         labels = (f"{key}={value}" for key, value in view.labels.items())
         words = " ".join([view.name, *labels, *{each.info.model for each in devices}]).lower()
         rigs[view.name] = Rig(agent_row(view, devices), devices, profit, problems.get(view.name, ()), words)
-    # The snapshot keeps each of these. Each takes a turn of its own here, so that no page pays for them all.
+    # The snapshot caches each of these figures. They are computed here one at a time, so that no page blocks
+    # the event loop for all of them.
     for figure in ("totals", "earning", "problems_by_device"):
         getattr(fleet, figure)
         await asyncio.sleep(0)
@@ -184,7 +185,7 @@ def position_of(row: Row, key: str) -> str:
 async def rows_after(
     position: str, key: str, list_rows: Callable[[HistoryQuery], AsyncIterator[Row]], query: HistoryQuery
 ) -> AsyncIterator[Row]:
-    """Go on with a listing from a result of `position_of`."""
+    """Continue a listing after the place that `position_of` returned."""
     typed_time, _, last_key = position.partition("_")
     try:
         last_time = datetime.fromisoformat(typed_time).astimezone(UTC)

@@ -70,7 +70,8 @@ class Site:
             return self._options.url
         host = self._options.listen.host if self._options.listen else self._bound.host
         if seen_from_this_host(self._bound) != self._bound:
-            # A phone seldom knows a host by its name, so prefer an address, unless a certificate says which.
+            # A phone seldom knows a host by its name, so use an IP address, unless the owner's certificate
+            # names a host.
             owners = self.certificate.hosts if self.certificate and not self.has_fleet_certificate else ()
             named = sorted(name for name in owners if "*" not in name)
             host = named[0] if named else self._network_host()

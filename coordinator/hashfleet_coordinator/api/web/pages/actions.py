@@ -1,4 +1,4 @@
-"""Pause, resume, restart and rollback. Each that stops mining first shows what it will do, and asks."""
+"""The routes for pause, resume, restart and rollback. An action that stops mining asks for confirmation."""
 
 from fastapi import APIRouter, Request, Response
 

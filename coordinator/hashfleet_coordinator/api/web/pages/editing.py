@@ -24,7 +24,7 @@ from hashfleet_proto.v1.fleet_pb2 import DeviceView
 
 router = APIRouter()
 
-# A form sends each byte of the file as up to three, and each line's end as six.
+# URL encoding turns a byte of the file into up to three bytes, and a line ending into six.
 LARGEST_EDITOR_FORM_BYTES = 4 * LARGEST_FILE_BYTES
 
 _EMPTY_FILE = "profiles: {}\n"

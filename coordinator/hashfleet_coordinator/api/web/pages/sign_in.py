@@ -28,7 +28,8 @@ async def sign_in_page(request: Request, backend: GivenBackend, code: str = "") 
     if not code:
         return await render(request, "sign_in.html", wanted=wanted, error="")
     if "prefetch" in request.headers.get("sec-purpose", ""):
-        # A browser that loads a pasted address ahead of time would use the link up. After this it asks again.
+        # A browser that prefetches a pasted link would use it up. After a 503, the browser asks again when
+        # the page is really opened.
         return Response(status_code=503)
     try:
         # A link's signature is checked in memory.
