@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hashfleet.option_groups import option_group
+from hashfleet.options import option_group
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.document import Document
 from hashfleet_coordinator.config.fleetfile.errors import KeyPath

@@ -19,7 +19,7 @@ from hashfleet.service.flags import (
     stored_variables,
     stored_words,
 )
-from hashfleet.service.layout import Role, Service
+from hashfleet.service.layout import Service, ServiceRole
 from hashfleet.service.steps import install_steps, uninstall_steps
 from hashfleet.service.unit import Program, card_lost_unit_texts, unit_text, users_text
 from tests.support.fleet import HASHFLEET, run
@@ -30,11 +30,11 @@ from tests.support.waiting import wait_until
 PROGRAM = Program(Path(sys.executable).parent)
 # Each kind of unit, and the exposure in tenths that `systemd-analyze security` may give it.
 UNITS = [
-    (Role.COORDINATOR, False, 20),
-    (Role.AGENT, False, 25),
-    (Role.AGENT, True, 35),
-    (Role.UP, False, 25),
-    (Role.UP, True, 35),
+    (ServiceRole.COORDINATOR, False, 20),
+    (ServiceRole.AGENT, False, 25),
+    (ServiceRole.AGENT, True, 35),
+    (ServiceRole.UP, False, 25),
+    (ServiceRole.UP, True, 35),
 ]
 
 
@@ -64,7 +64,7 @@ def test_systemd_accepts_a_unit_and_finds_it_little_exposed(tmp_path, role, is_t
 
 
 def test_the_units_that_run_on_card_lost_are_valid_and_go_with_the_flag(tmp_path):
-    service = Service(Role.AGENT, tmp_path)
+    service = Service(ServiceRole.AGENT, tmp_path)
 
     def steps(has_card_lost):
         return list(install_steps(Settings(service), PROGRAM, is_tuning=False, has_card_lost=has_card_lost))
@@ -80,13 +80,13 @@ def test_the_units_that_run_on_card_lost_are_valid_and_go_with_the_flag(tmp_path
 
 
 def test_systemd_would_notice_a_misspelt_key(tmp_path):
-    text = unit_text(Service(Role.AGENT), PROGRAM, is_tuning=False).replace("Tunables=", "Tunabels=")
+    text = unit_text(Service(ServiceRole.AGENT), PROGRAM, is_tuning=False).replace("Tunables=", "Tunabels=")
     result = analyze("verify", "--recursive-errors=no", write(tmp_path / "x.service", text))
     assert result.returncode == 1
     assert "ProtectKernelTunabels" in result.stderr
 
 
-@pytest.mark.parametrize("role", Role)
+@pytest.mark.parametrize("role", ServiceRole)
 def test_the_units_user_is_made(tmp_path, role):
     users = write(tmp_path / "etc/users.conf", users_text(Service(role)))
     result = run(require_program("systemd-sysusers"), "--dry-run", "--root", tmp_path, users)
@@ -95,7 +95,7 @@ def test_the_units_user_is_made(tmp_path, role):
 
 
 def test_stored_flags_keep_odd_values_and_name_copies_of_their_files(tmp_path):
-    service = Service(Role.UP, tmp_path)
+    service = Service(ServiceRole.UP, tmp_path)
     first, second = write(tmp_path / "a", "one"), write(tmp_path / "b", "two")
     odd = 'it\'s #1 "$HOME" 100%'
     words = ["--user", odd, "--allow-tuning", f"--password-file={first}", "--password-file", str(second)]
@@ -110,7 +110,7 @@ def test_stored_flags_keep_odd_values_and_name_copies_of_their_files(tmp_path):
 
 
 def test_a_fleet_file_brings_the_files_beside_it_and_refuses_those_out_of_reach(tmp_path):
-    service = Service(Role.COORDINATOR, tmp_path)
+    service = Service(ServiceRole.COORDINATOR, tmp_path)
     secret = write(tmp_path / "home/secrets/pool", "hunter2")
     pool = "pools: {main: {algorithm: decred, url: 'stratum+tcp://127.0.0.1:1', user: a, password_file: %s}}"
     config = write(tmp_path / "home/mine.yaml", pool % "secrets/pool")
@@ -123,7 +123,7 @@ def test_a_fleet_file_brings_the_files_beside_it_and_refuses_those_out_of_reach(
 
 
 def test_a_rig_that_was_set_up_by_hand_for_0_1_0_keeps_its_settings(tmp_path):
-    service = Service(Role.AGENT, tmp_path)
+    service = Service(ServiceRole.AGENT, tmp_path)
     write(service.variables_file, 'HASHFLEET_COORDINATOR="hub:7433"\n#HASHFLEET_DEVICES=0\n')
     token = write(tmp_path / "etc/hashfleet/join-token", "")
     write(service.drop_ins_dir / "tuning.conf", "")
@@ -134,13 +134,13 @@ def test_a_rig_that_was_set_up_by_hand_for_0_1_0_keeps_its_settings(tmp_path):
 
 
 def test_up_cannot_be_installed_beside_another_service(tmp_path):
-    write(Service(Role.AGENT, tmp_path).unit_file, "")
+    write(Service(ServiceRole.AGENT, tmp_path).unit_file, "")
     with pytest.raises(CommandError, match="hashfleet service uninstall agent"):
-        list(install_steps(Settings(Service(Role.UP, tmp_path)), PROGRAM, is_tuning=False))
+        list(install_steps(Settings(Service(ServiceRole.UP, tmp_path)), PROGRAM, is_tuning=False))
 
 
 def test_uninstalling_keeps_the_history_and_the_build_that_another_service_runs(tmp_path):
-    coordinator, agent = Service(Role.COORDINATOR, tmp_path), Service(Role.AGENT, tmp_path)
+    coordinator, agent = Service(ServiceRole.COORDINATOR, tmp_path), Service(ServiceRole.AGENT, tmp_path)
     for service in (coordinator, agent):
         commands_dir = write(service.builds_dir / service.role / "bin/hashfleet", "").parent
         write(service.unit_file, unit_text(service, Program(commands_dir), is_tuning=False))
@@ -170,7 +170,7 @@ def test_bad_flags_are_refused_before_any_step(words, cause):
 
 
 def test_the_units_stop_hook_undoes_a_crashed_agents_tuning(tmp_path):
-    service, host = Service(Role.UP, tmp_path), StandInHost(tmp_path)
+    service, host = Service(ServiceRole.UP, tmp_path), StandInHost(tmp_path)
     card = host.add_nvidia("cpu")
     as_found, env = card["power_limit_mw"], {**os.environ, **host.environment}
     config = write(

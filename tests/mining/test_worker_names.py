@@ -1,13 +1,19 @@
 """A connection for each login, driven through the core with no sockets."""
 
+from time import time
+from unittest.mock import Mock
+
 import pytest
 
 from hashfleet_coordinator.mining.connection_planner import FULL_POOL_RETRY_S, UNUSED_LOGIN_KEPT_S
 from hashfleet_coordinator.mining.logins import LoginTemplate
 from hashfleet_coordinator.mining.pool_terms import DisconnectCause, PoolState
 from hashfleet_coordinator.mining.pools import OWN_LOGIN_WAIT_S
+from hashfleet_coordinator.peers import Peers
+from hashfleet_coordinator.queries.fleet import FleetQueries
 from hashfleet_coordinator.queries.login_problems import login_problems, worker_name_collisions
 from hashfleet_coordinator.queries.snapshot import FleetSnapshot
+from hashfleet_coordinator.queries.views import LocalViews
 from hashfleet_proto.v1.fleet_pb2 import AgentView
 from tests.support.simulation.bench import Bench, Rig
 from tests.support.simulation.toy import toy_job
@@ -153,6 +159,33 @@ def test_a_refused_login_affects_only_its_rig(refused):
     farm.run(0.5)
     assert not farm.problems()
     assert farm.paid()[refused] == f"main:W.{refused}"
+
+
+@pytest.mark.parametrize(
+    ("pools", "expected"),
+    [
+        (["main"], {"login-failed": "critical"}),
+        (["main", "backup"], {"login-failed": "warning"}),
+        (["down", "main"], {"login-failed": "warning", "no-job": "critical"}),
+    ],
+)
+async def test_a_rig_that_idles_for_its_login_is_one_problem(pools, expected, monkeypatch):
+    farm = Farm(*pools)
+    farm.refused.add(("main", "W.a"))
+    farm.down.add("down")
+    farm.add("a", "b")
+    farm.run(30)
+    monkeypatch.setattr(
+        "hashfleet_coordinator.queries.fleet.time", Mock(monotonic=lambda: farm.now, time=time)
+    )
+    queries = FleetQueries(
+        LocalViews(farm.fleet, "head", lambda _: False),
+        Peers(None, "head", None, lambda: True),
+        Mock(problem="", lag_s=0, dropped=0),
+    )
+    queries.add_problem_source(lambda: login_problems(farm.fleet))
+    problems = (await queries.snapshot()).problems
+    assert {each.kind: each.severity for each in problems if each.kind != "backup-pool"} == expected
 
 
 def test_a_dropped_connection_affects_only_its_rig():

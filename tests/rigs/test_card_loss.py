@@ -9,7 +9,7 @@ import time
 import pytest
 
 from hashfleet.service.card_loss import serve_request
-from hashfleet.service.layout import Role, Service
+from hashfleet.service.layout import Service, ServiceRole
 from hashfleet_agent.card_loss import SOCKET_VARIABLE, CardLossHandler
 
 FIRST, SECOND = "0000:01:00.0", "0000:02:00.0"
@@ -97,7 +97,7 @@ async def test_a_failure_is_told_without_the_command(rig):
 
 
 async def test_a_service_names_only_the_cards_and_root_supplies_the_command(rig, monkeypatch, capsys):
-    service = Service(Role.AGENT, rig.folder)
+    service = Service(ServiceRole.AGENT, rig.folder)
     service.settings_dir.mkdir(parents=True)
     service.flags_file.write_text(f"--name rig\n--on-card-lost '{rig.command}; exit 3'\n")
 

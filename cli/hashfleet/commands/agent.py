@@ -8,9 +8,15 @@ from typing import Annotated
 import typer
 
 from hashfleet.application import examples
-from hashfleet.options import DEFAULT_STATE_DIR, DevicesOption, StateDirOption, seconds
+from hashfleet.options import (
+    DEFAULT_STATE_DIR,
+    AllowTuningOption,
+    CeilingOption,
+    DevicesOption,
+    StateDirOption,
+    seconds,
+)
 from hashfleet.running import run_until_signalled
-from hashfleet.tuning_options import AllowTuningOption, CeilingOption
 from hashfleet_agent.errors import BadUsage
 from hashfleet_agent.hardware.options import TuningOptions
 from hashfleet_agent.options import (

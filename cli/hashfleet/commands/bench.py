@@ -19,8 +19,7 @@ from hashfleet.device_options import BackendOption, KnobOption, parse_knobs
 from hashfleet.display import rate
 from hashfleet.failures import CommandError
 from hashfleet.listing import Column, Format, FormatOption, Row, print_rows
-from hashfleet.option_groups import option_group
-from hashfleet.options import DevicesOption
+from hashfleet.options import DevicesOption, option_group
 from hashfleet_agent.discovery.devices import DiscoveredDevice
 from hashfleet_agent.hardware import locks
 from hashfleet_agent.hardware.card import Card

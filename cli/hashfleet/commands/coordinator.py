@@ -10,8 +10,7 @@ import typer
 
 from hashfleet.application import examples
 from hashfleet.commands import database as keep
-from hashfleet.option_groups import option_group
-from hashfleet.options import DEFAULT_STATE_DIR, StateDirOption, checked
+from hashfleet.options import DEFAULT_STATE_DIR, StateDirOption, checked, option_group
 from hashfleet.pool_flags import with_pool_flags
 from hashfleet.running import run_until_signalled
 from hashfleet_coordinator.config.startup import StartupConfiguration

@@ -21,7 +21,7 @@ from hashfleet.listing import (
     repeat_while_watching,
 )
 from hashfleet.options import seconds
-from hashfleet.service.layout import Role, Service
+from hashfleet.service.layout import Service, ServiceRole
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.hardware.locks import HOLD_TIMEOUT_S
 from hashfleet_agent.local.client import ask_agents
@@ -134,7 +134,7 @@ def _ask(request: LocalRequest) -> list[LocalReply]:
 
 
 def _how_to_start() -> str:
-    for service in (Service(role) for role in Role if role.mines):
+    for service in (Service(role) for role in ServiceRole if role.mines):
         if service.unit_file.exists():
             return f"`sudo journalctl -u {service.name} -n 20` says why its service is not"
     return "`hashfleet up` or `hashfleet agent` starts one"

@@ -11,7 +11,7 @@ from hashfleet.application import create_app, examples
 from hashfleet.display import plain
 from hashfleet.failures import CommandError
 from hashfleet.running import only_checking_flags
-from hashfleet.service.layout import Role, Service
+from hashfleet.service.layout import Service, ServiceRole
 
 if TYPE_CHECKING:
     from hashfleet.service.steps import Step
@@ -31,7 +31,9 @@ UNINSTALL_EXAMPLES = examples(
     "sudo hashfleet service uninstall agent", "sudo hashfleet service uninstall up --purge"
 )
 
-RoleArgument = Annotated[Role, typer.Argument(help="The command that the service runs.", show_default=False)]
+RoleArgument = Annotated[
+    ServiceRole, typer.Argument(help="The command that the service runs.", show_default=False)
+]
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Print the steps, and change nothing.")]
 
 
@@ -110,12 +112,12 @@ def card_lost(role: RoleArgument) -> None:
     serve_request(Service(role), os.environ.get("HASHFLEET_ON_CARD_LOST", ""))
 
 
-def _command(context: typer.Context, role: Role) -> Any:
+def _command(context: typer.Context, role: ServiceRole) -> Any:
     root: Any = context.find_root().command
     return root.commands[role]
 
 
-def _require_root_and_systemd(role: Role) -> None:
+def _require_root_and_systemd(role: ServiceRole) -> None:
     if os.geteuid():
         raise CommandError("this needs root; put sudo before it, or add --dry-run to see what it would do")
     if not Path("/run/systemd/system").is_dir():

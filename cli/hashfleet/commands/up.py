@@ -11,9 +11,8 @@ from hashfleet.application import examples
 from hashfleet.commands.agent import LabelOption, LaunchLogOption, NameOption, OnCardLostOption
 from hashfleet.commands.coordinator import run_fitted_to_a_fleet, with_coordinator_options
 from hashfleet.failures import CommandError
-from hashfleet.options import DevicesOption, seconds
+from hashfleet.options import AllowTuningOption, CeilingOption, DevicesOption, seconds
 from hashfleet.pool_flags import with_pool_flags
-from hashfleet.tuning_options import AllowTuningOption, CeilingOption
 from hashfleet_agent.hardware.options import TuningOptions
 from hashfleet_agent.options import AgentOptions, FleetAccess, host_name, parse_labels
 from hashfleet_coordinator.config.startup import StartupConfiguration

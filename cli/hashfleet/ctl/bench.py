@@ -13,7 +13,7 @@ from hashfleet.ctl.connection import Connection, connection_of
 from hashfleet.ctl.steering import SelectorArgument
 from hashfleet.failures import CommandError
 from hashfleet.listing import Column, Format, FormatOption, WatchOption, repeat_while_watching
-from hashfleet.option_groups import option_group
+from hashfleet.options import option_group
 from hashfleet_coordinator.queries.rows import moment
 from hashfleet_proto.protocol import MOST_BENCHMARKS_LISTED
 from hashfleet_proto.v1.tasks_pb2 import (

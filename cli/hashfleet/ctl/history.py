@@ -14,7 +14,7 @@ from hashfleet.ctl.history_plot import PlotMetric, plot_periods, print_plots
 from hashfleet.display import rate, scaled
 from hashfleet.failures import CommandError
 from hashfleet.listing import Column, Format, FormatOption, Row, WatchOption, repeat_while_watching, show
-from hashfleet.option_groups import option_group
+from hashfleet.options import option_group
 from hashfleet_coordinator.queries.history_rows import GROUPS, HistoryQuery, parse_groups
 from hashfleet_coordinator.queries.snapshot import device_name
 from hashfleet_proto.v1.history_pb2 import SumWorkRequest, WorkTotals

@@ -11,7 +11,7 @@ from hashfleet.ctl.bench import fail_on_faults, last_reports
 from hashfleet.ctl.connection import connection_of
 from hashfleet.ctl.steering import SelectorArgument
 from hashfleet.listing import Column, Format, FormatOption, Row, print_rows
-from hashfleet.option_groups import option_group
+from hashfleet.options import option_group
 from hashfleet_proto.protocol import MOST_WINDOWS
 from hashfleet_proto.v1.tasks_pb2 import (
     GOAL_EFFICIENCY,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hashfleet.failures import CommandError
-from hashfleet.service.layout import Role, Service
+from hashfleet.service.layout import Service, ServiceRole
 from hashfleet_coordinator.config.fleetfile.loading import read_fleet_file
 
 _HEADING = "# The flags of `hashfleet {0.role}`. After an edit, run: systemctl restart {0.name}\n"
@@ -57,7 +57,7 @@ def stored_variables(service: Service) -> dict[str, str]:
 def inherited_words(service: Service, words: Sequence[str], variables: Collection[str]) -> list[str]:
     """The flags that the unit of 0.1.0 supplied by itself, for an agent that was set up by hand with it."""
     token_file = service.variables_file.with_name("join-token")
-    is_by_hand = service.role is Role.AGENT and not words and token_file.exists()
+    is_by_hand = service.role is ServiceRole.AGENT and not words and token_file.exists()
     if not is_by_hand:
         return []
     inherited = [] if "HASHFLEET_TOKEN_FILE" in variables else ["--token-file", str(token_file)]

@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 
 
-class Role(StrEnum):
+class ServiceRole(StrEnum):
     """The `hashfleet` command that a service runs."""
 
     AGENT = "agent"
@@ -15,22 +15,22 @@ class Role(StrEnum):
 
     @property
     def mines(self) -> bool:
-        return self is not Role.COORDINATOR
+        return self is not ServiceRole.COORDINATOR
 
     @property
     def coordinates(self) -> bool:
-        return self is not Role.AGENT
+        return self is not ServiceRole.AGENT
 
     @property
     def description(self) -> str:
-        return "coordinator and agent" if self is Role.UP else self.value
+        return "coordinator and agent" if self is ServiceRole.UP else self.value
 
 
 @dataclass(frozen=True, slots=True)
 class Service:
     """The names and paths of one service on a host."""
 
-    role: Role
+    role: ServiceRole
     root: Path = Path("/")
 
     @property
@@ -95,11 +95,11 @@ class Service:
         return self.root / "usr/local/bin"
 
     def others_installed(self) -> list["Service"]:
-        others = (Service(role, self.root) for role in Role if role is not self.role)
+        others = (Service(role, self.root) for role in ServiceRole if role is not self.role)
         return [other for other in others if other.unit_file.exists()]
 
 
 def installed_coordinator() -> Service | None:
     """The service that runs this host's coordinator, if `hashfleet service install` made one."""
-    services = (Service(role) for role in Role if role.coordinates)
+    services = (Service(role) for role in ServiceRole if role.coordinates)
     return next((service for service in services if os.access(service.flags_file, os.F_OK)), None)

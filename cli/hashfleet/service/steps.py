@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from hashfleet.failures import CommandError
 from hashfleet.service.flags import Settings
-from hashfleet.service.layout import Role, Service
+from hashfleet.service.layout import Service, ServiceRole
 from hashfleet.service.unit import Program, card_lost_unit_texts, unit_text, users_text
 
 _COMMANDS = ("hashfleet", "coordinatorctl")
@@ -33,7 +33,7 @@ def install_steps(
     """Each step is harmless when repeated, so an install that was cut short can be run again."""
     service = settings.service
     for other in service.others_installed():
-        if Role.UP in (service.role, other.role):
+        if ServiceRole.UP in (service.role, other.role):
             raise CommandError(
                 f"{other.name} is installed, and `up` is both a coordinator and an agent;"
                 f" first run: hashfleet service uninstall {other.role}"

@@ -65,7 +65,8 @@ class Selector:
             return chosen
         agent, _, number = self.text.partition("/")
         if number.isdecimal() and (count := sum(view.agent == agent for view in views)):
-            raise NotFound(f"{agent} has no device {number}; its devices are numbered from 0 to {count - 1}")
+            numbers = f"its devices are numbered from 0 to {count - 1}" if count > 1 else "its only one is 0"
+            raise NotFound(f"{agent} has no device {number}; {numbers}")
         raise self._no_match({name for view in views for name in (view.agent, name_of(view))}, "devices")
 
     def select_agents(self, agents: Sequence[AgentView], devices: Iterable[DeviceView]) -> list[AgentView]:

@@ -19,7 +19,7 @@ from hashfleet_coordinator.database.tables.benchmarks import benchmarks
 from hashfleet_coordinator.database.tables.earnings import device_figures
 from hashfleet_coordinator.earnings.figures import DeviceFigures, FigureBook
 from hashfleet_coordinator.earnings.market import Market
-from hashfleet_coordinator.earnings.planning import Plan, Planner, acts_on_profit
+from hashfleet_coordinator.earnings.planning import Planner, ProfitPlan, acts_on_profit
 from hashfleet_coordinator.queries.problems import Problem, Severity
 from hashfleet_coordinator.queries.snapshot import DeviceLister
 
@@ -78,7 +78,7 @@ class ProfitController:
             self._planner = self._newest_bench = None
             if self._is_leader() and snapshot.state.profit_choices:
                 await self._live.edit(
-                    partial(_store, Plan(released=list(snapshot.state.profit_choices)), revision)
+                    partial(_store, ProfitPlan(released=list(snapshot.state.profit_choices)), revision)
                 )
             return
         if revision == self._planned_revision and 0 <= now - self._planned_at < self._rest_s:
@@ -138,7 +138,7 @@ def _load_figures(connection: Connection) -> dict[str, DeviceFigures]:
     return devices
 
 
-def _store(plan: Plan, revision: int, edit: Edit) -> bool:
+def _store(plan: ProfitPlan, revision: int, edit: Edit) -> bool:
     """Store a plan, unless the fleet file has changed since it was made. Return whether it was stored."""
     if edit.state.revision != revision:
         return False

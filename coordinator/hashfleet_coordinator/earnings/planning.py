@@ -43,7 +43,7 @@ def acts_on_profit(configuration: Configuration) -> bool:
 
 
 @dataclass(slots=True)
-class Plan:
+class ProfitPlan:
     """The choices that differ from the stored ones, by device name."""
 
     decisions: dict[str, Decision] = field(default_factory=dict)
@@ -73,13 +73,15 @@ class Planner:
         self._choosers: dict[str, Chooser] = {}
         self._seen_at: dict[str, float] = {}
 
-    def start_over(self, plan: Plan) -> None:
+    def start_over(self, plan: ProfitPlan) -> None:
         """Have a plan's devices judged afresh, because the plan could not be stored."""
         for name in plan.decisions:
             self._choosers.pop(name, None)
 
-    def plan(self, policy: FleetPolicy, market: Market, views: Sequence[DeviceView], now: float) -> Plan:
-        state, plan = policy.snapshot.state, Plan()
+    def plan(
+        self, policy: FleetPolicy, market: Market, views: Sequence[DeviceView], now: float
+    ) -> ProfitPlan:
+        state, plan = policy.snapshot.state, ProfitPlan()
         devices = [(view, facts_of(view)) for view in views]
         for view, device in devices:
             self._seen_at[device.name] = now

@@ -91,7 +91,7 @@ class Observation:
         return not self.is_settling and False not in connected and (all_answer or not connected)
 
 
-class Stage(StrEnum):
+class AlertStage(StrEnum):
     # The problem has not yet lasted for `after`.
     WAITING = "waiting"
     # The problem will be in the next message, even if it ends before then.
@@ -102,7 +102,7 @@ class Stage(StrEnum):
 class Alert(BaseModel):
     """One problem, as one target knows it."""
 
-    stage: Stage = Stage.WAITING
+    stage: AlertStage = AlertStage.WAITING
     text: ProblemText
     # Some of the rigs that have the problem. While they are offline, nobody can tell whether it has ended.
     agents: tuple[str, ...]
@@ -118,7 +118,7 @@ class Alert(BaseModel):
 
     def quiet_s(self, after_s: float) -> float:
         """Return how long the problem must stay away to count as ended."""
-        if self.returns and self.stage is not Stage.WAITING:
+        if self.returns and self.stage is not AlertStage.WAITING:
             return float(min(_FLAPPING_QUIET_S << min(self.returns - 1, 10), _REMEMBERED_S))
         return max(min(after_s, _USUAL_QUIET_S), _SHORTEST_WAIT_S)
 
@@ -165,7 +165,7 @@ class TargetState(BaseModel):
         for key, problem in seen.problems.items():
             is_wanted = target.severity is Severity.WARNING or problem.severity is Severity.CRITICAL
             alert = self.alerts.get(key)
-            if (is_wanted and key != own_failure) or (alert and alert.stage is not Stage.WAITING):
+            if (is_wanted and key != own_failure) or (alert and alert.stage is not AlertStage.WAITING):
                 self._note_present(problem, target.after, seen)
             elif alert:
                 del self.alerts[key]
@@ -193,29 +193,29 @@ class TargetState(BaseModel):
                 noticed_at=now,
                 returns=self.ended[problem.id][1] + 1 if problem.id in self.ended else 0,
             )
-        if alert.stage is Stage.WAITING:
+        if alert.stage is AlertStage.WAITING:
             # Add up the spells of an intermittent problem, so that it is eventually reported.
             alert.since += 0 if alert.cleared_at is None else now - alert.cleared_at
             if now >= alert.due_at(after_s) and not seen.may_be_reconnecting(problem):
-                alert.stage, alert.text, alert.agents = Stage.DUE, _text_of(problem), _agents_of(problem)
+                alert.stage, alert.text, alert.agents = AlertStage.DUE, _text_of(problem), _agents_of(problem)
         alert.cleared_at = None
 
     def _note_absent(self, key: str, after_s: float, seen: Observation) -> None:
         alert, now = self.alerts[key], seen.fleet.taken_at
-        if not seen.could_see(alert) and alert.stage is not Stage.WAITING:
+        if not seen.could_see(alert) and alert.stage is not AlertStage.WAITING:
             alert.cleared_at = None
         elif alert.cleared_at is None:
             alert.cleared_at = now
-        elif alert.stage is Stage.WAITING and now >= alert.ends_at(after_s) and seen.could_see(alert):
+        elif alert.stage is AlertStage.WAITING and now >= alert.ends_at(after_s) and seen.could_see(alert):
             del self.alerts[key]
 
     def _is_ready(self, after_s: float, now: float) -> bool:
         """Tell whether to send now: some change is ready, and no other is about to be."""
         deadlines, coming = [], []
         for alert in self.alerts.values():
-            if alert.stage is Stage.DUE:
+            if alert.stage is AlertStage.DUE:
                 deadlines.append(alert.due_at(after_s) + _GATHER_BEGUN_S)
-            elif alert.stage is Stage.WAITING:
+            elif alert.stage is AlertStage.WAITING:
                 coming += [alert.due_at(after_s)] if alert.cleared_at is None else []
             elif (ends_at := alert.ends_at(after_s)) <= now:
                 deadlines.append(ends_at + _GATHER_ENDED_S)
@@ -230,11 +230,13 @@ class TargetState(BaseModel):
         passed: list[ProblemChange] = []
         for key, alert in list(self.alerts.items()):
             lasted_s = (alert.cleared_at or now) - alert.since
-            if alert.stage is not Stage.WAITING and alert.ends_at(after_s) <= now:
-                (passed if alert.stage is Stage.DUE else ended).append(ProblemChange(alert.text, lasted_s))
+            if alert.stage is not AlertStage.WAITING and alert.ends_at(after_s) <= now:
+                (passed if alert.stage is AlertStage.DUE else ended).append(
+                    ProblemChange(alert.text, lasted_s)
+                )
                 self.ended[key] = (now, self.alerts.pop(key).returns)
-            elif alert.stage is Stage.DUE:
-                alert.stage = Stage.ANNOUNCED
+            elif alert.stage is AlertStage.DUE:
+                alert.stage = AlertStage.ANNOUNCED
                 begun.append(
                     ProblemChange(alert.text, lasted_s, alert.quiet_s(after_s) if alert.returns else 0)
                 )

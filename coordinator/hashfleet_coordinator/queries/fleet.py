@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 from hashfleet_coordinator.peers import Peers
 from hashfleet_coordinator.queries import kinds
 from hashfleet_coordinator.queries.diagnosis import Diagnosis
+from hashfleet_coordinator.queries.login_problems import without_repeated_no_job
 from hashfleet_coordinator.queries.problems import Problem, ProblemSource, ProblemTracker, Severity, merged
 from hashfleet_coordinator.queries.snapshot import FleetSnapshot, number_devices
 from hashfleet_coordinator.queries.views import LocalViews
@@ -137,9 +138,8 @@ class FleetQueries:
         problems += (problem for rule in self._rules for problem in _guarded(rule, fleet))
         problems += (Problem.from_view(view) for report in reports for view in report.problems)
         await asyncio.sleep(0)
-        problems = self._tracker.dated(
-            merged(problems), fleet.taken_at, [each.first_seen for each in reports]
-        )
+        problems = without_repeated_no_job(merged(problems))
+        problems = self._tracker.dated(problems, fleet.taken_at, [each.first_seen for each in reports])
         self.latest, self._latest_at = replace(fleet, problems=problems), time.monotonic()
         return self.latest
 

@@ -1,15 +1,16 @@
 """Problems with worker names, and with the logins that single rigs have at a pool."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from hashfleet_coordinator.errors import listed
 from hashfleet_coordinator.mining.fleet import Fleet
 from hashfleet_coordinator.mining.logins import NO_LABEL, PLACEHOLDER_ADVICE
 from hashfleet_coordinator.mining.members import FleetDevice
 from hashfleet_coordinator.mining.pools import Pool, PoolLogin
-from hashfleet_coordinator.queries.kinds import ProblemKind
-from hashfleet_coordinator.queries.problems import Problem, Severity
+from hashfleet_coordinator.queries.kinds import NO_JOB, ProblemKind
+from hashfleet_coordinator.queries.problems import Problem, Severity, merged
 from hashfleet_coordinator.queries.snapshot import FleetSnapshot
 
 NOT_A_PLACEHOLDER = ProblemKind("not-a-placeholder", Severity.WARNING, PLACEHOLDER_ADVICE)
@@ -62,6 +63,28 @@ def worker_name_collisions(fleet: Fleet, snapshot: FleetSnapshot) -> Iterator[Pr
             if len(agents) > 1:
                 message = f"pool {pool.name} may show {listed(sorted(agents.values()))} as one worker, {user}"
                 yield WORKER_NAME_COLLISION.problem(message, subject=f"{pool.name}/{user}", pool=pool.name)
+
+
+def without_repeated_no_job(problems: Sequence[Problem]) -> list[Problem]:
+    """List rigs that idle for lack of a login once, not also as `no-job`.
+
+    The login's problem is the one that stays, since it has the better advice. It becomes critical, because
+    mining has stopped.
+    """
+    logins = [each for each in problems if each.kind in (LOGIN_FAILED.name, CONNECTION_LIMIT.name)]
+    explained = {name for problem in logins for name in problem.devices}
+    # A `no-job` that names a pool reports that pool's failure, which is a separate cause.
+    repeats = [
+        each
+        for each in problems
+        if each.kind == NO_JOB.name and not each.pool and explained.issuperset(each.devices)
+    ]
+    if not repeats:
+        return list(problems)
+    idle, dropped = {name for each in repeats for name in each.devices}, {each.id for each in repeats}
+    raised = [replace(each, severity=Severity.CRITICAL) for each in logins if idle.intersection(each.devices)]
+    # Where two problems have one id, `merged` keeps the critical one.
+    return merged([*raised, *(each for each in problems if each.id not in dropped)])
 
 
 def _missing_labels(fleet: Fleet, pool: Pool) -> Iterator[Problem]:

@@ -31,7 +31,7 @@ _CANARY_SIZES = {"one": CanaryPlan(devices=1), "tenth": CanaryPlan(percent=10)}
 
 
 @dataclass(frozen=True, slots=True)
-class Draft:
+class FormDraft:
     """What a form says the configuration should be."""
 
     base: Configuration
@@ -68,7 +68,7 @@ async def submit(
     backend: Backend,
     actor: str,
     form: Form,
-    draft_from: Callable[[Configuration], Draft],
+    draft_from: Callable[[Configuration], FormDraft],
     show_form: Callable[..., Awaitable[Response]],
     done_path: str = "",
 ) -> Response:

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 
 from hashfleet_coordinator.api.web.backend import Backend
 from hashfleet_coordinator.api.web.guards import Admin, GivenBackend
-from hashfleet_coordinator.api.web.pages.drafts import FILE_NAME, Draft, submit
+from hashfleet_coordinator.api.web.pages.drafts import FILE_NAME, FormDraft, submit
 from hashfleet_coordinator.api.web.reading import fleet_summary
 from hashfleet_coordinator.api.web.rendering import Form, read_form, render
 from hashfleet_coordinator.config import reports, revising
@@ -64,11 +64,11 @@ async def editor(request: Request, backend: GivenBackend) -> Response:
 async def edit_file(request: Request, backend: GivenBackend, token: Admin) -> Response:
     form = await read_form(request, LARGEST_EDITOR_FORM_BYTES)
 
-    def draft_from(base: Configuration) -> Draft:
+    def draft_from(base: Configuration) -> FormDraft:
         file = receive_fleet_file(form["text"].replace("\r\n", "\n").encode(), FILE_NAME, {})
         edited = file.with_secrets(file.configuration, base)
         file.refuse(edited.undefined_pools())
-        return Draft(base, edited, "web editor")
+        return FormDraft(base, edited, "web editor")
 
     async def show_form(**values: Any) -> Response:
         return await render(request, "editor.html", form=form, **values)
@@ -143,12 +143,12 @@ async def tune(request: Request, backend: GivenBackend, token: Admin) -> Respons
     await _tuned_devices(request, form)
     keys = {each.key: form[each.key].strip() for each in _TUNING_FIELDS}
 
-    def draft_from(base: Configuration) -> Draft:
+    def draft_from(base: Configuration) -> FormDraft:
         if all(keys[key] for key in FAN_KEYS):
             raise BadInput("a fan follows a fixed speed or a target temperature, not both; empty one of them")
         if form["device"]:
-            return Draft(base, revising.with_device_keys(base, form["device"], keys), "web tuning")
-        return Draft(base, revising.with_model_keys(base, form["model"], keys), "web tuning")
+            return FormDraft(base, revising.with_device_keys(base, form["device"], keys), "web tuning")
+        return FormDraft(base, revising.with_model_keys(base, form["model"], keys), "web tuning")
 
     async def show_form(**values: Any) -> Response:
         return await _show_tuning(request, backend, form, **values)

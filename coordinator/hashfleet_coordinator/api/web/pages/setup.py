@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 
 from hashfleet_coordinator.api.web.backend import Backend
 from hashfleet_coordinator.api.web.guards import Admin, GivenBackend
-from hashfleet_coordinator.api.web.pages.drafts import Draft, submit
+from hashfleet_coordinator.api.web.pages.drafts import FormDraft, submit
 from hashfleet_coordinator.api.web.reading import first_rows, fleet_summary
 from hashfleet_coordinator.api.web.rendering import Form, read_form, render
 from hashfleet_coordinator.config.fleetfile.coins import Coin, coin_name, coin_of
@@ -96,7 +96,7 @@ def _field_label(path: KeyPath, _is_valid_key: bool) -> str:
 async def set_up(request: Request, backend: GivenBackend, token: Admin) -> Response:
     form = await read_form(request)
 
-    def draft_from(base: Configuration) -> Draft:
+    def draft_from(base: Configuration) -> FormDraft:
         if not (wallet := form["wallet"].strip()):
             raise BadInput("Wallet: paste the address that the pool should pay")
         name = _first_pool_name(base)
@@ -110,7 +110,7 @@ async def set_up(request: Request, backend: GivenBackend, token: Admin) -> Respo
             keys = base.pools[name].stated() | keys
         edited = base.merged_with(validate(Configuration, {"pools": {name: keys}}, _field_label))
         # Replacing a pool changes whom the fleet pays, so that is reviewed first.
-        return Draft(
+        return FormDraft(
             base, edited, "web set-up", needs_review=bool(backend.steering.live.snapshot.configuration.pools)
         )
 
@@ -166,7 +166,7 @@ async def prices_page(request: Request, backend: GivenBackend, _token: Admin) ->
 async def set_prices(request: Request, backend: GivenBackend, token: Admin) -> Response:
     form = await read_form(request)
 
-    def draft_from(base: Configuration) -> Draft:
+    def draft_from(base: Configuration) -> FormDraft:
         typed = {("prices", _general_price_name(base)): {key: form[key] for key in _PRICE_KEYS}}
         for coin, name in _coin_entry_names(base).items():
             typed["coins", name] = {key: form[f"{coin}:{key}"] for key in _COIN_KEYS}
@@ -184,7 +184,7 @@ async def set_prices(request: Request, backend: GivenBackend, token: Admin) -> R
         steers = any(
             {"min_profit_per_day", "pool_choice"} & set(each.stated()) for each in base.profiles.values()
         )
-        return Draft(base, edited, "web prices", needs_review=steers)
+        return FormDraft(base, edited, "web prices", needs_review=steers)
 
     async def show_form(**values: Any) -> Response:
         return await _show_prices(request, backend, form, **values)
