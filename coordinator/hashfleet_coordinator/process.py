@@ -17,7 +17,8 @@ T = TypeVar("T")
 _LIBC = ctypes.CDLL(None)
 _M_ARENA_MAX = -8
 _YOUNG_COLLECTION_S = 1
-# A full collection pauses the event loop, and only rare events leave garbage for it.
+# A full garbage collection pauses the event loop and seldom finds anything, so it runs only once in this many
+# young collections.
 _TURNS_TO_FULL_COLLECTION = 3600
 _TURNS_TO_TRIM = 10
 # Python still collects by itself if this many new objects pile up between two scheduled collections.

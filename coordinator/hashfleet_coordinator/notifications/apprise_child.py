@@ -35,8 +35,8 @@ _NAMES_A_FILE = "this URL names a template or key file, which a fleet file may n
 _NOT_INSTALLED = "{} needs a Python package that Hashfleet does not install; choose another service"
 
 _LOCAL_SCHEMES = {"blink1", "dbus", "gio", "glib", "gnome", "kde", "macosx", "qt", "syslog", "windows"}
-# A service would refuse a message that is too long, at every try. With Apprise's own read timeout of 4 s, a
-# slow service would take each message and then be sent it again.
+# Long messages are truncated, because a service would refuse them at every try. The timeouts are longer than
+# Apprise's 4 s, since a slow service would otherwise get each message twice.
 _DEFAULT_ARGUMENTS = {"overflow": "truncate", "cto": 8, "rto": 20}
 _FILE_ARGUMENTS = ("keyfile", "subfile", "pgp_key", "pgp_privkey")
 _PROGRAM_EVENTS = {"os.exec", "os.fork", "os.forkpty", "os.posix_spawn", "os.system", "subprocess.Popen"}
