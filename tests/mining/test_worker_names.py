@@ -14,6 +14,7 @@ from hashfleet_coordinator.queries.fleet import FleetQueries
 from hashfleet_coordinator.queries.login_problems import login_problems, worker_name_collisions
 from hashfleet_coordinator.queries.snapshot import FleetSnapshot
 from hashfleet_coordinator.queries.views import LocalViews
+from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_WAITING
 from hashfleet_proto.v1.fleet_pb2 import AgentView
 from tests.support.simulation.bench import Bench, Rig
 from tests.support.simulation.toy import toy_job
@@ -174,7 +175,10 @@ async def test_a_rig_that_idles_for_its_login_is_one_problem(pools, expected, mo
     farm.refused.add(("main", "W.a"))
     farm.down.add("down")
     farm.add("a", "b")
-    farm.run(30)
+    farm.run(3)
+    if not farm.rigs["a"].pool:
+        farm.rigs["a"].report(farm.now, state=DEVICE_STATE_WAITING)
+    farm.run(15)
     monkeypatch.setattr(
         "hashfleet_coordinator.queries.fleet.time", Mock(monotonic=lambda: farm.now, time=time)
     )

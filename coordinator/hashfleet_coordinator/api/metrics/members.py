@@ -78,8 +78,8 @@ class _Subjects:
     """The agents, devices and work totals of one scrape, keyed by the text of their labels.
 
     A counter stays with the coordinator that counted it. A gauge comes only from the coordinator that lists
-    its agent. A sum over coordinators therefore counts nothing twice. These are dictionaries, because as many
-    tuples would set off a full garbage collection.
+    its agent. A sum over coordinators therefore counts nothing twice. They are kept in dictionaries,
+    since making a tuple for each would set off a full garbage collection.
     """
 
     def __init__(self) -> None:
