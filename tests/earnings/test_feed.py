@@ -47,6 +47,7 @@ async def feed():
         (reply(lagging=True), "feed-stale", "lagging"),
         (reply(timestamp=NOW - 3 * 3600), "feed-stale", "h old"),
         (reply(exchange_rate=REPLY["exchange_rate"] * 10), "feed-jumped", "price from 1.88 to 18.8"),
+        (reply(exchange_rate=0.000228306, btc_revenue="0.000833"), "feed-jumped", "price in BTC"),
         (reply(nethash=REPLY["nethash"] // 10), "feed-jumped", "work per block"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -110,6 +110,8 @@ def read_reply(body: bytes, now: float) -> Reading:
 def _compared(reading: Reading) -> dict[str, float]:
     return {
         "price": reading.price_dollars,
+        # This one may be combined with another coin's price of BTC, so it must be plausible by itself.
+        "price in BTC": reading.price_btc,
         "block reward": reading.block_reward,
         "work per block": reading.work_per_block,
         "income for the same work": reading.price_dollars * reading.block_reward / reading.work_per_block,
