@@ -104,3 +104,34 @@ async def test_unknown_hours_are_named_and_solo_shows_luck(database):
         False,
     )
     assert "leave out 50% of the hours" in row["note"]
+
+
+async def test_a_pools_shares_are_not_blocks_in_the_hour_that_its_entry_was_a_node(database):
+    books, coin = Books(database), {"price": 10, "block_reward": 2, "work_per_block": 12_000}
+    await books.sample(NOW, coin, seen=job("quantus", 2**512 // 12_000, solo=True))
+    await books.sample(NOW + 600, coin)
+    # The first share reaches the pool just before the sample that shows the change.
+    shares = [share(number, time=NOW + 599 + 60 * number, difficulty=120) for number in range(5)]
+    await record(database, *shares, *mining(NOW, 6), *mining(NOW + 600, 30))
+    (row,) = await books.rows(NOW + HOUR)
+    assert row["coins"] == pytest.approx(5 * 0.01 * 1.8)
+    assert (row["blocks_found"], row["expected_blocks"]) == (0, pytest.approx(3))
+
+
+async def test_work_for_a_pool_that_was_removed_while_a_rig_mined_alone_is_unknown(database):
+    books = Books(database)
+    await books.sample(NOW, {"price": 10, "block_reward": 2, "work_per_block": 1000})
+    await record(database, share(1, time=NOW + 5, pool="removed"), *mining(NOW, 4, pool="removed"))
+    (row,) = await books.rows(NOW + HOUR)
+    assert (row["coins"], row["revenue"], row["is_complete"]) == (None, None, False)
+
+
+async def test_an_unmetered_card_makes_the_break_even_price_unknown(database):
+    books = Books(database)
+    await books.sample(NOW, {"price": 10, "block_reward": 2, "work_per_block": 1000})
+    unmetered = mining(NOW, 30, device="b", energy_j=None)
+    await record(database, share(1, time=NOW + 5, difficulty=500), *mining(NOW, 30), *unmetered)
+    by_device = [row["break_even_per_kwh"] for row in await books.rows(NOW + HOUR, "device")]
+    assert by_device == [pytest.approx(9 / 0.1), None]
+    (row,) = await books.rows(NOW + HOUR)
+    assert (row["revenue"], row["break_even_per_kwh"]) == (pytest.approx(9), None)

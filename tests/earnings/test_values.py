@@ -149,6 +149,12 @@ def test_one_unmetered_card_makes_the_sum_unknown_and_the_rest_is_still_given():
     assert row["note"] == "for 1 device the cost is unknown: the device reports no watts"
 
 
+def test_a_fleet_whose_rigs_are_all_cut_off_earns_an_unknown_amount():
+    config = configuration(pools={"main": pool("quantus")}, coins={"quantus": QUANTUS}, prices=TARIFF)
+    (row,) = profit_rows(fleet_of(config, card(state=pb.DEVICE_STATE_OFFLINE)))
+    assert [row[f"{key}_per_day"] for key in ("coins", "revenue", "cost", "profit")] == [None] * 4
+
+
 def test_it_says_when_the_verified_rate_disagrees_and_when_mining_is_solo():
     config = configuration(pools={"main": pool("quantus")}, coins={"quantus": QUANTUS})
     unlucky = card("rig/0", verified_rate=7e8, verified_rate_error=2e8)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, Table, delete, func, select, update
 
+from hashfleet_coordinator.config.fleetfile.coins import PRACTICE
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.prices import HostTariff, Price, host_tariff
 from hashfleet_coordinator.database.database import Database
@@ -243,6 +244,15 @@ def value_hour(connection: Connection, hour: int) -> dict[EarningsSeries, HourOf
     return valuation.sums
 
 
+def _unsampled(pool: str) -> PoolSample:
+    """Return the value of a pool that is in none of an hour's samples.
+
+    Time with no pool and the built-in practice pool earn nothing. Any other has left the fleet file, and a
+    rig that was cut off went on mining there.
+    """
+    return PoolSample(pool) if pool in ("", PRACTICE) else PoolSample("unknown", None, None, None)
+
+
 class _HourValuation:
     def __init__(self, connection: Connection, hour: int, samples: Sequence[Sample]) -> None:
         self.sums: defaultdict[EarningsSeries, HourOfEarnings] = defaultdict(HourOfEarnings)
@@ -263,16 +273,18 @@ class _HourValuation:
             known = [
                 self._samples[each].pools[pool] for each in nearest_first if pool in self._samples[each].pools
             ]
-            # Only the built-in practice pool, and time with no pool, are in no sample.
-            first = known[0] if known else PoolSample(pool)
+            first = known[0] if known else _unsampled(pool)
             complete = (each for each in known if each.is_complete and each.coin == first.coin)
-            # Check the other samples too, because a node that is down has no job to show that it is solo.
-            is_solo = any(each.is_solo for each in known)
+            # A node that is down has no job to show that it is solo, so the revision's other samples count
+            # too. In another revision, the same name may stand for a pool.
+            revision = self._samples[index].revision
+            alike = (each.pools.get(pool) for each in self._samples if each.revision == revision)
+            is_solo = any(each and each.is_solo for each in alike)
             self._values[index, pool] = next(complete, first)._replace(is_solo=is_solo)
         return self._values[index, pool]
 
     def add_shares(self) -> None:
-        names = shares.c["agent", "device", "pool"]
+        names = shares.c["agent", "device", "pool", "is_block"]
         query = (
             select(*names, func.sum(shares.c.difficulty), func.count())
             .where(shares.c.verdict.in_([Verdict.ACCEPTED.value, Verdict.SUBMITTED.value]))
@@ -281,12 +293,13 @@ class _HourValuation:
         edges = [self._hour, *(sample.time for sample in self._samples[1:]), self._hour + HOUR_S]
         for index, (since, until) in enumerate(pairwise(edges)):
             found = self._connection.execute(query.where(shares.c.time >= since, shares.c.time < until))
-            for agent, device, pool, work, count in map(tuple, found):
+            for agent, device, pool, is_block, work, count in map(tuple, found):
                 value = self._value(index, pool)
                 sums = self.sums[EarningsSeries(agent, device, value.coin)]
-                coins = value.coins_for(count if value.is_solo else value.blocks_in(work))
+                is_own_block = value.is_solo and is_block
+                coins = value.coins_for(count if is_own_block else value.blocks_in(work))
                 sums.add(coins=coins, revenue=_product(coins, value.price))
-                if value.is_solo:
+                if is_own_block:
                     sums.add_blocks(found=count)
 
     def _stretches(self) -> Iterator[tuple[int, list[int]]]:

@@ -98,6 +98,7 @@ class _Group:
     hours: int = 0
     hours_with_revenue: int = 0
     hours_with_cost: int = 0
+    has_unmetered_device: bool = False
 
     def add(self, series: EarningsSeries, row: Sequence[Any]) -> None:
         coins, *sums, hours, with_revenue, with_cost = row
@@ -112,6 +113,7 @@ class _Group:
             self.hours += hours
             self.hours_with_revenue += with_revenue
             self.hours_with_cost += with_cost
+            self.has_unmetered_device |= sums[_SUMS.index("wall_energy_j")] is None
 
     def to_totals(self) -> EarningsTotals:
         sums: dict[str, Any] = dict(self.sums)
@@ -121,6 +123,9 @@ class _Group:
             sums.update(revenue=None, expected_revenue=None, profit=None)
         if self.hours and not self.hours_with_cost:
             sums.update(cost=None, profit=None)
+        if self.has_unmetered_device:
+            # Every card's revenue over only some cards' energy would give too high a break-even price.
+            sums.update(wall_energy_j=None)
         return EarningsTotals(
             devices=len(self.devices),
             coins=self.coins,

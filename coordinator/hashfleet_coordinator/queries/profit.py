@@ -158,13 +158,18 @@ def _past_notes(totals: EarningsTotals) -> Iterator[str]:
 def profit_rows(fleet: FleetSnapshot, *by: str) -> list[Row]:
     """Return the present estimate for the fleet, or for each agent, device, model or coin.
 
-    Devices whose agent is not connected are left out. A sum is unknown if any part of it is.
+    Devices whose agent is not connected are left out. A sum is unknown if any part of it is, or if every
+    device is left out.
     """
     keys = _name_keys(by)
     groups: defaultdict[tuple[str, ...], list[DeviceView]] = defaultdict(list, {} if keys else {(): []})
     for view in fleet.devices:
         if view.HasField("earnings"):
             groups[tuple(_name_of(view, key) for key in keys)].append(view)
+    if not keys and fleet.devices and not groups[()]:
+        # Rigs that are cut off may be mining alone, so their sum is not 0.
+        row = profit_row([])
+        return [{**row, **dict.fromkeys(("coins_per_day", *_figures([]))), "note": "no device is connected"}]
     solo_pools = {pool.name: pool for pool in fleet.merged_pools if pool.solo}
     return [
         profit_row(views, dict(zip(keys, names, strict=True)), solo_pools)
