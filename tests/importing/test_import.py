@@ -119,6 +119,11 @@ def test_a_clock_of_unclear_meaning_is_left_out():
     [
         ("lolMiner --algo ETCHASH --pool a.example:1 --user 0x1", "does not mine it"),
         ("SRBMiner --algorithm kawpow --gpu-fan0 50", "does not mine it"),
+        (
+            "SRBMiner --algorithm-cpu randomx --pool x.example:1 --wallet 4X"
+            " --algorithm-gpu quantus --pool a.example:1 --wallet qzA",
+            "does not mine it",
+        ),
         ("t-rex -a kawpow", "but not of t-rex"),
         ("lolMiner --pool a.example:1 --user t1A", "no algorithm"),
         (f"{LOLMINER} --pool b.example:2 --pool c.example:3 --user t1B", "3 pools but 2 of --user"),
@@ -183,6 +188,48 @@ def test_a_script_is_read_and_never_run(saved, tmp_path, name, text, as_saved):
 def test_a_file_that_cannot_be_read_says_why(saved, content, cause):
     with pytest.raises(CommandError, match=cause):
         Imported([saved("mine.sh", content)])
+
+
+START = "lolMiner --coin ZCL --pool a.example:1 --user"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.bat", f"setlocal enableDelayedExpansion\nset W=t1A\nset R=rig\n{START} !W!.!R! %1 %2"),
+        ("a.bat", f'start "miner" /min %~dp0{START} t1A.rig'),
+        ("a.bat", f"if %V% == 10 goto new\n{START} t1A.rig --nocolor\n:new\n{START} t1A.rig"),
+        ("a.sh", f"screen -S miner -dm ./{START} t1A.rig --log miner --nocolor"),
+        ("a.sh", f'W=t1Old\nW=t1A.rig; ./{START} $W "$1"'),
+        ("a.sh", f"readonly A=t1A\nW=$A\nif true; then cd x; fi\nW+=.rig\n./{START} $W"),
+    ],
+)
+def test_a_script_gives_the_wallet_that_running_it_would(saved, name, text):
+    assert Imported([saved(name, text)]).pools == [("zclassic", "stratum+tcp://a.example:1", "t1A.rig")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.bat", f"set W=t1Sample\nif exist x set W=t1A\n{START} %W%"),
+        ("a.bat", f"set W=t1Sample\nset /p W=Wallet: \n{START} %W%"),
+        ("a.bat", f"goto %1\n:a\nset W=t1A\ngoto run\n:b\nset W=t1B\n:run\n{START} %W%"),
+        ("a.bat", f"{START} %1.rig"),
+        ("a.sh", f"{START} $1.rig"),
+        ("a.sh", f"W=t1Sample\nif [ -f x ]; then W=t1A; fi\n{START} $W"),
+        ("a.sh", f"W=t1Sample\n[ -f x ] && W=t1A\n{START} $W"),
+        ("a.sh", f"W=t1Sample\n. ./my.conf\n{START} $W"),
+        ("a.sh", f"W=t1Sample\nread -r W\n{START} $W"),
+        ("a.sh", f"case $HOSTNAME in\n a) C=1500 ;;\n *) C=2400 ;;\nesac\n{START} t1A --cclk $C"),
+    ],
+)
+def test_a_wallet_or_clock_that_depends_on_the_run_is_refused(saved, name, text):
+    with pytest.raises(CommandError, match="only running the script could tell"):
+        Imported([saved(name, text)])
+
+
+def test_flags_from_an_unknown_variable_are_listed_as_left_out(saved):
+    assert "what comes from OVERCLOCK" in Imported([saved("a.sh", f"{LOLMINER} --nocolor $OVERCLOCK")]).notes
 
 
 def test_a_flight_sheet_and_its_overclock_file(saved):

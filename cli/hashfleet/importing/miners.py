@@ -62,7 +62,8 @@ MINERS = (
     OtherMiner(
         "SRBMiner",
         {
-            "algorithm": "--algorithm --algorithm-gpu -a",
+            # The CPU's algorithm counts, so that its pool and wallet are never taken for the cards' own.
+            "algorithm": "--algorithm --algorithm-gpu --algorithm-cpu -a",
             "cards": "--gpu-id",
             "pool": "--pool -o",
             "tls": "--tls",
