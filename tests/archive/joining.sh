@@ -48,10 +48,9 @@ check_joining() {
   expect "no download is left" test -z "$(on rig1 find /usr/local/lib -maxdepth 1 -name '*-join.*')"
 
   start_host rig3 13
-  expect "a name that is taken fails the line" not paste_on rig3 "$(ctl agents invite --name rig1)"
-  expect "the rig is told why" said "the name rig1 belongs to another agent"
   expect "a rig with no card fails the line" not paste_on rig3 "$(ctl agents invite)"
   expect "the rig is told why" said "hashfleet doctor"
+  wait_for "rig3 to enrol" ctl agents rig3
   cut_power rig3
   ctl agents forget rig3
 

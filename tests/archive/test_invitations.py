@@ -62,6 +62,13 @@ def test_a_rig_picks_the_archive_that_suits_its_driver(tmp_path, driver, cards, 
     assert (said.split()[-1], "OpenCL" in said) == (chosen, is_warned)
 
 
+def test_a_rig_that_does_not_mine_shows_its_log_and_fails(tmp_path):
+    script = definitions("plain") + "hashfleet=program; report"
+    assert "has joined" in shell(tmp_path, script, program="true").stdout
+    failed = shell(tmp_path, script, program="false", journalctl="echo the name is taken")
+    assert (failed.returncode, failed.stderr.splitlines()[-1]) == (1, "the name is taken")
+
+
 def test_a_label_reaches_the_agent_as_text(tmp_path):
     text = 'Ann\'s "$(echo garage)" `id` \\n'
     flags = agent_flags(InviteRequest(labels={"site": text}, devices="0,1", allow_tuning=True), HUB)

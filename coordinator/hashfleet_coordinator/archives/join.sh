@@ -98,6 +98,17 @@ unpack() {
   fi
 }
 
+report() {
+  echo "Waiting for the cards to start."
+  if ! "$hashfleet" status --wait 3m --check; then
+    # An agent that the coordinator refuses keeps restarting, and only its log says why.
+    echo "The service is installed, and keeps trying. Its log ends:" >&2
+    journalctl --unit hashfleet-agent --lines 10 --output cat --no-pager >&2
+    exit 1
+  fi
+  echo "This rig has joined the fleet, and starts mining whenever it boots."
+}
+
 read -r token_secret
 check_host
 choose_archive
@@ -110,6 +121,4 @@ unpack
 echo "Installing the service."
 echo "hf1.$token_id.$token_secret.$token_ca" >"$work/join-token"
 "$hashfleet" service install agent --token-file "$work/join-token" "$@" >/dev/null
-echo "Waiting for the cards to start."
-"$hashfleet" status --wait 3m --check
-echo "This rig has joined the fleet, and starts mining whenever it boots."
+report
