@@ -24,6 +24,8 @@ from tests.support.requirements import REPOSITORY, require_program
 from tests.support.stand_in_cards import StandInHost
 from tests.support.waiting import DEADLINE_S, wait_until
 
+pytestmark = pytest.mark.xdist_group("browser")
+
 # It stands in a label, a card's model and a pool's words, and must come out as it went in.
 MARKUP = "<img src=x onerror=f()>\"'"
 MODEL = "NVIDIA GeForce RTX 4090"
