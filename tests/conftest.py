@@ -13,6 +13,14 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    # Some tests log text that is not valid Unicode, and pytest-xdist crashes on a report that holds it.
+    report = yield
+    report.sections = [(title, text.encode(errors="replace").decode()) for title, text in report.sections]
+    return report
+
+
 @pytest.fixture(autouse=True)
 def private_locks(tmp_path_factory, monkeypatch):
     """Holds and bench locks are host-wide, so tests that run at once would stop each other's agents."""

@@ -63,8 +63,9 @@ def test_systemd_accepts_a_unit_and_finds_it_little_exposed(tmp_path, role, is_t
     assert result.returncode == 0, result.stdout
 
 
-def test_the_units_that_run_on_card_lost_are_valid_and_go_with_the_flag(tmp_path):
-    service = Service(ServiceRole.AGENT, tmp_path)
+def test_the_units_that_run_on_card_lost_are_valid_and_go_with_the_flag(tmp_path_factory):
+    # The path of a socket may have 107 bytes at most, so this folder has a short name.
+    service = Service(ServiceRole.AGENT, tmp_path_factory.mktemp("r"))
 
     def steps(has_card_lost):
         return list(install_steps(Settings(service), PROGRAM, is_tuning=False, has_card_lost=has_card_lost))
