@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hashfleet_agent.backoff import Timeouts
 from hashfleet_agent.errors import BadUsage
 from hashfleet_agent.hardware.options import TuningOptions
+from hashfleet_agent.timeouts import Timeouts
 from hashfleet_proto.channels import Address
 from hashfleet_proto.protocol import MAX_LABELS, MAX_TEXT_LENGTH, NAME_PATTERN, NAME_RULE
 from hashfleet_proto.tokens import Token

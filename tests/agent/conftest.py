@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import psutil
 import pytest
 
-from hashfleet_agent.backoff import Timeouts
 from hashfleet_agent.options import AgentOptions, FleetAccess
 from hashfleet_agent.run import run_agent
+from hashfleet_agent.timeouts import Timeouts
 from tests.support.requirements import REPOSITORY
 from tests.support.stand_in_coordinator import StandInCoordinator
 

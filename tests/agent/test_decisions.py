@@ -7,12 +7,12 @@ from random import Random
 
 import pytest
 
-from hashfleet_agent.backoff import Timeouts
 from hashfleet_agent.link.outbox import Outbox
 from hashfleet_agent.supervision.fallbacks import FallbackChain, KernelRequest
 from hashfleet_agent.supervision.intent import Halt, decide
 from hashfleet_agent.supervision.jobs import Dispatch
 from hashfleet_agent.supervision.restarts import FallbackTimer, RestartPolicy
+from hashfleet_agent.timeouts import Timeouts
 from hashfleet_agent.worker.health import Health
 from hashfleet_agent.worker.leases import LeaseCursor
 from hashfleet_agent.worker.messages import Job, JobKey, Lease, TargetedJob, VerifiedHit

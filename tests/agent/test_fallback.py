@@ -6,12 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from hashfleet_agent.backoff import Timeouts
 from hashfleet_agent.discovery.devices import DiscoveredDevice
 from hashfleet_agent.link.outbox import Outbox
 from hashfleet_agent.options import AgentOptions
 from hashfleet_agent.supervision import slot as slots
 from hashfleet_agent.supervision.fallbacks import KernelRequest
+from hashfleet_agent.timeouts import Timeouts
 from hashfleet_agent.worker import loading
 from hashfleet_agent.worker.messages import Failure, Progress, Ready, Tally
 from hashfleet_kernels.backends.base import DeviceError, Language, OutOfDeviceMemory

@@ -2,7 +2,7 @@
 
 import signal
 
-from hashfleet_agent.backoff import Timeouts
+from hashfleet_agent.timeouts import Timeouts
 from hashfleet_proto.v1.agent_pb2 import DeviceEvent
 from hashfleet_proto.v1.settings_pb2 import Settings
 from tests.support.waiting import eventually

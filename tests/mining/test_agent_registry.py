@@ -22,11 +22,11 @@ async def join(database):
 
     async def join(coordinator, silent_s=0):
         bench = Bench("main")
-        roster = AgentRegistry(database, tokens, bench.fleet, coordinator, lambda _: False)
-        await roster.admit("rig", "k" * 64, token.credential)
-        roster.note(Rig(bench, now=time.monotonic() - silent_s).agent)
-        await roster.save()
-        return bench, roster
+        registry = AgentRegistry(database, tokens, bench.fleet, coordinator, lambda _: False)
+        await registry.admit("rig", "k" * 64, token.credential)
+        registry.note(Rig(bench, now=time.monotonic() - silent_s).agent)
+        await registry.save()
+        return bench, registry
 
     return join
 
@@ -37,45 +37,45 @@ def holder(database):
 
 
 async def test_a_silent_stream_ends_once_its_agent_is_with_another_coordinator(join, database):
-    bench, roster = await join("one", silent_s=2 * REPORT_INTERVAL_S)
-    await roster.refresh()
+    bench, registry = await join("one", silent_s=2 * REPORT_INTERVAL_S)
+    await registry.refresh()
     assert not bench.ended
 
     await join("other")
-    await roster.refresh()
+    await registry.refresh()
     ((agent, error),) = bench.ended
     assert (str(error), agent.is_listed) == ("it has moved to coordinator other", False)
-    roster.note(agent)
-    await roster.save()
+    registry.note(agent)
+    await registry.save()
     assert holder(database) == "other"
 
 
 async def test_a_stream_that_still_reports_wins_its_agent_back(join, database):
-    bench, roster = await join("one")
+    bench, registry = await join("one")
     await join("other")
-    await roster.refresh()
-    await roster.save()
+    await registry.refresh()
+    await registry.save()
     assert (bench.ended, bench.fleet.agents["rig"].is_listed, holder(database)) == ([], True, "one")
 
 
 async def test_a_forgotten_agent_leaves_nothing_behind(join):
-    bench, roster = await join("one")
-    await roster.forget("rig", "admin")
+    bench, registry = await join("one")
+    await registry.forget("rig", "admin")
     assert not bench.fleet.agents
-    assert [name for name, kept in vars(roster).items() if isinstance(kept, dict | set) and kept] == []
+    assert [name for name, kept in vars(registry).items() if isinstance(kept, dict | set) and kept] == []
 
 
 async def test_a_refresh_under_way_does_not_bring_a_forgotten_agent_back(join, database, monkeypatch):
-    bench, roster = await join("one")
+    bench, registry = await join("one")
 
     async def forget_once_read(work):
         monkeypatch.undo()
         rows = await database.run(work)
-        await roster.forget("rig", "admin")
+        await registry.forget("rig", "admin")
         return rows
 
     monkeypatch.setattr(database, "run", forget_once_read)
-    await roster.refresh()
+    await registry.refresh()
     with pytest.raises(Unauthenticated):
-        await roster.admit("rig", "k" * 64, "")
+        await registry.admit("rig", "k" * 64, "")
     assert not bench.fleet.agents

@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 
 from hashfleet_coordinator.mining.pool_terms import PoolState, Submission, Verdict
-from hashfleet_coordinator.pacing import Backoff
 from hashfleet_coordinator.pools.clients import LOGIN_BURST
 from hashfleet_coordinator.pools.dialects.practice import SECONDS_A_SHARE
 from hashfleet_coordinator.pools.redaction import LONGEST_REASON
 from hashfleet_coordinator.pools.session import REJECTS_TO_STOP, UNANSWERED_TO_STOP
 from hashfleet_coordinator.pools.submit_queue import MOST_WAITING
 from hashfleet_kernels.registry import ALGORITHMS
+from hashfleet_proto.pacing import Backoff, jittered_s
 from tests.support.mocks.decred import Dcrpool
 from tests.support.mocks.equihash import AionPool, EquihashPool
 from tests.support.mocks.miner import mining
@@ -87,10 +87,10 @@ async def test_an_echoed_password_is_hidden(padding):
 
 def test_pauses_double_until_they_are_reset():
     backoff = Backoff(1, 8)
-    for most_s in (1, 2, 4, 8, 8):
-        assert most_s / 2 <= backoff.next_pause_s() <= most_s
+    assert [backoff.next_delay_s() for _ in range(5)] == [1, 2, 4, 8, 8]
     backoff.reset()
-    assert backoff.next_pause_s() <= 1
+    assert backoff.next_delay_s() == 1
+    assert all(4 <= jittered_s(8) <= 8 for _ in range(100))
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle, islice
 
-from hashfleet_agent.backoff import Backoff
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.link.stream import Client, Stream, StreamEnded, WelcomeOverdue
 from hashfleet_proto.channels import Address
+from hashfleet_proto.pacing import Backoff, jittered_s
 from hashfleet_proto.tokens import Token
 from hashfleet_proto.v1.agent_pb2 import ConnectResponse
 
@@ -71,7 +71,7 @@ class Reconnector:
             self.is_connected = False
             delay_s = backoff.next_delay_s()
             wait_s = REFUSED_RETRY_S if self._refusing.issuperset(self._coordinators) else delay_s
-            await asyncio.sleep(random.uniform(wait_s / 2, wait_s))
+            await asyncio.sleep(jittered_s(wait_s))
 
     async def _use(self, address: Address) -> None:
         async with Stream(address, self._token, self._identity, self._client) as stream:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hashfleet_agent.backoff import Timeouts
 from hashfleet_agent.children import ChildProcess
 from hashfleet_agent.discovery.devices import DiscoveredDevice
 from hashfleet_agent.discovery.probe import CPU
@@ -24,6 +23,7 @@ from hashfleet_agent.measuring.runner import (
     Run,
     Speed,
 )
+from hashfleet_agent.timeouts import Timeouts
 from hashfleet_agent.worker.messages import Failure, KernelConfig
 from hashfleet_kernels.knobs import KnobValues
 from hashfleet_proto.v1.tasks_pb2 import Measurement

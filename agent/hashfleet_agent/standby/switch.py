@@ -7,13 +7,13 @@ from contextlib import suppress
 from math import inf
 from random import SystemRandom
 
-from hashfleet_agent.backoff import Backoff
 from hashfleet_agent.link.stream import Client, StreamEnded
 from hashfleet_agent.options import DIRECT_FALLBACK_AFTER_S, AgentOptions
 from hashfleet_agent.standby.backlog import Backlog, backlog_file
 from hashfleet_agent.standby.plan_store import PlanStore, membership
 from hashfleet_agent.standby.process import StandbyProcess, StandbySetup
 from hashfleet_agent.standby.timing import OutageClock
+from hashfleet_proto.pacing import Backoff
 from hashfleet_proto.protocol import STANDBY_CAPABILITY
 from hashfleet_proto.tokens import Token
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, ConnectResponse, Hello, Share

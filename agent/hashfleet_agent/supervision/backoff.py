@@ -1,5 +1,5 @@
 """Keeps release 0.1.0's name and import path for the type of `AgentOptions.patience`."""
 
-from hashfleet_agent.backoff import Timeouts
+from hashfleet_agent.timeouts import Timeouts
 
 Patience = Timeouts

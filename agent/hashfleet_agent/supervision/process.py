@@ -5,10 +5,10 @@ import secrets
 from collections.abc import Callable
 from pathlib import Path
 
-from hashfleet_agent.backoff import Timeouts
 from hashfleet_agent.children import ChildProcess, Stop
 from hashfleet_agent.discovery.devices import DiscoveredDevice
 from hashfleet_agent.discovery.probe import CPU
+from hashfleet_agent.timeouts import Timeouts
 from hashfleet_agent.worker.messages import Failure, FromWorker, KernelConfig, Ready, Start
 
 STOP_GRACE_S = 1.5

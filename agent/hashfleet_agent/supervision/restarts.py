@@ -2,7 +2,8 @@
 
 import math
 
-from hashfleet_agent.backoff import Backoff, Timeouts
+from hashfleet_agent.timeouts import Timeouts
+from hashfleet_proto.pacing import Backoff
 
 
 class RestartPolicy:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from hashfleet_coordinator.pacing import doubled_s
 from hashfleet_coordinator.queries import units
 from hashfleet_coordinator.queries.problems import Problem, Severity
+from hashfleet_proto.pacing import doubled_s
 
 POLL_INTERVAL_S = 600
 _LONGEST_BACKOFF_S = 3600

@@ -10,7 +10,7 @@ from math import inf
 from hashfleet_coordinator.mining.members import Agent
 from hashfleet_coordinator.mining.pool_terms import DisconnectCause
 from hashfleet_coordinator.mining.pools import LOGIN_CAUSES, NO_ROOM_CAUSES, Pool, PoolConnection, PoolLogin
-from hashfleet_coordinator.pacing import TokenBucket
+from hashfleet_proto.pacing import TokenBucket
 
 MOST_CONNECTIONS = 10_000
 # A login that no device uses stays connected this long, for shares in flight and for a rig that restarts.

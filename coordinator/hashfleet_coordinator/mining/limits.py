@@ -3,8 +3,8 @@
 import re
 
 from hashfleet_coordinator.errors import OverLimit
-from hashfleet_coordinator.pacing import TokenBucket
 from hashfleet_proto import protocol
+from hashfleet_proto.pacing import TokenBucket
 from hashfleet_proto.readings import MAX_POWER_W, drop_implausible, repair_info
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, Hello
 from hashfleet_proto.v1.device_pb2 import DeviceStatus

@@ -18,10 +18,10 @@ from pydantic import BaseModel, PrivateAttr
 from hashfleet_coordinator.config.fleetfile.notifications import NotificationTarget
 from hashfleet_coordinator.notifications import messages
 from hashfleet_coordinator.notifications.messages import Message, ProblemChange, ProblemText
-from hashfleet_coordinator.pacing import TokenBucket, doubled_s
 from hashfleet_coordinator.queries.kinds import AGENT_DOWN, ProblemKind
 from hashfleet_coordinator.queries.problems import Problem, Severity
 from hashfleet_coordinator.queries.snapshot import FleetSnapshot
+from hashfleet_proto.pacing import TokenBucket, doubled_s
 
 NOTIFICATION_FAILED = ProblemKind(
     "notification-failed",

@@ -17,7 +17,6 @@ from hashfleet_coordinator.mining.pool_terms import (
     Verdict,
 )
 from hashfleet_coordinator.mining.pools import PoolConnection
-from hashfleet_coordinator.pacing import Backoff, TokenBucket
 from hashfleet_coordinator.pools.config import PoolConfig
 from hashfleet_coordinator.pools.connection import PoolFailure, PoolTimeouts, Redirect
 from hashfleet_coordinator.pools.memory import PoolMemory
@@ -29,6 +28,7 @@ from hashfleet_coordinator.pools.session import (
     PoolListener,
     PoolSession,
 )
+from hashfleet_proto.pacing import Backoff, TokenBucket, jittered_s
 
 log = logging.getLogger(__name__)
 
@@ -123,7 +123,7 @@ class PoolClient:
         backoff = self._after_refusal if failure.state is PoolState.REFUSED else self._after_drop
         if is_quick or session.live_s > backoff.longest_s:
             backoff.reset()
-        pause_s = 0 if cause is DisconnectCause.RENEWAL else backoff.next_pause_s()
+        pause_s = 0 if cause is DisconnectCause.RENEWAL else jittered_s(backoff.next_delay_s())
         return max(pause_s, failure.wait_s if isinstance(failure, Redirect) else 0)
 
     def _report(self, state: PoolState, reason: str, cause: DisconnectCause) -> None:

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from hashfleet_coordinator.mining.pool_terms import Answer, Submission, Verdict
-from hashfleet_coordinator.pacing import TokenBucket
+from hashfleet_proto.pacing import TokenBucket
 
 MOST_WAITING = 1024
 # dcrpool allows a burst of 5 requests. We use 3, to leave room for pings and for network jitter.

@@ -17,7 +17,7 @@ from hashfleet_coordinator.api.web.site import Site
 from hashfleet_coordinator.auth.sign_ins import refuse_unless_viewer
 from hashfleet_coordinator.auth.tokens import Role, StoredToken
 from hashfleet_coordinator.errors import Forbidden, Unauthenticated
-from hashfleet_coordinator.pacing import TokenBucket
+from hashfleet_proto.pacing import TokenBucket
 from hashfleet_proto.tokens import Token, TokenError, ascii_text
 
 LARGEST_BODY_BYTES = 64 * 1024

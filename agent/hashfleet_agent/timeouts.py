@@ -1,22 +1,6 @@
-"""Exponential back-off, and the agent's other waits and time limits."""
+"""The agent's waits and time limits."""
 
-from dataclasses import dataclass, field
-
-
-@dataclass(slots=True)
-class Backoff:
-    """A delay that doubles with each failure, up to a limit."""
-
-    first_s: float
-    longest_s: float
-    _delay_s: float = field(default=0.0, init=False)
-
-    def next_delay_s(self) -> float:
-        self._delay_s = min(2 * self._delay_s or self.first_s, self.longest_s)
-        return self._delay_s
-
-    def reset(self) -> None:
-        self._delay_s = 0.0
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)

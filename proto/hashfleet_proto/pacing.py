@@ -1,4 +1,4 @@
-"""The coordinator's token bucket and its exponential back-off. Neither reads a clock."""
+"""The token bucket and the exponential back-off that agent and coordinator share. Neither reads a clock."""
 
 import random
 from dataclasses import dataclass
@@ -43,22 +43,27 @@ class TokenBucket:
 
 
 def doubled_s(first_s: float, doublings: int, longest_s: float) -> float:
-    """Return a back-off's pause, for a caller that stores its own count of failures."""
+    """Return a back-off's delay, for a caller that stores its own count of failures."""
     return min(first_s * (1 << min(doublings, _MOST_DOUBLINGS)), longest_s)
 
 
-class Backoff:
-    """Pauses that double up to a limit. Each is cut at random, so that many clients do not retry at once."""
+def jittered_s(delay_s: float) -> float:
+    """Cut a delay by up to half at random, so that many clients do not retry at once."""
+    return delay_s * random.uniform(0.5, 1)
 
-    def __init__(self, shortest_s: float, longest_s: float) -> None:
-        self._shortest_s = shortest_s
+
+class Backoff:
+    """A delay that doubles with each failure, up to a limit."""
+
+    def __init__(self, first_s: float, longest_s: float) -> None:
+        self._first_s = first_s
         self._doublings = 0
         self.longest_s = longest_s
 
-    def next_pause_s(self) -> float:
-        pause_s = doubled_s(self._shortest_s, self._doublings, self.longest_s)
+    def next_delay_s(self) -> float:
+        delay_s = doubled_s(self._first_s, self._doublings, self.longest_s)
         self._doublings += 1
-        return pause_s * random.uniform(0.5, 1)
+        return delay_s
 
     def reset(self) -> None:
         self._doublings = 0
