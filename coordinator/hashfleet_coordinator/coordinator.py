@@ -165,7 +165,7 @@ class Coordinator:
             lambda: self._live.snapshot.configuration.notifications,
             lambda: self.queries.latest,
             self.history,
-            self.earnings.rows,
+            self.earnings.totals,
             is_leader,
         )
         self._metrics_listener = metrics_listener

@@ -46,9 +46,8 @@ class World:
             taken_at=time.time(),
         )
 
-    async def profit_rows(self, query):
-        pages = sum_earnings(self.database, query.past_request(), {}, time.time())
-        return [query.past_row(each) async for page in pages for each in page]
+    def earnings(self, request):
+        return sum_earnings(self.database, request, {}, time.time())
 
     @asynccontextmanager
     async def notifier(self, name="first"):
@@ -58,7 +57,7 @@ class World:
             lambda: self.targets,
             self.fleet,
             history,
-            self.profit_rows,
+            self.earnings,
             lambda: self.leader == name,
         )
         running = asyncio.create_task(notifier.run())

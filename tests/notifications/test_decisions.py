@@ -12,6 +12,7 @@ from hashfleet_coordinator.notifications.decisions import CLAIM_S, Observation, 
 from hashfleet_coordinator.queries import kinds
 from hashfleet_coordinator.queries.problems import Problem, ProblemTracker, Severity
 from hashfleet_coordinator.queries.snapshot import FleetSnapshot
+from hashfleet_proto.v1.earnings_pb2 import EarningsTotals
 from hashfleet_proto.v1.fleet_pb2 import AgentView, CoordinatorView
 
 EPOCH = 1_800_000_000
@@ -256,19 +257,13 @@ def test_a_summary_comes_once_a_day_by_the_owners_clock_and_covers_missed_days()
 
 
 def test_a_summary_shows_an_unknown_amount_as_unknown():
-    past = {
-        "revenue": 5.1,
-        "cost": None,
-        "profit": None,
-        "each_coin": {"quantus": 0.1325},
-        "note": "no price",
-    }
+    past = EarningsTotals(revenue=5.1, coins={"quantus": 0.1325}, unknown_cost_part=1)
     summary = messages.daily_summary(
         date(2027, 3, 27), date(2027, 3, 28), past, FleetSnapshot(problems=[HOT])
     )
     assert summary.title == "Hashfleet: summary of 2027-03-27"
     assert summary.body.startswith(
-        "Profit: unknown (revenue 5.10, electricity unknown)\nMined: 0.1325 quantus"
+        "Profit: unknown (revenue 5.10, electricity unknown)\nMined: 0.1325 quantus\nNote: the cost is unknown"
     )
     assert summary.body.endswith("Now: 0 of 0 devices mining, 1 problem (device-hot).")
 

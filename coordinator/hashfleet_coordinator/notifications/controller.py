@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -22,8 +22,8 @@ from hashfleet_coordinator.queries.history import HistoryQueries
 from hashfleet_coordinator.queries.kinds import ProblemKind
 from hashfleet_coordinator.queries.problems import Problem, Severity
 from hashfleet_coordinator.queries.profit import ProfitQuery
-from hashfleet_coordinator.queries.rows import Row
 from hashfleet_coordinator.queries.snapshot import Earning, FleetSnapshot
+from hashfleet_proto.v1.earnings_pb2 import EarningsTotals, SumEarningsRequest
 from hashfleet_proto.v1.history_pb2 import EventCursor, FollowEventsRequest, ListEventsRequest
 
 log = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ class Notifier:
         targets: Callable[[], Mapping[str, NotificationTarget]],
         fleet: Callable[[], FleetSnapshot],
         history: HistoryQueries,
-        profit_rows: Callable[[ProfitQuery], Awaitable[list[Row]]],
+        earnings: Callable[[SumEarningsRequest], AsyncIterator[list[EarningsTotals]]],
         is_leader: IsLeader,
     ) -> None:
         """`fleet` returns the newest snapshot, without waiting."""
@@ -82,7 +82,7 @@ class Notifier:
         self._targets = targets
         self._fleet = fleet
         self._history = history
-        self._profit_rows = profit_rows
+        self._earnings = earnings
         self._is_leader = is_leader
         # None while another coordinator leads.
         self._watching_since: float | None = None
@@ -246,8 +246,9 @@ class Notifier:
         if Observation(self._fleet(), self._watching_since or now).is_settling:
             return
         since, until = (start_of(day, target).isoformat() for day in days)
-        rows = await self._profit_rows(ProfitQuery.parse(since=since, until=until))
-        summary = messages.daily_summary(*days, rows[0] if rows else None, self._fleet())
+        request = ProfitQuery.parse(since=since, until=until).past_request()
+        totals = [each async for page in self._earnings(request) for each in page]
+        summary = messages.daily_summary(*days, totals[0] if totals else None, self._fleet())
 
         def queue(state: NotificationState) -> None:
             if name in state.targets:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from hashfleet_coordinator.errors import listed
 from hashfleet_coordinator.queries import units
 from hashfleet_coordinator.queries.problems import Severity
-from hashfleet_coordinator.queries.profit import ESTIMATE_NOTICE, money
-from hashfleet_coordinator.queries.rows import Row
-from hashfleet_coordinator.queries.snapshot import FleetSnapshot
+from hashfleet_coordinator.queries.profit import ESTIMATE_NOTICE, money, past_notes
+from hashfleet_coordinator.queries.snapshot import FleetSnapshot, known_sum
+from hashfleet_proto.v1.earnings_pb2 import EarningsTotals
 
 # Discord takes 2,000 characters, which must also hold the title and Markdown's escapes.
 _LONGEST_BODY = 1600
@@ -145,20 +145,23 @@ def about_blocks(first_lines: Sequence[str], count: int) -> Message:
     return Message(f"Hashfleet: {units.counted(count, 'block')} found", body, Tone.SUCCESS)
 
 
-def daily_summary(first_day: date, end_day: date, past: Row | None, fleet: FleetSnapshot) -> Message:
-    """Write the summary of the days from `first_day` to the day before `end_day`.
-
-    `past` is their profit row.
-    """
+def daily_summary(
+    first_day: date, end_day: date, past: EarningsTotals | None, fleet: FleetSnapshot
+) -> Message:
+    """Write the summary of the days from `first_day` to the day before `end_day`, whose totals are `past`."""
     last_day = end_day - timedelta(days=1)
     days = str(last_day) if first_day == last_day else f"{first_day} to {last_day}"
     if past is None:
         lines = ["No mining was recorded."]
     else:
-        parts = f"revenue {money(past['revenue'])}, electricity {money(past['cost'])}"
-        coins = ", ".join(f"{amount:.4g} {coin}" for coin, amount in past["each_coin"].items())
-        lines = [f"Profit: {money(past['profit'])} ({parts})", coins and f"Mined: {inert(coins)}"]
-        lines += [past["note"] and f"Note: {inert(past['note'])}", ESTIMATE_NOTICE]
+        revenue, cost, profit = (money(known_sum([past], each)) for each in ("revenue", "cost", "profit"))
+        coins = ", ".join(f"{amount:.4g} {coin}" for coin, amount in sorted(past.coins.items()))
+        notes = "; ".join(past_notes(past))
+        lines = [
+            f"Profit: {profit} (revenue {revenue}, electricity {cost})",
+            coins and f"Mined: {inert(coins)}",
+        ]
+        lines += [notes and f"Note: {inert(notes)}", ESTIMATE_NOTICE]
     mining = f"{fleet.totals.mining} of {units.counted(len(fleet.devices), 'device')} mining"
     kinds = list(dict.fromkeys(problem.kind for problem in fleet.problems))
     problems = units.counted(len(fleet.problems), "problem") + (f" ({inert(listed(kinds))})" if kinds else "")

@@ -119,7 +119,7 @@ class ProfitQuery:
             "each_coin": coins,
             "days": days,
             "is_complete": is_complete,
-            "note": "; ".join(_past_notes(totals)),
+            "note": "; ".join(past_notes(totals)),
         }
 
 
@@ -136,7 +136,8 @@ def _ratio(amount: float | None, per: float | None) -> float | None:
     return amount / per if amount is not None and per else None
 
 
-def _past_notes(totals: EarningsTotals) -> Iterator[str]:
+def past_notes(totals: EarningsTotals) -> Iterator[str]:
+    """Yield what a reader must know about a period's totals, such as the hours that they leave out."""
     for name, part, lacking in (
         ("revenue", totals.unknown_revenue_part, "the coin's value under coins"),
         ("cost", totals.unknown_cost_part, "a power reading or per_kwh under prices"),
