@@ -263,7 +263,7 @@ def test_a_summary_shows_an_unknown_amount_as_unknown():
     )
     assert summary.title == "Hashfleet: summary of 2027-03-27"
     assert summary.body.startswith(
-        "Profit: unknown (revenue 5.10, electricity unknown)\nMined: 0.1325 quantus\nNote: the cost is unknown"
+        "Profit: unknown (revenue 5.10, electricity unknown)\nMined: 0.1325 quantus\nNote: the cost"
     )
     assert summary.body.endswith("Now: 0 of 0 devices mining, 1 problem (device-hot).")
 

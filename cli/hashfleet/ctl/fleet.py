@@ -152,7 +152,7 @@ agents_app = typer.Typer(
     cls=_AgentsGroup,
     rich_markup_mode=None,
     subcommand_metavar="[SELECTOR | COMMAND]",
-    epilog=examples("coordinatorctl agents", "coordinatorctl agents forget rig-7"),
+    epilog=examples("coordinatorctl agents", "coordinatorctl agents remove rig-7"),
 )
 
 

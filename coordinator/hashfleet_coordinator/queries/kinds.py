@@ -39,7 +39,7 @@ HISTORY_BEHIND = ProblemKind(
 AGENT_DOWN = ProblemKind(
     "agent-down",
     _CRITICAL,
-    "Check the rig's power and network. If it is gone for good, run `coordinatorctl agents forget NAME`.",
+    "Check the rig's power and network. If it is gone for good, run `coordinatorctl agents remove NAME`.",
 )
 AGENT_CLONED = ProblemKind(
     "agent-cloned",
