@@ -146,7 +146,7 @@ class Coordinator:
         self._steering = Steering(
             self._live, list_devices, is_leader, Trials(self._router, list_devices), self._profit.worth
         )
-        self._standby = StandbyController(database, self._fleet, self._live, self._registry.is_revoked)
+        self._standby = StandbyController(database, self._fleet, self._live)
         self.history = HistoryQueries(database, self._steering.prices)
         self.earnings = EarningsQueries(database, self.queries, self._valuation.market, self._steering.prices)
         self._archives = ArchiveStore(self._folder.archives, self._peers, own_archive())

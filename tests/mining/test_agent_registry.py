@@ -1,4 +1,4 @@
-"""Two coordinators that both hold a stream of one agent."""
+"""The registry of agents: two coordinators that both hold a stream of one agent, and agents that leave."""
 
 import time
 
@@ -10,7 +10,8 @@ from hashfleet_coordinator.auth.agent_registry import AgentRegistry
 from hashfleet_coordinator.auth.authority import Authority
 from hashfleet_coordinator.auth.tokens import TokenStore
 from hashfleet_coordinator.database.tables.fleet import agents
-from hashfleet_coordinator.errors import Unauthenticated
+from hashfleet_coordinator.errors import Forbidden, Unauthenticated
+from hashfleet_proto.v1.agent_pb2 import Hello
 from tests.support.simulation.bench import Bench, Rig
 
 
@@ -79,3 +80,21 @@ async def test_a_refresh_under_way_does_not_bring_a_forgotten_agent_back(join, d
     with pytest.raises(Unauthenticated):
         await registry.admit("rig", "k" * 64, "")
     assert not bench.fleet.agents
+
+
+async def test_a_revoked_agent_holds_its_logins_until_it_has_been_refused(join, database):
+    async def stored_logins():
+        await registry.save()
+        with database.transaction() as connection:
+            return Hello.FromString(connection.scalar(select(agents.c.hello))).standby_logins
+
+    bench, registry = await join("one")
+    agent = bench.fleet.agents["rig"]
+    agent.hello.standby_logins["main"] = "old"
+    await registry.revoke("rig", "admin")
+    registry.note(agent)
+    assert await stored_logins() == {"main": "old"}
+    with pytest.raises(Forbidden):
+        await registry.admit("rig", "k" * 64, "")
+    assert not agent.hello.standby_logins
+    assert not await stored_logins()

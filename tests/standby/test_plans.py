@@ -171,11 +171,11 @@ async def test_a_plan_from_a_newer_coordinator_is_refused_whole_and_never_quoted
 def test_a_problem_names_the_rigs_that_hold_a_login_which_has_since_changed():
     def problems(text):
         live = SimpleNamespace(snapshot=snapshot_of(text))
-        controller = StandbyController(None, fleet, live, is_revoked=lambda name: name == "revoked")
+        controller = StandbyController(None, fleet, live)
         return [problem.message for problem in controller.problems()]
 
     fleet, logins = Edges().fleet, PlanMaker(snapshot_of()).logins
-    for name in ("rig1", "rig2", "revoked"):
+    for name in ("rig1", "rig2"):
         fleet.remember(name, Hello(standby_logins=logins), 0)
     fleet.remember("of-release-0.1.0", Hello(), 0)
     assert not problems(FLEET.replace("1500", "1600"))

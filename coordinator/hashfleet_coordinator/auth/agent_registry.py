@@ -93,6 +93,11 @@ class AgentRegistry:
         if is_new := not self._holds_key(name, key):
             await self._enrol(name, key, authorization)
         if self.is_revoked(name):
+            # This refusal makes the agent erase its plan, and it cannot connect to say so. Ending its stream
+            # proved nothing, because the stream of a rig that is cut off looks open for a while.
+            if (agent := self._fleet.agents.get(name)) and agent.hello.standby_logins:
+                self._fleet.plan_erased(agent)
+                self.note(agent)
             raise _revoked(name)
         return is_new
 

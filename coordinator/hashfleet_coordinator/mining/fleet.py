@@ -101,6 +101,10 @@ class Fleet:
             self._describe(self.agents[name], hello, last_heard)
         return self.agents[name]
 
+    def plan_erased(self, agent: Agent) -> None:
+        """Note that an agent has erased the logins that it kept for mining alone."""
+        agent.hello.ClearField("standby_logins")
+
     def set_listed(self, agent: Agent, is_ours: bool) -> None:
         """Set whether this coordinator lists the agent while it is offline.
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from sqlalchemy.exc import DataError, IntegrityError
@@ -28,7 +28,7 @@ OLD_LOGIN = ProblemKind(
     "old-login",
     Severity.CRITICAL,
     "Bring each rig back in touch with a coordinator, or switch it off. Until then, what it mines alone goes"
-    " to the old login.",
+    " to the old login. If a rig is gone for good, run `coordinatorctl agents remove NAME`.",
 )
 
 _FOLLOW_INTERVAL_S = 0.5
@@ -39,13 +39,10 @@ _LARGEST_SEQUENCE = 2**63 - 1
 
 
 class StandbyController:
-    def __init__(
-        self, database: Database, fleet: Fleet, live: LiveState, is_revoked: Callable[[str], bool]
-    ) -> None:
+    def __init__(self, database: Database, fleet: Fleet, live: LiveState) -> None:
         self.fleet = fleet
         self._database = database
         self._live = live
-        self._is_revoked = is_revoked
         self._maker: PlanMaker | None = None
         # After a long outage every rig has a backlog, so they take turns.
         self._turn = asyncio.Lock()
@@ -90,8 +87,7 @@ class StandbyController:
         current = self.plan_maker().logins
         agents_by_pool: defaultdict[str, list[str]] = defaultdict(list)
         for agent in self.fleet.agents.values():
-            # Revoked agents are skipped. They erase their plans, but cannot connect to report that.
-            if agent.is_listed and not self._is_revoked(agent.name):
+            if agent.is_listed:
                 for pool, fingerprint in agent.hello.standby_logins.items():
                     if current.get(pool) != fingerprint:
                         agents_by_pool[pool].append(agent.name)
