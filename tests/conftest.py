@@ -5,12 +5,23 @@ import pytest
 
 from tests.support.fleet import Fleet
 
+DAEMON_FIXTURES = {"cluster", "fleet", "postgres_server", "postgres_url", "serve", "site", "start_agent"}
+
 
 def pytest_configure():
     # Coordinators that tests start at the same time would otherwise compete for the pages' default port.
     os.environ["HASHFLEET_WEB_LISTEN"] = "127.0.0.1:0"
     # A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark the tests whose fixtures start a daemon. A test that starts one itself carries the mark itself."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if DAEMON_FIXTURES.intersection(item.fixturenames) or parameters.get("database_url") == "postgresql":
+            item.add_marker(pytest.mark.daemon)
 
 
 @pytest.hookimpl(wrapper=True)

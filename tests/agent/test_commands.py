@@ -41,6 +41,7 @@ async def mining_agent(coordinator, tmp_path):
         await process.communicate()
 
 
+@pytest.mark.daemon
 async def test_ctrl_c_stops_an_agent_cleanly(coordinator, mining_agent, workers):
     os.killpg(mining_agent.pid, signal.SIGINT)
     log = (await mining_agent.communicate())[1].decode()
@@ -54,6 +55,7 @@ async def test_ctrl_c_stops_an_agent_cleanly(coordinator, mining_agent, workers)
     assert not workers()
 
 
+@pytest.mark.daemon
 async def test_even_a_stopped_worker_dies_with_its_agent(mining_agent, workers):
     (worker,) = workers()
     worker.suspend()
@@ -68,6 +70,7 @@ async def test_even_a_stopped_worker_dies_with_its_agent(mining_agent, workers):
     await eventually(is_dead, "the worker to die")
 
 
+@pytest.mark.daemon
 def test_devices_lists_cards_then_the_cpu(set_cards):
     set_cards({BAD: "", GOOD: ""})
     rows = json.loads(hashfleet("devices", "--format", "json").stdout)
@@ -76,6 +79,7 @@ def test_devices_lists_cards_then_the_cpu(set_cards):
     assert [row["number"] for row in rows] == list(range(len(rows)))
 
 
+@pytest.mark.daemon
 def test_doctor_names_the_card_that_fails(set_cards, tmp_path):
     set_cards({GOOD: "", BAD: "broken"})
     flags = (

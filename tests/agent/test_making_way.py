@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from hashfleet_agent.hardware import locks
 from hashfleet_agent.host import Host
 from hashfleet_agent.link.reconnecting import Reconnector
@@ -10,6 +12,7 @@ from hashfleet_proto.v1.settings_pb2 import Settings
 from tests.support.waiting import eventually
 
 
+@pytest.mark.daemon
 async def test_a_measurement_and_a_hold_each_end_the_worker_until_they_are_over(
     coordinator, workers, tmp_path
 ):

@@ -86,6 +86,7 @@ def start(coordinator, *words, stdout):
     return subprocess.Popen(command, stdout=stdout, stderr=subprocess.PIPE, text=True)
 
 
+@pytest.mark.daemon
 def test_watch_lists_again_until_ctrl_c(coordinator):
     with start(coordinator, "tokens", "list", "--watch", stdout=subprocess.PIPE) as watching:
         try:
@@ -120,6 +121,7 @@ def test_watch_outlasts_its_coordinator_and_finds_it_on_another_port(fleet):
         ("benchmarks", "window_rates"),
     ],
 )
+@pytest.mark.daemon
 def test_an_empty_csv_listing_names_the_fields_that_its_table_leaves_out(coordinator, listing, field):
     words = ["--state-dir", str(coordinator.state_dir), listing, "--format", "csv"]
     (header,) = csv.reader(CliRunner().invoke(app, words, catch_exceptions=False).stdout.splitlines())

@@ -9,6 +9,8 @@ import subprocess
 import termios
 from contextlib import contextmanager, suppress
 
+import pytest
+
 from tests.support.fleet import COORDINATORCTL, HASHFLEET, run
 from tests.support.waiting import DEADLINE_S, wait_until
 
@@ -60,6 +62,7 @@ def up_command(folder):
     return (*HASHFLEET, "up", *listeners, "--state-dir", folder, "--algorithm", "decred", "--devices", "cpu")
 
 
+@pytest.mark.daemon
 def test_up_and_top_draw_the_fleet_and_give_the_terminal_back(tmp_path):
     with on_terminal(*up_command(tmp_path)) as up:
         up.wait_for("1 of 1 mining")
@@ -73,12 +76,14 @@ def test_up_and_top_draw_the_fleet_and_give_the_terminal_back(tmp_path):
     assert "ready for decred" in outputs[1]
 
 
+@pytest.mark.daemon
 def test_top_says_that_it_needs_a_terminal(tmp_path):
     result = run(*COORDINATORCTL, "--state-dir", tmp_path, "top")
     assert result.returncode == 2
     assert "devices --watch" in result.stderr
 
 
+@pytest.mark.daemon
 def test_up_with_json_logs_writes_only_json_even_on_a_terminal(tmp_path):
     with on_terminal(*up_command(tmp_path), "--log-format", "json") as up:
         up.wait_for("joined")
@@ -87,6 +92,7 @@ def test_up_with_json_logs_writes_only_json_even_on_a_terminal(tmp_path):
     assert any("earns nothing" in entry["message"] for entry in entries)
 
 
+@pytest.mark.daemon
 def test_up_writes_plain_lines_to_a_file(fleet):
     up = fleet.up("--algorithm", "decred", env=os.environ | {"FORCE_COLOR": "1", "TERM": "xterm"})
     up.wait_for_log("joined")

@@ -170,6 +170,7 @@ def test_bad_flags_are_refused_before_any_step(words, cause):
     assert cause in result.stderr
 
 
+@pytest.mark.daemon
 def test_the_units_stop_hook_undoes_a_crashed_agents_tuning(tmp_path):
     service, host = Service(ServiceRole.UP, tmp_path), StandInHost(tmp_path)
     card = host.add_nvidia("cpu")

@@ -76,6 +76,7 @@ DECRED = KernelConfig("decred", Language.OPENCL, {})
 
 
 @pytest.mark.parametrize("spoiler", ["#error", WRONG_ANSWERS], ids=["no build", "wrong answers"])
+@pytest.mark.daemon
 async def test_a_build_that_fails_gives_way_to_a_lower_instruction_set(only_the_baseline_works, spoiler):
     only_the_baseline_works(spoiler)
     assert isinstance(await run_self_test(THE_CPU, DECRED), Ready)

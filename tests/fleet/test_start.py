@@ -64,6 +64,7 @@ def test_up_mines_practice_work_and_keeps_its_history(fleet):
         (("--devices", "99"), ("--devices", "99")),
     ],
 )
+@pytest.mark.daemon
 def test_bad_usage_gets_one_message(tmp_path, flags, words):
     result = run(*HASHFLEET, "up", "--state-dir", tmp_path / "state", *ANY_PORT, *flags)
     assert_one_message(result, 2, *words)
@@ -72,6 +73,7 @@ def test_bad_usage_gets_one_message(tmp_path, flags, words):
 
 
 @pytest.mark.parametrize("flag", ["--listen", "--metrics-listen"])
+@pytest.mark.daemon
 def test_a_port_in_use_is_named(tmp_path, flag):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"

@@ -22,6 +22,7 @@ async def coordinator():
     await stand_in.stop()
 
 
+@pytest.mark.daemon
 async def test_an_agent_tunes_cools_yields_and_puts_back_on_a_hang_up(host, coordinator, tmp_path):
     card = host.add_nvidia("cpu")
     (tmp_path / "token").write_text(coordinator.token.encode())

@@ -23,6 +23,7 @@ SMALL = Workload(
 )
 
 
+@pytest.mark.daemon
 async def test_a_small_fleet_gets_every_job_and_credit_for_every_share(tmp_path):
     figures = await run(replace(SMALL, worker_names=True, pages=2), tmp_path, print)
 
@@ -35,6 +36,7 @@ async def test_a_small_fleet_gets_every_job_and_credit_for_every_share(tmp_path)
     assert "Traceback" not in log
 
 
+@pytest.mark.daemon
 async def test_a_server_that_dies_ends_the_run_with_its_log(tmp_path):
     def kill_the_coordinator_once_measured(line):
         if line.startswith("coordinator:"):

@@ -14,6 +14,7 @@ from tests.support.fleet import HASHFLEET, run
 QUICK = ("--window", "0.1s", "--warm-up", "0")
 
 
+@pytest.mark.daemon
 def test_a_bench_gives_its_figures_and_names_other_processes(host):
     host.add_nvidia("cpu", processes="4242 50")
     flags = ("--algorithm", "equihash48_5", "--windows", "3", "--profile", "--format", "json")
@@ -31,6 +32,7 @@ def test_a_bench_gives_its_figures_and_names_other_processes(host):
     assert "other processes (4242)" in result.stderr
 
 
+@pytest.mark.daemon
 def test_a_bench_stops_on_a_card_that_is_too_hot(host):
     host.add_nvidia("cpu", temperature_c=110)
     result = run(*HASHFLEET, "bench", "--algorithm", "decred", "--window", "10m", env=host.environment)
@@ -38,6 +40,7 @@ def test_a_bench_stops_on_a_card_that_is_too_hot(host):
     assert "its core temperature reached 88 °C" in result.stdout + result.stderr
 
 
+@pytest.mark.daemon
 def test_contenders_take_turns_and_a_failed_parity_fails_the_command(tmp_path):
     """The other build is this one, with its second answer spoilt."""
     other = tmp_path / "hashfleet"
@@ -64,6 +67,7 @@ else {sys.executable} -m hashfleet "$@" | tee {tmp_path}/answer; fi
     assert "parity failed: in window 2, spoilt" in result.stderr
 
 
+@pytest.mark.daemon
 def test_a_card_that_fails_does_not_stop_the_others(tmp_path):
     cards = {"0000:01:00.0": "", "0000:02:00.0": "abort", "0000:03:00.0": "memory"}
     (tmp_path / "cards").write_text(json.dumps(cards))
@@ -79,6 +83,7 @@ def test_a_card_that_fails_does_not_stop_the_others(tmp_path):
     assert "0000:03:00.0: 5,000 bytes of device memory are wanted" in result.stderr
 
 
+@pytest.mark.daemon
 def test_solve_prints_the_listed_solutions():
     cases = [case for case in cases_with("solutions") if algorithm_of(case).name == "equihash-48-5"]
     case = max(cases, key=lambda case: len(case["solutions"]))

@@ -3,6 +3,7 @@
 import json
 import socket
 
+import pytest
 import typer
 from typer.testing import CliRunner
 
@@ -20,6 +21,7 @@ def table(text):
     return [dict(zip(lines[0], line, strict=True)) for line in lines[2:]]
 
 
+@pytest.mark.daemon
 def test_every_algorithm_is_run_on_one_card_of_each_model(tmp_path, monkeypatch):
     cards, report = {"0000:01:00.0": "", "0000:02:00.0": "abort"}, tmp_path / "report.md"
     (tmp_path / "cards").write_text(json.dumps(cards))

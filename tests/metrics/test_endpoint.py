@@ -5,6 +5,8 @@ import re
 import socket
 from http.client import HTTPConnection
 
+import pytest
+
 from tests.support.fleet import HASHFLEET, Process, run
 from tests.support.prometheus import Scrape, check_metrics
 from tests.support.waiting import DEADLINE_S, wait_until
@@ -52,6 +54,7 @@ def test_port_zero_is_logged_and_answers_what_is_asked(fleet):
     assert not re.search(" (warning|error) ", coordinator.log)
 
 
+@pytest.mark.daemon
 def test_a_port_in_use_is_refused_before_anything_is_stored(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"

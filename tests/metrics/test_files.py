@@ -130,6 +130,7 @@ def test_the_attention_table_names_each_problem_and_no_intended_idling(tmp_path)
     succeeds("promtool", "test", "rules", tmp_path / "test.yml")
 
 
+@pytest.mark.daemon
 def test_alertmanager_posts_to_the_webhook(tmp_path):
     received = []
 

@@ -75,6 +75,7 @@ def hive_stats(miner):
     return json.loads(run("bash", "-c", HIVE_STATS, "agent", miner).stdout)
 
 
+@pytest.mark.daemon
 def test_hive_mines_its_flight_sheet_alone_and_never_an_earlier_one(miner, tmp_path):
     files = set(miner.rglob("*"))
     assert hive_stats(miner) == [0, None]
