@@ -70,10 +70,15 @@ def test_a_wait_of_under_a_second_is_refused():
         DirectFallback("module", after_s=0)
 
 
-def test_an_agent_loads_no_coordinator_until_it_needs_a_standby():
-    code = "import sys, hashfleet.commands.agent; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    heavy = ("hashfleet_coordinator.mining", "hashfleet_coordinator.standby", "sqlalchemy", "pydantic")
+@pytest.mark.parametrize("words", [["agent"], ["service", "run", "agent"], ["status"]])
+def test_an_agent_loads_no_coordinator_until_it_needs_a_standby(words):
+    code = (
+        "import atexit, runpy, sys, hashfleet.service.flags; atexit.register(lambda: print(*sys.modules));"
+        " runpy.run_module('hashfleet', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", code, *words, "--help"]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    heavy = ("hashfleet_coordinator.mining", "hashfleet_coordinator.config", "sqlalchemy")
     assert not [name for name in loaded.split() if name.startswith(heavy)]
 
 

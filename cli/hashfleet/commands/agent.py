@@ -113,3 +113,7 @@ def _addresses(text: str) -> list[Address]:
         return [Address.parse(each) for each in text.split(",") if each.strip()]
     except ValueError as error:
         raise BadUsage(f"--coordinator: {error}") from None
+
+
+def add_commands(app: typer.Typer) -> None:
+    app.command(epilog=AGENT_EXAMPLES)(agent)

@@ -237,3 +237,7 @@ def _kernel_rows(row: Row) -> list[Row]:
         {**row, "kernel": name, "launch_ms": 1000 * seconds / row["launches"], "share": seconds / total_s}
         for name, seconds in row["kernel_s"].items()
     ]
+
+
+def add_commands(app: typer.Typer) -> None:
+    app.command(epilog=BENCH_EXAMPLES)(bench)

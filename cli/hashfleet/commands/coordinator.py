@@ -146,3 +146,7 @@ def coordinator(startup: StartupConfiguration, options: CoordinatorOptions) -> N
             await stop.wait()
 
     run_fitted_to_a_fleet(serve)
+
+
+def add_commands(app: typer.Typer) -> None:
+    app.command(epilog=COORDINATOR_EXAMPLES)(coordinator)

@@ -56,3 +56,7 @@ def copy_database(
         source if "://" in source else Path(source).expanduser(), target
     ).items():
         print(f"{table}: {rows} rows")
+
+
+def add_commands(app: typer.Typer) -> None:
+    app.command(epilog=COPY_EXAMPLES)(copy_database)

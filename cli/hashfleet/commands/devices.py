@@ -2,6 +2,8 @@
 
 import asyncio
 
+import typer
+
 from hashfleet.application import examples
 from hashfleet.listing import Column, Format, FormatOption, Row, WatchOption, show
 from hashfleet_agent.discovery.devices import DiscoveredDevice, merge
@@ -53,3 +55,7 @@ def _row(number: int, device: DiscoveredDevice, card: Card | None) -> Row:
         "backend_reason": device.backend_reason,
         "tunable": {str(key): {"min": span.min, "max": span.max} for key, span in ranges.items()},
     }
+
+
+def add_commands(app: typer.Typer) -> None:
+    app.command(epilog=DEVICES_EXAMPLES)(devices)

@@ -35,3 +35,7 @@ def doctor(
 def _row(finding: Finding, unit: str) -> Row:
     rate = f", at about {display.rate(finding.rate, unit)}" if finding.rate else ""
     return {"check": finding.check, "result": finding.result.value, "detail": finding.detail + rate}
+
+
+def add_commands(app: typer.Typer) -> None:
+    app.command(epilog=DOCTOR_EXAMPLES)(doctor)

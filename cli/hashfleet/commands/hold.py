@@ -73,3 +73,7 @@ def _is_in_foreground() -> bool:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
         return False
+
+
+def add_commands(app: typer.Typer) -> None:
+    app.command(epilog=HOLD_EXAMPLES, context_settings={"allow_interspersed_args": False})(hold)

@@ -95,3 +95,7 @@ def _read_text(path: Path) -> str:
         raise refusal(f"{path} is not UTF-8 text; save it as UTF-8, which Notepad offers under Save As")
     # A comment in an old Windows code page does no harm, and a damaged value is refused later.
     return data.decode("utf-8-sig", errors="replace")
+
+
+def add_commands(app: typer.Typer) -> None:
+    app.command("import", epilog=IMPORT_EXAMPLES)(import_settings)

@@ -186,3 +186,9 @@ def _row(agent: str, device: LocalDevice) -> Row:
         "shares_found": device.shares_found,
         "shares": dict(sorted(device.shares.items())),
     }
+
+
+def add_commands(app: typer.Typer) -> None:
+    app.command(epilog=STATUS_EXAMPLES)(status)
+    app.command(epilog=PAUSE_EXAMPLES)(pause)
+    app.command(epilog=RESUME_EXAMPLES)(resume)

@@ -2,6 +2,8 @@
 
 import sys
 
+import typer
+
 from hashfleet.application import examples
 from hashfleet.display import plain
 from hashfleet.failures import CommandError
@@ -21,3 +23,7 @@ def reset(state_dir: StateDirOption = DEFAULT_STATE_DIR) -> None:
         raise CommandError("\n".join(restoration.failed))
     if not restoration.done:
         print(f"Nothing to put back: no agent has left changed settings in {state_dir}.", file=sys.stderr)
+
+
+def add_commands(app: typer.Typer) -> None:
+    app.command(epilog=RESET_EXAMPLES)(reset)

@@ -158,3 +158,7 @@ def _carry_out(steps: Iterable["Step"], dry_run: bool) -> None:
                 step.action()
         except OSError as error:
             raise CommandError(f"cannot {step.description}: {error.strerror}") from None
+
+
+def add_commands(app: typer.Typer) -> None:
+    app.add_typer(service_app, name="service")

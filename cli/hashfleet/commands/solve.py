@@ -75,3 +75,7 @@ def _personalization(text: str | None, choice: Choice) -> bytes:
             f"--personalization takes {len(choice.personalization)} ASCII characters", status=2
         )
     return text.encode()
+
+
+def add_commands(app: typer.Typer) -> None:
+    app.command(epilog=SOLVE_EXAMPLES)(solve)

@@ -113,3 +113,7 @@ def _why_idle(device: DeviceView) -> str:
         # A device that keeps failing is also starting, each time that it is tried again.
         reason = device.detail.last_error or "it was still starting; give a longer --duration"
     return f"{device.agent}/{device.info.address}: {reason}"
+
+
+def add_commands(app: typer.Typer) -> None:
+    app.command(epilog=UP_EXAMPLES)(up)

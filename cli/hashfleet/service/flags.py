@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from hashfleet.failures import CommandError
 from hashfleet.service.layout import Service, ServiceRole
-from hashfleet_coordinator.config.fleetfile.loading import read_fleet_file
 
 _HEADING = "# The flags of `hashfleet {0.role}`. After an edit, run: systemctl restart {0.name}\n"
 _CREDENTIAL_FILES = ("ca.crt", "ca.key", "join-token", "admin-token")
@@ -99,6 +98,9 @@ class Settings:
         return Flag(flag.name, str(copy))
 
     def _copy_fleet_file(self, source: Path) -> Path:
+        # An agent's service runs through this module too, and should not load the fleet file's code.
+        from hashfleet_coordinator.config.fleetfile.loading import read_fleet_file
+
         folder = self.service.settings_dir / "config"
         self._copy(source, folder / "fleet.yaml")
         for typed in map(Path, read_fleet_file(source).attachments):
