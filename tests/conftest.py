@@ -5,7 +5,16 @@ import pytest
 
 from tests.support.fleet import Fleet
 
-DAEMON_FIXTURES = {"cluster", "fleet", "postgres_server", "postgres_url", "serve", "site", "start_agent"}
+DAEMON_FIXTURES = {
+    "cluster",
+    "fleet",
+    "postgres_server",
+    "postgres_url",
+    "serve",
+    "shared_coordinator",
+    "site",
+    "start_agent",
+}
 
 
 def pytest_configure():
@@ -22,6 +31,8 @@ def pytest_collection_modifyitems(items):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         if DAEMON_FIXTURES.intersection(item.fixturenames) or parameters.get("database_url") == "postgresql":
             item.add_marker(pytest.mark.daemon)
+        if "shared_coordinator" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("shared-coordinator"))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -45,3 +56,11 @@ def fleet(tmp_path):
     for name, log in processes.close().items():
         print(f"---- {name}\n{log}")
         assert "Traceback" not in log
+
+
+@pytest.fixture(scope="module")
+def shared_coordinator(tmp_path_factory):
+    """One coordinator with no agents, for tests that leave it as usable as they found it."""
+    processes = Fleet(tmp_path_factory.mktemp("fleet"))
+    yield processes.coordinator()
+    processes.close()

@@ -16,7 +16,7 @@ from hashfleet.ctl.main import app
 from hashfleet.listing import Column, Format, print_rows
 from hashfleet_coordinator.queries.rows import device_row
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
-from tests.support.fleet import COORDINATORCTL, Fleet, run
+from tests.support.fleet import COORDINATORCTL, run
 from tests.support.waiting import DEADLINE_S
 
 COLUMNS = (Column("name"), Column("offset_mhz", "offset"))
@@ -74,24 +74,16 @@ def test_empty_listings(listed):
     assert [listed([], each) for each in Format] == ["NAME  OFFSET\n", "[]\n", "name,offset_mhz\n"]
 
 
-@pytest.fixture(scope="module")
-def coordinator(tmp_path_factory):
-    fleet = Fleet(tmp_path_factory.mktemp("fleet"))
-    yield fleet.coordinator()
-    fleet.close()
-
-
 def start(coordinator, *words, stdout):
     command = [*COORDINATORCTL, "--state-dir", coordinator.state_dir, *words]
     return subprocess.Popen(command, stdout=stdout, stderr=subprocess.PIPE, text=True)
 
 
-@pytest.mark.daemon
-def test_watch_lists_again_until_ctrl_c(coordinator):
-    with start(coordinator, "tokens", "list", "--watch", stdout=subprocess.PIPE) as watching:
+def test_watch_lists_again_until_ctrl_c(shared_coordinator):
+    with start(shared_coordinator, "tokens", "list", "--watch", stdout=subprocess.PIPE) as watching:
         try:
             assert watching.stdout.readline().startswith("NAME")
-            coordinator.ctl("tokens", "create", "latecomer")
+            shared_coordinator.ctl("tokens", "create", "latecomer")
             assert any(line.startswith("latecomer") for line in watching.stdout)
         finally:
             watching.send_signal(signal.SIGINT)
@@ -121,25 +113,24 @@ def test_watch_outlasts_its_coordinator_and_finds_it_on_another_port(fleet):
         ("benchmarks", "window_rates"),
     ],
 )
-@pytest.mark.daemon
-def test_an_empty_csv_listing_names_the_fields_that_its_table_leaves_out(coordinator, listing, field):
-    words = ["--state-dir", str(coordinator.state_dir), listing, "--format", "csv"]
+def test_an_empty_csv_listing_names_the_fields_that_its_table_leaves_out(shared_coordinator, listing, field):
+    words = ["--state-dir", str(shared_coordinator.state_dir), listing, "--format", "csv"]
     (header,) = csv.reader(CliRunner().invoke(app, words, catch_exceptions=False).stdout.splitlines())
     assert field in header
 
 
 @pytest.mark.parametrize("flags", [(), ("--watch",)])
-def test_a_closed_pipe_ends_a_listing_quietly(coordinator, flags):
+def test_a_closed_pipe_ends_a_listing_quietly(shared_coordinator, flags):
     reader, writer = os.pipe()
     os.close(reader)
-    listing = start(coordinator, "pools", *flags, stdout=writer)
+    listing = start(shared_coordinator, "pools", *flags, stdout=writer)
     os.close(writer)
     assert (listing.communicate(timeout=DEADLINE_S)[1], listing.returncode) == ("", 1)
 
 
-def test_a_full_disk_is_named(coordinator):
+def test_a_full_disk_is_named(shared_coordinator):
     with open("/dev/full", "w") as full:  # noqa: PTH123
-        listing = start(coordinator, "pools", stdout=full)
+        listing = start(shared_coordinator, "pools", stdout=full)
     assert (
         listing.communicate(timeout=DEADLINE_S)[1]
         == "error: cannot write the output: No space left on device\n"
@@ -147,10 +138,10 @@ def test_a_full_disk_is_named(coordinator):
     assert listing.returncode == 1
 
 
-def test_variables_meant_for_a_coordinator_or_an_agent_do_no_harm(coordinator):
+def test_variables_meant_for_a_coordinator_or_an_agent_do_no_harm(shared_coordinator):
     env = os.environ | {
-        "HASHFLEET_COORDINATOR": f"{coordinator.address},{coordinator.address}",
-        "HASHFLEET_TOKEN_FILE": str(coordinator.admin_token),
+        "HASHFLEET_COORDINATOR": f"{shared_coordinator.address},{shared_coordinator.address}",
+        "HASHFLEET_TOKEN_FILE": str(shared_coordinator.admin_token),
         "HASHFLEET_POOL": "practice://local",
         "HASHFLEET_FORMAT": "JSON",
     }

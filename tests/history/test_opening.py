@@ -23,6 +23,8 @@ from tests.history.records import share
 from tests.support.databases import shared_server
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.daemon
+
 ANY_PORT = Address("127.0.0.1", 0)
 
 
