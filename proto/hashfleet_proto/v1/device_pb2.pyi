@@ -380,12 +380,15 @@ class RaceEntry(_message.Message):
     RATE_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     CRASHED_FIELD_NUMBER: _builtins.int
+    IS_RULED_OUT_FIELD_NUMBER: _builtins.int
     rate: _builtins.float
     """Work a second. 0 if it was not timed."""
     failure: _builtins.str
     """Why it was not timed. For people; do not parse."""
     crashed: _builtins.bool
     """It crashed or hung, and is not tried again."""
+    is_ruled_out: _builtins.bool
+    """It failed in another way that a later race would only repeat, so no later race tries it."""
     @_builtins.property
     def candidate(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """The knobs that were set. Empty for the algorithm's defaults."""
@@ -402,10 +405,11 @@ class RaceEntry(_message.Message):
         rate: _builtins.float = ...,
         failure: _builtins.str = ...,
         crashed: _builtins.bool = ...,
+        is_ruled_out: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "crashed", b"crashed", "failure", b"failure", "knobs", b"knobs", "rate", b"rate"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "crashed", b"crashed", "failure", b"failure", "is_ruled_out", b"is_ruled_out", "knobs", b"knobs", "rate", b"rate"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -419,8 +423,14 @@ class Race(_message.Message):
 
     ENTRIES_FIELD_NUMBER: _builtins.int
     IS_FINISHED_FIELD_NUMBER: _builtins.int
+    DOUBT_FIELD_NUMBER: _builtins.int
+    FINISHED_AT_S_FIELD_NUMBER: _builtins.int
     is_finished: _builtins.bool
-    """False while the race may still be run again."""
+    """False if the race has no result, and is run from its start at the next chance."""
+    doubt: _builtins.str
+    """Why the result is used only until the race is run again. Empty if it is final. For people; do not parse."""
+    finished_at_s: _builtins.float
+    """When it finished, in seconds since 1970 by its host's clock."""
     @_builtins.property
     def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___RaceEntry]: ...
     def __init__(
@@ -428,10 +438,12 @@ class Race(_message.Message):
         *,
         entries: _abc.Iterable[Global___RaceEntry] | None = ...,
         is_finished: _builtins.bool = ...,
+        doubt: _builtins.str = ...,
+        finished_at_s: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entries", b"entries", "is_finished", b"is_finished"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["doubt", b"doubt", "entries", b"entries", "finished_at_s", b"finished_at_s", "is_finished", b"is_finished"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
