@@ -47,7 +47,8 @@ def _cells(row: Row, bandwidth: Bandwidth | None) -> list[str]:
     knobs = (f"{name}={value}" for name, value in row["knobs"].items() if name not in _OTHER_KNOBS)
     return [
         _as_text(row["model"]),
-        _as_text(row["driver"]),
+        # A CPU's driver is its compiler, which may be known only by its path.
+        _as_text(re.sub(r"(?<!\S)[/~.]\S*/", "", row["driver"])),
         row["algorithm"],
         _watts(row["power_limit_w"]),
         _UNKNOWN if row["rate"] is None else rate(row["rate"], row["unit"]),

@@ -44,6 +44,27 @@ def test_every_algorithm_is_run_on_one_card_of_each_model(tmp_path, monkeypatch)
     assert not [each for each in ("01:00", f" {socket.gethostname()} ", str(tmp_path)) if each in text]
 
 
+def test_an_interrupted_bench_keeps_its_finished_rows(tmp_path, monkeypatch):
+    report, measure, left_by_a_kill = tmp_path / "report.md", bench._measure, []
+
+    def measure_only_the_first(setup, *arguments):
+        if setup.algorithm == "decred":
+            return measure(setup, *arguments)
+        left_by_a_kill.append(report.read_text())
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(bench, "ALGORITHMS", {name: ALGORITHMS[name] for name in ("decred", "quantus")})
+    monkeypatch.setattr(bench, "_measure", measure_only_the_first)
+    app = typer.Typer()
+    app.command()(bench.bench)
+    flags = ["--windows", "1", "--window", "0.1s", "--devices", "cpu", "--report", str(report)]
+    result = CliRunner().invoke(app, ["--algorithm", "all", *flags])
+    assert result.exit_code != 0
+    assert "decred" in result.stdout
+    for text in (*left_by_a_kill, report.read_text()):
+        assert [(row["Algorithm"], row["Parity"]) for row in table(text)] == [("decred", "ok")]
+
+
 def test_a_row_has_the_rated_bandwidth_keeps_a_drivers_text_as_text_and_leaves_errors_out():
     measured = Measurement(
         algorithm="equihash-192-7",
@@ -55,7 +76,7 @@ def test_a_row_has_the_rated_bandwidth_keeps_a_drivers_text_as_text_and_leaves_e
         power_limit_w=180,
         memory_clock_mhz=14_000,
     )
-    card = {"address": "0000:01:00.0", "model": "RTX|<b>\n", "driver": "580.1"}
+    card = {"address": "0000:01:00.0", "model": "RTX|<b>\n", "driver": "/home/ann/bin/580.1"}
     rows = [
         {**card, **figures_row(measured), "error": ""},
         {**card, **figures_row(Measurement(algorithm="quantus")), "error": "cannot read /home/ann/x"},

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -139,11 +140,21 @@ def bench(
             log.info("the agent on this host is paused until the bench ends")
         for card in filter(None, subjects.values()):
             warn_of_other_processes(card)
-        rows = [row for setup in setups for row in _measure(setup, order, subjects, compared, other_builds)]
         bandwidths = asyncio.run(measure_bandwidths(chosen)) if report else {}
-    _print(rows, output_format)
-    if report:
-        _write_report(report, markdown_report(rows, bandwidths, order))
+        rows: list[Row] = []
+        try:
+            for setup in setups:
+                rows += _measure(setup, order, subjects, compared, other_builds)
+                # A later algorithm may take the host down. A pipe cannot be rewritten, so it has to wait.
+                if report and setup is not setups[-1] and (report.is_file() or not report.exists()):
+                    with suppress(OSError):
+                        _write_report(report, markdown_report(rows, bandwidths, order))
+        finally:
+            # An interrupted bench still gives the rows that it has finished.
+            if rows:
+                _print(rows, output_format)
+            if rows and report:
+                _hand_in_report(report, markdown_report(rows, bandwidths, order))
     if failed := [row for row in rows if row["error"] or row["parity_fault"]]:
         raise CommandError("\n".join(_failure(row, names_algorithm=is_all) for row in failed))
 
@@ -181,8 +192,16 @@ def _check_writable(report: Path) -> None:
 
 
 def _write_report(report: Path, text: str) -> None:
+    with report.open("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        if report.is_file():
+            os.fsync(file.fileno())
+
+
+def _hand_in_report(report: Path, text: str) -> None:
     try:
-        report.write_text(text, encoding="utf-8")
+        _write_report(report, text)
     except OSError as error:
         raise CommandError(f"cannot write --report {report}: {error.strerror}") from None
     log.info("wrote %s. Nothing was sent anywhere; post it if you like", report)
