@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from dataclasses import replace
 
 import pytest
@@ -11,14 +12,16 @@ from hashfleet.ctl.tune import Goal, tune_order
 from hashfleet_agent.discovery.devices import DiscoveredDevice
 from hashfleet_agent.measuring import compiling
 from hashfleet_agent.measuring import race as racing
-from hashfleet_agent.measuring.process import Crashed, MeasuringError
-from hashfleet_agent.measuring.race import RaceRecord, run_race, with_winner
-from hashfleet_agent.measuring.runner import Speed
+from hashfleet_agent.measuring.process import Crashed, Hindered, MeasuringError, MeasuringProcess
+from hashfleet_agent.measuring.race import DOUBTFUL_RESULT_S, RaceRecord, run_race, with_winner
+from hashfleet_agent.measuring.runner import Load, Speed
 from hashfleet_agent.measuring.search import Score, Search
 from hashfleet_agent.measuring.space import space_for
+from hashfleet_agent.measuring.tuning import leads_to_any
 from hashfleet_agent.supervision.racing import RaceScheduler
+from hashfleet_agent.supervision.tallies import RateMeter
 from hashfleet_agent.worker.loading import load_kernel, open_at
-from hashfleet_agent.worker.messages import KernelConfig
+from hashfleet_agent.worker.messages import KernelConfig, Progress, Tally
 from hashfleet_kernels.backends.base import Language
 from hashfleet_kernels.equihash.plan import typical_cuda_card
 from hashfleet_kernels.knobs import check_knobs
@@ -35,11 +38,14 @@ HANGS = "hangs"
 
 
 class StandInProcess:
-    """`outcomes` has a speed, an error or HANGS for each value of tensor_cores."""
+    """`outcomes` has a speed, an error or HANGS for each value of tensor_cores.
+
+    A list has one of those for each time that the value is loaded.
+    """
 
     def __init__(self, *outcomes, **changes):
         self.device, self.outcomes = replace(CARD, **changes), outcomes
-        self.loaded = []
+        self.loaded, self.knobs, self._outcome = [], [], None
 
     async def list_candidates(self, config):
         return [{"tensor_cores": number} for number in range(len(self.outcomes))]
@@ -49,13 +55,15 @@ class StandInProcess:
 
     async def load(self, load):
         self.loaded.append(load.config.knobs["tensor_cores"])
+        self.knobs.append(load.config.knobs)
         outcome = self.outcomes[self.loaded[-1]]
+        self._outcome = outcome = outcome.pop(0) if isinstance(outcome, list) else outcome
         await asyncio.sleep(3600 if outcome is HANGS else 0)
         if isinstance(outcome, Exception):
             raise outcome
 
     async def run(self, run):
-        return Speed(self.outcomes[self.loaded[-1]], {"tensor_cores": self.loaded[-1], "group_size": 128})
+        return Speed(self._outcome, {"tensor_cores": self.loaded[-1], "group_size": 128})
 
 
 @pytest.fixture(autouse=True)
@@ -79,7 +87,7 @@ async def test_the_winner_is_kept_by_model_driver_and_source(monkeypatch):
 async def test_identical_cards_race_once_and_the_cpu_never():
     processes = [StandInProcess(1, 2), StandInProcess(2, 1), StandInProcess(2, 1, address="cpu")]
     assert await asyncio.gather(*map(winner, processes)) == [1, 1, None]
-    assert [process.loaded for process in processes] == [[0, 1], [], []]
+    assert [process.loaded for process in processes] == [[0, 1, 1, 0], [], []]
 
 
 @pytest.mark.parametrize("damage", [b"\xff\x00", b"", b"[1]", b'{"entries": 5}'])
@@ -123,12 +131,88 @@ async def test_a_candidate_is_blamed_for_taking_the_host_down_but_not_for_an_int
         os.utime(path, (0, 0))
     again = StandInProcess(1, 2)
     await run_race(again, CONFIG)
-    assert again.loaded == loaded
+    assert sorted(set(again.loaded)) == loaded
 
 
 async def test_a_race_ends_at_its_time_limit_with_the_best_so_far():
     assert await winner(StandInProcess(1, 2, HANGS, 9), limit_s=0.5) == 1
     assert RaceRecord(CARD, CONFIG).read().is_finished
+
+
+def age_the_record():
+    record = RaceRecord(CARD, CONFIG)
+    race = record.read()
+    race.finished_at_s -= DOUBTFUL_RESULT_S
+    record.write(race)
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "for_now", "in_the_end"),
+    [
+        (([100, 99], [110, 108]), 1, 1),
+        (([100, 100], [50, 60]), 0, 2),
+        (([100, 100], [50, 110]), 1, 2),
+        ((100, Hindered("the memory is taken")), 0, 2),
+    ],
+    ids=["undisturbed", "slowed twice", "slowed once", "no memory"],
+)
+async def test_a_disturbed_race_serves_for_some_hours_and_is_then_run_again(outcomes, for_now, in_the_end):
+    assert await winner(StandInProcess(*outcomes)) == for_now
+    assert await winner(StandInProcess(1, 2, 3)) == for_now
+    age_the_record()
+    assert await winner(StandInProcess(1, 2, 3)) == in_the_end
+    age_the_record()
+    assert await winner(StandInProcess(3, 2, 1)) == in_the_end
+
+
+async def test_a_second_race_times_what_was_left_out_but_nothing_that_crashed_failed_or_hung():
+    first = StandInProcess(1, Crashed("signal 11"), MeasuringError("self-test failed"), HANGS, 2)
+    assert await winner(first, limit_s=0.5) == 0
+    age_the_record()
+    again = StandInProcess(1, 9, 9, 9, 2)
+    assert (await winner(again), set(again.loaded)) == (4, {0, 4})
+
+
+async def test_a_race_that_was_slowed_throughout_is_doubted_once_the_winner_mines_faster():
+    await winner(StandInProcess(50, 60))
+    age_the_record()
+    scheduler, meter = RaceScheduler(delay_s=600, on_change=lambda: None), RateMeter(60)
+    slower, best = (dict(entry.knobs) for entry in scheduler.result(CARD, CONFIG).entries)
+
+    def is_due_after(mining_s, rate, knobs):
+        meter.add(Progress(1, 0, True, Tally(positions=mining_s * rate, mining_s=mining_s), 0))
+        scheduler.note_rate(CARD, CONFIG, knobs, meter.positions_per_s)
+        return scheduler.is_due(CONFIG, time.monotonic())
+
+    assert not is_due_after(1, 120, best), "one second is too little to judge by"
+    assert not is_due_after(10, 63, best)
+    assert not is_due_after(10, 120, slower), "a profile's own knobs say nothing of the race"
+    assert is_due_after(10, 120, best)
+    assert await winner(StandInProcess(130, 120)) == 0
+
+
+async def test_one_cards_profile_does_not_shape_the_race_of_its_model():
+    process = StandInProcess(1, 2)
+    await winner(process, replace(CONFIG, knobs={"group_size": 32, "reserve_memory_mb": 9}))
+    assert process.knobs[0] == {"tensor_cores": 0, "reserve_memory_mb": 9}
+
+
+async def test_a_bench_loads_the_winner_even_if_the_race_ended_with_the_defaults():
+    process = MeasuringProcess(replace(CARD, address="cpu", backends=(Language.OPENCL,)))
+    defaults = KernelConfig("decred", Language.OPENCL, {})
+    won = replace(defaults, raced_knobs={"nonces_per_thread": 9})
+    try:
+        assert [await process.load(Load(each)) for each in (defaults, won, won)] == [True, True, False]
+    finally:
+        await process.close()
+
+
+def test_a_tune_knows_a_crashed_form_when_only_some_of_its_knobs_would_change():
+    crashed = [{}, {"tensor_cores": 1, "group_size": 64}]
+    present = {"tensor_cores": 1, "group_size": 128}
+    assert leads_to_any({"knobs.group_size": 64}, present, crashed)
+    assert not leads_to_any({"knobs.group_size": 64, "knobs.tensor_cores": 0}, present, crashed)
+    assert not leads_to_any({"power_limit_w": 200}, crashed[1], crashed)
 
 
 async def test_a_profile_that_sets_every_raced_knob_needs_no_race():

@@ -43,6 +43,10 @@ class Crashed(MeasuringError):
     """The measuring process died or hung, or its device failed while running."""
 
 
+class Hindered(MeasuringError):
+    """The measurement failed through no fault of the device or its kernel, as when memory is taken."""
+
+
 class MeasuringProcess:
     """A child process that holds one device and answers requests. End it with `close`.
 
@@ -72,7 +76,8 @@ class MeasuringProcess:
 
     async def load(self, load: Load) -> bool:
         """Return False if this was loaded already."""
-        if load == self._loaded:
+        # KernelConfigs that differ only in their raced knobs are equal, yet they are different kernels.
+        if load == self._loaded and load.config.raced_knobs == self._loaded.config.raced_knobs:
             return False
         started_at, self._silence_s = time.monotonic(), Timeouts().loading_s
         await self._load_on_a_working_runtime(load)
@@ -120,7 +125,7 @@ class MeasuringProcess:
         def note_end(ended: "asyncio.Task[str]") -> None:
             ending = "was cancelled" if ended.cancelled() else ended.result()
             reason = ": ".join(filter(None, (f"the measuring process {ending}", child.last_output)))
-            answers.put_nowait(Crashed(reason) if child.pid else MeasuringError(reason))
+            answers.put_nowait(Crashed(reason) if child.pid else Hindered(reason))
 
         child.started.add_done_callback(lambda _: self._on_pid(child.pid))
         child.ended.add_done_callback(note_end)
@@ -139,8 +144,9 @@ class MeasuringProcess:
             if isinstance(answer, MeasuringError):
                 raise answer
             if isinstance(answer, Failure):
-                is_crash = answer.is_fault and isinstance(request, Run | Check)
-                raise (Crashed if is_crash else MeasuringError)(answer.reason)
+                if not answer.is_fault:
+                    raise Hindered(answer.reason)
+                raise (Crashed if isinstance(request, Run | Check) else MeasuringError)(answer.reason)
         except BaseException:
             await self.close()
             raise

@@ -2,6 +2,9 @@
 
 An algorithm's plan lists a few knob sets. Each is loaded in a measuring process, self-tested and timed. The
 result is kept in the kernel cache, by model, driver and source, so identical cards in a host race once.
+
+Other work on the card can spoil a race. A result that shows signs of this has a `doubt`: the card mines with
+its winner, and the race is run again some hours later.
 """
 
 import asyncio
@@ -21,7 +24,7 @@ from google.protobuf import json_format
 from hashfleet_agent.discovery.devices import DiscoveredDevice
 from hashfleet_agent.discovery.probe import CPU
 from hashfleet_agent.link.outbox import clipped
-from hashfleet_agent.measuring.process import Crashed, MeasuringError, MeasuringProcess
+from hashfleet_agent.measuring.process import Crashed, Hindered, MeasuringError, MeasuringProcess
 from hashfleet_agent.measuring.runner import Load, Run
 from hashfleet_agent.worker.messages import KernelConfig
 from hashfleet_kernels.backends.cache import cache_folder
@@ -36,10 +39,17 @@ log = logging.getLogger(__name__)
 RACE_LIMIT_S = 20.0
 _WARM_UP_S = 0.15
 _TIMING_S = 0.3
-# Candidates this close to the fastest are timed again in reverse order, since a card slows as it warms.
-_CLOSE_SHARE = 0.97
+# A doubtful result is used for this long. A card that is always disturbed thus spends under 0.1% on races.
+DOUBTFUL_RESULT_S = 6 * 3600.0
+# A candidate's two timings may differ by this factor, since a card slows by a few percent as it warms.
+_STEADY_FACTOR = 1.05
+# A winner that mines faster than it raced, by this factor, did not have the whole card in the race.
+_OUTRUN_FACTOR = 1.15
+# This knob protects other programs, so it is the only one of a profile's that holds during a race.
+_RESERVE_KNOB = "reserve_memory_mb"
 _LOCK_POLL_S = 0.1
 _RUNNING = "it is running"
+_OUT_OF_TIME = "the race ran out of time"
 
 
 @cache
@@ -54,6 +64,23 @@ def _source_digest(algorithm: str) -> str:
 
 def winner(race: Race) -> RaceEntry | None:
     return max((entry for entry in race.entries if entry.rate), key=lambda entry: entry.rate, default=None)
+
+
+def needs_running(race: Race) -> bool:
+    """Return whether a race has no result, or a doubtful one that has been used for long enough."""
+    # A rig's clock may have been wrong in either direction when the race was run.
+    is_old = abs(time.time() - race.finished_at_s) >= DOUBTFUL_RESULT_S
+    return not race.is_finished or bool(race.doubt and is_old)
+
+
+def is_outrun(race: Race, knobs: KnobValues, rate: float) -> bool:
+    """Return whether the race's winner, if it has these knobs, is far faster at `rate` than in the race."""
+    best = winner(race)
+    return best is not None and rate > _OUTRUN_FACTOR * best.rate and dict(best.knobs) == knobs
+
+
+def _is_barred(entry: RaceEntry) -> bool:
+    return entry.crashed or entry.is_ruled_out
 
 
 class RaceRecord:
@@ -79,15 +106,15 @@ class RaceRecord:
         except (OSError, ValueError, json_format.ParseError):
             return Race()
 
-    def crashes(self) -> list[RaceEntry]:
-        """Return the candidates that crashed in an unfinished race. The rest of such a race is discarded."""
+    def barred(self) -> list[RaceEntry]:
+        """Return the candidates that the next race must not try. The rest of the last race is discarded."""
         entries = self.read().entries
         for entry in entries:
             # If the host has not rebooted since, the racing program was killed from outside, and the
             # candidate is not to blame.
             if entry.failure == _RUNNING and self._is_older_than_boot():
                 entry.failure, entry.crashed = "the host went down while it ran", True
-        return [entry for entry in entries if entry.crashed]
+        return [entry for entry in entries if _is_barred(entry)]
 
     def _is_older_than_boot(self) -> bool:
         with suppress(OSError):
@@ -133,19 +160,24 @@ async def run_race(process: MeasuringProcess, config: KernelConfig, limit_s: flo
     The race stays unfinished if `config` leaves it nothing to choose, or if no candidate could be loaded.
     """
     record = RaceRecord(process.device, config)
-    if (race := record.read()).is_finished:
+    if not needs_running(race := record.read()):
         return race
     async with record.locked():
-        if (race := record.read()).is_finished:
+        if not needs_running(race := record.read()):
             return race
-        race = Race(entries=record.crashes())
+        race = Race(entries=record.barred())
+        racer = _Racer(process, config, record, race)
         try:
             async with asyncio.timeout(limit_s):
-                race.is_finished = await _Racer(process, config, record, race).run()
+                is_finished = await racer.run()
         except TimeoutError:
-            race.is_finished = True
+            is_finished = True
+            racer.note_time_out()
         except MeasuringError as error:
+            is_finished = False
             log.debug("%s cannot race: %s", process.device.address, error)
+        if is_finished:
+            racer.finish()
         record.write(race)
     return race
 
@@ -160,6 +192,10 @@ class _Racer:
         self._config = replace(config, raced_knobs={})
         self._record = record
         self._race = race
+        self._entries: list[RaceEntry] = []
+        self._running: RaceEntry | None = None
+        # The candidates that did not load for a reason of their own.
+        self._faulty: list[RaceEntry] = []
 
     async def run(self) -> bool:
         """Return whether the result is worth keeping."""
@@ -171,30 +207,58 @@ class _Racer:
         log.info(
             "%s: racing forms of %s to find the fastest", self._process.device.address, self._config.algorithm
         )
-        if entries := self._enter(candidates):
+        self._entries = entries = self._enter(candidates)
+        if entries:
             await self._process.compile_ahead([self._config_of(entry) for entry in entries])
         for entry in entries:
             entry.rate = await self._time(entry)
-        best = max((entry.rate for entry in entries), default=0.0)
-        if len(close := [entry for entry in entries if entry.rate > _CLOSE_SHARE * best]) > 1:
-            rates = [await self._time(entry) for entry in reversed(close)]
-            for entry, rate in zip(reversed(close), rates, strict=True):
-                entry.rate = (entry.rate + rate) / 2 if rate else 0.0
-        return best > 0
+        # The second round goes in reverse order, since a card slows as it warms.
+        if len(timed := [entry for entry in entries if entry.rate]) > 1:
+            for entry in reversed(timed):
+                await self._time_again(entry)
+        return any(entry.rate for entry in entries)
+
+    def note_time_out(self) -> None:
+        untimed = [entry for entry in self._entries if entry.failure == _OUT_OF_TIME]
+        if untimed or not self._entries:
+            self._race.doubt = _OUT_OF_TIME
+        # The running candidate may have hung the card. The first candidate is the default form, which is
+        # mined with in any case, and must not lose later races because it was once slow to compile.
+        if self._running and self._running in untimed and self._running is not self._entries[0]:
+            self._faulty.append(self._running)
+
+    def finish(self) -> None:
+        self._race.is_finished, self._race.finished_at_s = True, time.time()
+        for entry in self._faulty:
+            entry.is_ruled_out = True
 
     def _enter(self, candidates: Sequence[KnobValues]) -> list[RaceEntry]:
-        crashed = [dict(entry.candidate) for entry in self._race.entries]
+        barred = [dict(entry.candidate) for entry in self._race.entries]
         return [
-            self._race.entries.add(candidate=candidate, failure="the race ran out of time")
+            self._race.entries.add(candidate=candidate, failure=_OUT_OF_TIME)
             for candidate in candidates
-            if candidate not in crashed
+            if candidate not in barred
         ]
 
     def _config_of(self, entry: RaceEntry) -> KernelConfig:
-        return replace(self._config, knobs={**self._config.knobs, **entry.candidate})
+        """Leave out the knobs of this card's profile, since the result serves every card of its model."""
+        reserve = {name: value for name, value in self._config.knobs.items() if name == _RESERVE_KNOB}
+        return replace(self._config, knobs={**reserve, **entry.candidate})
+
+    async def _time_again(self, entry: RaceEntry) -> None:
+        first = entry.rate
+        if not (second := await self._time(entry)):
+            return
+        slower, faster = sorted((first, second))
+        if faster > _STEADY_FACTOR * slower:
+            # Other work only ever slows a candidate, so the faster timing is nearer the truth.
+            entry.rate, self._race.doubt = faster, "the card's speed changed during the race"
+        else:
+            entry.rate = (first + second) / 2
 
     async def _time(self, entry: RaceEntry) -> float:
         """Return a candidate's rate, or 0 after noting in `entry` why it has none."""
+        self._running = entry
         try:
             with self._recorded_as_running(entry):
                 await self._process.load(Load(self._config_of(entry)))
@@ -202,6 +266,10 @@ class _Racer:
                 speed = await self._process.run(Run(_TIMING_S, DEFAULT_LAUNCH_MS))
         except MeasuringError as error:
             entry.rate, entry.failure, entry.crashed = 0.0, clipped(str(error)), isinstance(error, Crashed)
+            if isinstance(error, Hindered):
+                self._race.doubt = "a form could not be timed, through no fault of its own"
+            elif not entry.crashed:
+                self._faulty.append(entry)
             self._record.write(self._race)
             return 0.0
         entry.failure = ""
@@ -213,7 +281,7 @@ class _Racer:
     def _recorded_as_running(self, entry: RaceEntry) -> Iterator[None]:
         """Record that `entry` is running, since a hang can take the whole host with it."""
         running = RaceEntry(candidate=entry.candidate, failure=_RUNNING)
-        self._record.write(Race(entries=[*(each for each in self._race.entries if each.crashed), running]))
+        self._record.write(Race(entries=[*filter(_is_barred, self._race.entries), running]))
         try:
             yield
         finally:

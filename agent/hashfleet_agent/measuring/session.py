@@ -8,7 +8,7 @@ from google.protobuf.json_format import ParseDict
 
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.measuring.process import Crashed, MeasuringError, MeasuringProcess
-from hashfleet_agent.measuring.race import with_winner
+from hashfleet_agent.measuring.race import RaceRecord, with_winner
 from hashfleet_agent.measuring.runner import Load
 from hashfleet_agent.measuring.search import Changes
 from hashfleet_agent.measuring.windows import Timer
@@ -49,6 +49,10 @@ class BenchSession:
         is_mined = slot.fallbacks and slot.fallbacks.request == request
         config = (slot.fallbacks if slot.fallbacks and is_mined else FallbackChain(request)).current
         self.race = slot.racing.result(slot.device, config)
+        # These are read apart from the result, because a race that never finished can have crashes too.
+        self.race_crashes = [
+            dict(it.candidate) for it in RaceRecord(slot.device, config).barred() if it.crashed
+        ]
         self._config = with_winner(config, self.race)
 
     async def set_up(self, changes: Changes, order: BenchOrder) -> Timer:

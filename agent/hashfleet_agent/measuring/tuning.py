@@ -1,7 +1,7 @@
 """Tunes one device by running the search with real trials."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from hashfleet_agent.errors import AgentError
 from hashfleet_agent.hardware.keys import Key
@@ -10,6 +10,7 @@ from hashfleet_agent.measuring.process import MeasuringError
 from hashfleet_agent.measuring.search import Changes, Score, Search
 from hashfleet_agent.measuring.session import BenchSession
 from hashfleet_agent.measuring.space import space_for
+from hashfleet_kernels.knobs import KnobValues
 from hashfleet_proto.protocol import KNOB_PREFIX, LEAST_TRIAL_HITS
 from hashfleet_proto.v1.device_pb2 import TunableRange
 from hashfleet_proto.v1.tasks_pb2 import (
@@ -43,6 +44,13 @@ def profit_score(
     return work_per_s + break_even_work_per_joule * (reference_w - power_w)
 
 
+def leads_to_any(changes: Changes, present: KnobValues, candidates: Iterable[KnobValues]) -> bool:
+    """Return whether `changes` turn the `present` knobs into one of a race's candidates."""
+    changed = {key.removeprefix(KNOB_PREFIX): changes[key] for key in changes if key.startswith(KNOB_PREFIX)}
+    knobs = {**present, **changed}
+    return any(each.keys() & changed.keys() and each.items() <= knobs.items() for each in candidates)
+
+
 @dataclass
 class Tune:
     order: TuneOrder
@@ -54,12 +62,14 @@ class Tune:
     _first_score: float = 0.0
     _first_speed: float = 0.0
     _highest_w: float = 0.0
+    _first_knobs: KnobValues = field(default_factory=dict)
 
     async def run(self) -> Tuning:
         session = self.session
         first = await self._measure({}, _FIRST_WARM_UP)
         if first.parity_fault:
             raise AgentError(f"at its present settings {first.parity_fault}; take back any overclock first")
+        self._first_knobs = dict(first.knobs)
         limits = self.tunable.get(Key.POWER_LIMIT)
         self._highest_w = max(first.power_w, limits.max if limits else 0) * _POWER_OVERSHOOT
         self._first_score, self._first_speed = self._score(first), first.positions / first.elapsed_s
@@ -82,7 +92,7 @@ class Tune:
         if self.crash_log.forbids(changes):
             fault = f"it crashed or hung before, as {self.crash_log.path} notes"
             return Score(fault=fault), f"skipped: {fault}"
-        if self._crashed_in_race(changes):
+        if leads_to_any(changes, self._first_knobs, self.session.race_crashes):
             fault = "it crashed or hung in this model's race"
             return Score(fault=fault), f"skipped: {fault}"
         try:
@@ -97,12 +107,6 @@ class Tune:
         return Score(
             value
         ), f"{self._gain(value / self._first_score) - 1:+.2%}, {measurement.hits_checked} hits checked"
-
-    def _crashed_in_race(self, changes: Changes) -> bool:
-        crashed = (
-            entry.candidate for entry in self.session.race.entries if entry.crashed and entry.candidate
-        )
-        return any(all(changes.get(KNOB_PREFIX + name) == each[name] for name in each) for each in crashed)
 
     async def _measure(self, changes: Changes, warm_up: float) -> Measurement:
         self._trials += 1

@@ -161,6 +161,9 @@ class WorkerSlot:
     def _look_for_better(self, worker: Worker, now: float) -> None:
         if not self.fallbacks:
             return
+        if worker.ready and worker.speed:
+            rate = worker.speed.positions_per_s * self.fallbacks.request.algorithm.work_per_position
+            self.racing.note_rate(self.device, worker.process.config, worker.ready.knobs, rate)
         if self._fallback_timer.is_due(now, is_on_fallback=self.fallbacks.is_on_fallback):
             log.info("%s: trying its first choice of backend and knobs again", self.device.address)
             self.fallbacks.start_over()

@@ -85,7 +85,7 @@ class StatusWriter:
                 return device_pb2.DEVICE_STATE_QUARANTINED, slot.last_error
             return device_pb2.DEVICE_STATE_FAILED, slot.last_error
         if intent.algorithm and slot.racing.task:
-            reason = f"finding this model's fastest form of {intent.algorithm.name}, which is done once"
+            reason = f"finding this model's fastest form of {intent.algorithm.name}, which takes up to 20 s"
             return device_pb2.DEVICE_STATE_STARTING, reason
         if intent.algorithm and not slot.ready:
             return device_pb2.DEVICE_STATE_STARTING, f"loading and testing {intent.algorithm.name}"

@@ -151,8 +151,9 @@ class DeviceSupervisor:
             slot.dismiss()
         elif intent.algorithm:
             slot.fill(now)
-        else:
-            slot.racing.cancel()
+        elif slot.racing.task:
+            # Work that comes back may be a failover's, so the race does not start again at once.
+            slot.racing.postpone(now)
         launch_ms = settings.launch_ms or None
         slot.order(
             Orders(self._outbox.stream, intent.targeted, launch_ms, self.hardware.permit.duty_cycle_percent)

@@ -40,6 +40,8 @@ class RateMeter:
     def __init__(self, rate: float) -> None:
         self.rate = rate
         self.host_share = 0.0
+        # This does not vary by chance, as a rate of solutions does. It is 0 until the window is full.
+        self.positions_per_s = 0.0
         self._recent: deque[Progress] = deque()
 
     def add(self, progress: Progress) -> None:
@@ -50,4 +52,6 @@ class RateMeter:
         while mining_s - self._recent[0].tally.mining_s >= _RATE_WINDOW_S:
             mining_s -= self._recent.popleft().tally.mining_s
         self.rate = sum(each.tally.work for each in self._recent) / mining_s or self.rate
+        if mining_s >= _RATE_WINDOW_S:
+            self.positions_per_s = sum(each.tally.positions for each in self._recent) / mining_s
         self.host_share = min(sum(each.host_s for each in self._recent) / mining_s, 1.0)

@@ -126,6 +126,7 @@ def _row(explanation: DeviceExplanation, problems: Sequence[Problem]) -> dict[st
         "knobs": dict(sorted(view.detail.knobs.items())),
         "launch_ms": view.detail.launch_ms or None,
         "race": _race_rows(view),
+        "race_doubt": view.detail.race.doubt,
     }
 
 
@@ -188,6 +189,8 @@ def _print_page(row: dict[str, Any], problems: Sequence[Problem], preview: datet
     if row["race"] and not preview:
         print()
         print_rows(row["race"], _RACE_COLUMNS, Format.TABLE)
+        if row["race_doubt"]:
+            print(f"This race will be run again, because {plain(row['race_doubt'])}.")
     if problems:
         print()
         print_problems(problems)
