@@ -37,6 +37,7 @@ from hashfleet_agent.measuring.process import MeasuringProcess
 from hashfleet_agent.measuring.race import RaceRecord, with_winner
 from hashfleet_agent.measuring.runner import Load, Run, Speed
 from hashfleet_agent.worker.messages import KernelConfig
+from hashfleet_agent.worker.miner import PROGRESS_INTERVAL_S
 from hashfleet_kernels.backends.base import Language
 from hashfleet_proto.v1.profiles_pb2 import ApplyRequest
 from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
@@ -53,8 +54,9 @@ MINED_ALGORITHMS = (
 )
 RAPID_JOB_S = 0.5
 STEADY_JOB_S = 4
-# For a device to move to another pool, and for that pool to settle its difficulty.
-_NEW_POOL_S = 0.3
+# For a device to move to another pool, and for that pool to settle its difficulty. A worker's counts lag, so
+# a shorter wait would charge those job switches to the steady pool.
+_NEW_POOL_S = 0.5 + PROGRESS_INTERVAL_S
 _POLL_S = 0.1
 _LONGEST_WAIT_S = 120
 
@@ -192,6 +194,8 @@ def running_fleet(device: DiscoveredDevice, first_fleet_file: bytes) -> Iterator
             address,
             "--metrics-listen",
             metrics_address,
+            "--web-listen",
+            free_address(),
             "--config",
             folder / "fleet.yaml",
         )
@@ -253,6 +257,9 @@ def measure(
         # These two agree unless the device idled.
         "seconds": round(seconds, 1),
         "mining_seconds": round(rise("mining_seconds_total"), 1),
+        # These two cover the same time as the kept rate, and help to explain it.
+        "steady_job_switches": int(rise("job_switch_seconds_count")),
+        "superseded_percent": round(100 * superseded, 2),
         "job_switches": int(rise("job_switch_seconds_count", start)),
         # From a job's arrival at the agent to its first hash, and before that from the pool to the agent.
         "job_switch_mean_ms": round(mean_ms("job_switch_seconds"), 1),
