@@ -27,6 +27,7 @@ HEARTBEAT_INTERVAL_S = 2.0
 # With the launches that are still in flight, the card is idle within 10 s.
 PARENT_SILENCE_S = 7.0
 _PR_SET_PDEATHSIG = 1
+_READ_BYTES = 1 << 14
 # The signals that mean a crash, not a kill from outside.
 _CRASH_SIGNALS = (signal.SIGILL, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGABRT, signal.SIGTRAP)
 # A process that is stuck inside a driver outlasts SIGKILL, and must not hold its parent up.
@@ -185,6 +186,7 @@ class ParentChannel:
         self.on_silence: Callable[[], None] = lambda: None
         self._connection = connection
         self._silence_s = silence_s
+        self._unread = bytearray()
         self._arrived: SimpleQueue[Any] = SimpleQueue()
         threading.Thread(target=self._keep_reading, daemon=True).start()
 
@@ -216,15 +218,16 @@ class ParentChannel:
             self._arrived.put(Stop())
 
     def _read(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size:
+        while len(self._unread) < size:
             if not select.select([self._connection], [], [], self._silence_s)[0]:
                 self.is_parent_silent = True
                 self.on_silence()
-            elif part := self._connection.recv(size - len(data)):
-                data += part
+            elif part := self._connection.recv(_READ_BYTES):
+                self._unread += part
             else:
                 raise EOFError
+        data = bytes(self._unread[:size])
+        del self._unread[:size]
         return data
 
 

@@ -20,6 +20,7 @@ from hashfleet_agent.recent_log import RecentLog
 from hashfleet_agent.supervision.jobs import Dispatch, read_lease
 from hashfleet_agent.supervision.restarts import FallbackTimer
 from hashfleet_agent.supervision.supervisor import DeviceSupervisor
+from hashfleet_agent.ticking import next_tick
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto import build, protocol
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, ConnectResponse, DeviceEvent, Hello
@@ -110,11 +111,10 @@ class Host:
         Silence is counted in checks, not seconds, so a stalled agent does not blame its workers.
         """
         while True:
-            await asyncio.sleep(WATCH_INTERVAL_S)
+            await next_tick(WATCH_INTERVAL_S)
             self._dispatch.prune(self._assigned_connections, time.monotonic())
             for supervisor in self.supervisors.values():
-                supervisor.slot.watch(WATCH_INTERVAL_S)
-                supervisor.reconcile()
+                supervisor.watch(WATCH_INTERVAL_S)
             if self._card_loss:
                 self._review_losses(self._card_loss)
 
@@ -129,7 +129,7 @@ class Host:
 
     def receive(self, response: ConnectResponse) -> None:
         now = time.monotonic()
-        self._dispatch.link_trouble = ""
+        had_trouble, self._dispatch.link_trouble = self._dispatch.link_trouble, ""
         if response.HasField("welcome"):
             self._coordinator_matches_aliases = response.welcome.matches_model_alias
         if response.welcome.newly_enrolled:
@@ -142,8 +142,10 @@ class Host:
             self._assigned_connections = {each.connection for each in assignments.values()}
             for address, supervisor in self.supervisors.items():
                 supervisor.assign(assignments.get(address))
-        for supervisor in self.supervisors.values():
-            supervisor.reconcile()
+        # Many messages only answer shares, which changes no device's orders.
+        if response.jobs or response.HasField("desired") or response.HasField("welcome") or had_trouble:
+            for supervisor in self.supervisors.values():
+                supervisor.reconcile()
         for lease in sorted(response.leases, key=lambda lease: lease.id):
             if holder := self.supervisors.get(lease.address):
                 holder.slot.grant(lease.worker_id, read_lease(lease))

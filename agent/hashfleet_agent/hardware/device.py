@@ -105,6 +105,10 @@ class DeviceHardware:
         return self.poller.settings is not None and self._report.settings is self.poller.settings
 
     @property
+    def is_queued(self) -> bool:
+        return self.permit is _QUEUED
+
+    @property
     def statuses(self) -> list[SettingStatus]:
         return self._report.statuses
 

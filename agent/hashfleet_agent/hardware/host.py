@@ -18,12 +18,14 @@ from hashfleet_agent.hardware.options import TuningOptions
 from hashfleet_agent.hardware.restoring import restore_and_log
 from hashfleet_agent.hardware.tuner import Tuner
 from hashfleet_agent.state_folder import lock_baselines
+from hashfleet_agent.ticking import next_tick
 from hashfleet_proto.v1.device_pb2 import DeviceInfo
 
 log = logging.getLogger(__name__)
 
 POLL_S = 1.0
-_TICK_S = 0.25
+# The quick tick is used only while a hold or a card's turn to start is waiting for one.
+_TICK_S, _QUICK_TICK_S = 0.5, 0.25
 _RESTORE_DEADLINE_S = 2.0
 
 
@@ -134,7 +136,10 @@ class HostHardware:
 
     async def _tick(self) -> None:
         while True:
-            await asyncio.sleep(_TICK_S)
+            if self._shared.held or any(device.is_queued for device in self._devices.values()):
+                await asyncio.sleep(_QUICK_TICK_S)
+            else:
+                await next_tick(_TICK_S)
             self._follow_holds()
             for device in self._devices.values():
                 device.review()

@@ -27,6 +27,10 @@ class StatusWriter:
     def has_news(self) -> bool:
         return self._urgent_part != self._sent
 
+    @property
+    def is_mining(self) -> bool:
+        return self._urgent_part.state == device_pb2.DEVICE_STATE_MINING
+
     def start_stream(self) -> None:
         self._sent = DeviceStatus()
 

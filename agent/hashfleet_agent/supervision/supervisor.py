@@ -26,6 +26,8 @@ _MISSING = Halt(
     device_pb2.DEVICE_STATE_MISSING, "no driver lists it any more; check its power, riser and driver"
 )
 _STOPPING = Halt(device_pb2.DEVICE_STATE_WAITING, "the agent is stopping")
+# A mining worker and its card report each change at once, so this only picks up the worker's log.
+_MINING_REVIEW_S = 2.0
 
 
 class DeviceSupervisor:
@@ -52,6 +54,7 @@ class DeviceSupervisor:
         self._restart_count: int | None = None
         self._algorithm: Algorithm | None = None
         self._is_stopping = False
+        self._reconciled_at = 0.0
         self._measuring: Halt | None = None
         self._trial = Settings()
         self._measuring_pids: tuple[int, ...] = ()
@@ -106,9 +109,16 @@ class DeviceSupervisor:
         self._trial, self._measuring_pids = settings, tuple(pids)
         self.reconcile()
 
+    def watch(self, elapsed_s: float) -> None:
+        """Check the worker for a hang, and act on whatever has become due with time."""
+        self.slot.watch(elapsed_s)
+        is_steady = self.slot.ready and self.status.is_mining
+        if not is_steady or time.monotonic() - self._reconciled_at >= _MINING_REVIEW_S:
+            self.reconcile()
+
     def reconcile(self) -> None:
         """Bring the worker, hardware and status up to date. It must be quick, as each new job passes here."""
-        now = time.monotonic()
+        self._reconciled_at = now = time.monotonic()
         settings = Settings()
         if self.settings is not None:
             settings.MergeFrom(self.settings)

@@ -18,7 +18,8 @@ from hashfleet_kernels.search.pipeline import DEFAULT_LAUNCH_MS, Finished, Pipel
 from hashfleet_kernels.search.plan import Searcher
 from hashfleet_kernels.work import Work
 
-PROGRESS_INTERVAL_S = 0.5
+# Counts are sent this often, and a change of state at once. Each message wakes the agent.
+PROGRESS_INTERVAL_S = 1.0
 
 _rolled = lru_cache(maxsize=1)(Work.rolled)
 

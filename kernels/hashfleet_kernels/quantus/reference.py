@@ -75,10 +75,16 @@ def hash_bytes(message: bytes) -> bytes:
     return squeeze(absorb([0] * WIDTH, words + [0] * (-len(words) % RATE)))
 
 
+@lru_cache(maxsize=8)
+def _after_mining_hash(block: bytes) -> State:
+    """The state after a message's first block, which every extranonce of a job shares."""
+    return tuple(absorb([0] * WIDTH, words_of(block)))
+
+
 @lru_cache(maxsize=256)
 def midstate(prefix: bytes) -> State:
     """The state after a message's first 64 bytes. Hits come in runs that share them."""
-    return tuple(absorb([0] * WIDTH, words_of(prefix)))
+    return tuple(absorb(_after_mining_hash(prefix[:BLOCK_BYTES]), words_of(prefix[BLOCK_BYTES:])))
 
 
 def pow_digest(message: bytes) -> bytes:
