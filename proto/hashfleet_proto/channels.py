@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import grpc
 
 from hashfleet_proto.protocol import AUTHORIZATION_KEY, MAX_RESPONSE_BYTES
-from hashfleet_proto.tokens import Token
+from hashfleet_proto.tokens import Token, holds_token
 
 DEFAULT_PORT = 7433
 # Every coordinator's certificate carries this name, so a token works under any host name.
@@ -39,7 +39,11 @@ class Address(NamedTuple):
     @classmethod
     def parse(cls, text: str, default_port: int = DEFAULT_PORT) -> Self:
         """Read HOST, HOST:PORT or [IPV6]:PORT. Raises ValueError with a message for the operator."""
-        problem = f'"{text}" is not an address; write HOST:PORT, such as 127.0.0.1:{default_port}'
+        if holds_token(text):
+            raise ValueError("a token was given in place of an address; save it in a file for --token-file")
+        # A URL may hold a password before its @.
+        typed = "this" if "@" in text else f'"{text}"'
+        problem = f"{typed} is not an address; write HOST:PORT, such as 127.0.0.1:{default_port}"
         try:
             parts = urlsplit(f"//{text.strip()}")
             port = parts.port

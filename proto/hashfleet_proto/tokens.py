@@ -55,6 +55,11 @@ class Token:
         return cls(match[1], match[2], ca_der)
 
 
+def holds_token(text: str) -> bool:
+    """Tell whether a token was pasted into text that an error would otherwise repeat."""
+    return re.search(r"hf\d+\.[0-9a-f]{16}\.", text) is not None
+
+
 def ascii_text(content: bytes) -> str:
     """Return the printable ASCII characters in a file that should hold no others.
 
@@ -69,7 +74,7 @@ def read_token(path: Path) -> Token:
         with path.open("rb") as file:
             return Token.decode(ascii_text(file.read(_MAX_FILE_BYTES)))
     except OSError as error:
-        if re.search(r"hf\d+\.[0-9a-f]{16}\.", str(path)):
+        if holds_token(str(path)):
             raise TokenError("a token was given in place of a file; save it in one, and name that") from None
         raise TokenError(
             f"cannot read the token file {path}: {error.strerror}; the coordinator's state folder has tokens"
