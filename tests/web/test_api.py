@@ -51,6 +51,8 @@ async def test_bad_input_is_named(serve):
             ("devices?agnet=rig", 400, "agnet"),
             ("devices?limit=0", 400, "limit"),
             ("devices?selector=nobody", 404, "nobody"),
+            ("devices?state=minning", 400, "did you mean mining"),
+            ("agents?state=down", 400, "offline"),
             ("events?since=soon", 400, "is not a time"),
             ("events?after=x", 400, "after"),
             ("shares?verdict=nice", 400, "is not a verdict"),
@@ -60,6 +62,12 @@ async def test_bad_input_is_named(serve):
         ]:
             response = await client.get(f"/api/v1/{path}")
             assert (response.status_code, cause in response.json()["error"]) == (status, True), path
+        for path in (
+            "devices?state=Min*",
+            "problems?severity=Warning",
+            "events?since=2026-01-31T14:30:00+01:00",
+        ):
+            assert (await client.get(f"/api/v1/{path}")).status_code == 200, path
         for body in (b"", b"[", b"\xff", b"{}", b'{"selector": 7}', b'{"selector": "all", "duration": 0}'):
             assert (await client.post("/api/v1/pause", content=body)).status_code == 400, body
 

@@ -98,6 +98,9 @@ def problem_row(problem: Problem) -> Row:
     }
 
 
+AGENT_STATES = ("connected", "offline", "revoked")
+
+
 def agent_state(view: AgentView) -> str:
     return "revoked" if view.revoked else "connected" if view.connected else "offline"
 

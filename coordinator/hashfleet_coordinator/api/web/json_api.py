@@ -1,6 +1,7 @@
 """/api/v1: the rows of `coordinatorctl --format json`, and pause, resume and restart."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, TypeVar
@@ -8,11 +9,12 @@ from typing import Annotated, Any, Literal, TypeVar
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from hashfleet_coordinator.api.web.backend import Backend
 from hashfleet_coordinator.api.web.guards import Admin, GivenBackend, read_body
 from hashfleet_coordinator.api.web.reading import first_rows, position_of, rows_after
+from hashfleet_coordinator.config.fleetfile.errors import nearest, shown
 from hashfleet_coordinator.config.fleetfile.matching import fits
 from hashfleet_coordinator.config.fleetfile.values import Seconds
 from hashfleet_coordinator.config.selectors import Selector
@@ -24,6 +26,7 @@ from hashfleet_coordinator.queries.profit import ProfitQuery
 from hashfleet_coordinator.queries.rows import Row
 from hashfleet_coordinator.queries.snapshot import FleetSnapshot, device_name, state_name
 from hashfleet_proto.v1 import fleet_pb2, history_pb2
+from hashfleet_proto.v1.device_pb2 import DeviceState
 
 T = TypeVar("T")
 Body = TypeVar("Body", bound=BaseModel)
@@ -39,6 +42,10 @@ DESCRIPTION = (
 _BATCH = 32
 _SELECTOR = "all, AGENT, AGENT/DEVICE, AGENT/NUMBER, or match keys as K=V. Each takes globs."
 _TIME = "A time ago such as 7d, or a date or time such as 2026-01-31 or 2026-01-31T14:30Z."
+
+
+# In a URL a bare + means a space, so a time's "+01:00" arrives as " 01:00".
+_Time = Annotated[str, AfterValidator(lambda typed: re.sub(r"(T[\d:.]+) (?=\d\d:\d\d$)", r"\1+", typed))]
 
 
 class Error(BaseModel):
@@ -81,13 +88,13 @@ class PoolFilter(Paging):
 
 class ProblemFilter(PoolFilter):
     agent: str = Field("", description="Only problems of this agent or its devices. It takes globs.")
-    severity: Literal["warning", "critical"] | None = None
+    severity: Annotated[Literal["warning", "critical"], BeforeValidator(str.lower)] | None = None
     kind: str = ""
 
 
 class HistoryFilter(Paging):
-    since: str = Field("", description=_TIME)
-    until: str = Field("", description=_TIME)
+    since: _Time = Field("", description=_TIME)
+    until: _Time = Field("", description=_TIME)
     agent: str = Field("", description="Only this agent; * and ? are wildcards.")
     device: str = Field("", description="Only this device: ADDRESS, AGENT/ADDRESS or AGENT/NUMBER.")
     pool: str = Field("", description="Only this pool.")
@@ -109,8 +116,8 @@ class ShareFilter(ListingFilter):
 
 class ProfitFilter(Paging):
     by: str = Field("", description=f"A row for each of these, with commas: {', '.join(profit.GROUPS)}.")
-    since: str = Field("", description=f"Give the past in place of the present. {_TIME}")
-    until: str = Field("", description=_TIME)
+    since: _Time = Field("", description=f"Give the past in place of the present. {_TIME}")
+    until: _Time = Field("", description=_TIME)
     compare: bool = Field(False, description="Rank the coins for each model of card.")
 
 
@@ -134,9 +141,8 @@ def describe_invalid(error: Mapping[str, Any]) -> str:
     """Describe one of pydantic's errors, without the value that was sent."""
     name = error["loc"][-1] if error["loc"] else "the body"
     is_unknown = error["type"] == "extra_forbidden"
-    return (
-        f"{name}: {'this name is not known here; see /api/v1/openapi.json' if is_unknown else error['msg']}"
-    )
+    cause = error["msg"].removeprefix("Value error, ")
+    return f"{name}: {'this name is not known here; see /api/v1/openapi.json' if is_unknown else cause}"
 
 
 def _rows_like(sample: Row) -> dict[int | str, dict[str, Any]]:
@@ -195,6 +201,12 @@ def _matches(pattern: str, *names: str) -> bool:
     return not pattern or any(fits((pattern,), name) for name in names)
 
 
+def _check_state(pattern: str, states: Sequence[str]) -> None:
+    """Refuse a misspelt state, since its empty reply would read as "nothing is in that state"."""
+    if not _matches(pattern, *states):
+        raise BadInput(f"state: {shown(pattern)} is not a state; {nearest(pattern, states)}")
+
+
 @router.get("/status", responses=_rows_like(rows.status_row(FleetSnapshot())))
 async def status(request: Request, backend: GivenBackend, paging: Annotated[Paging, Query()]) -> Response:
     """One row, with the fleet's totals and whether it is earning."""
@@ -206,6 +218,7 @@ async def agents(
     request: Request, backend: GivenBackend, wanted: Annotated[MemberFilter, Query()]
 ) -> Response:
     """The rigs, by name."""
+    _check_state(wanted.state, rows.AGENT_STATES)
     fleet = await backend.queries.snapshot()
     views = fleet.agents
     if wanted.selector:
@@ -225,6 +238,7 @@ async def devices(
     request: Request, backend: GivenBackend, wanted: Annotated[MemberFilter, Query()]
 ) -> Response:
     """The cards, by rig and address."""
+    _check_state(wanted.state, [state_name(each) for each in DeviceState.values()])
     views = (await backend.queries.snapshot()).devices
     if wanted.selector:
         views = Selector.parse(wanted.selector).select(views)
