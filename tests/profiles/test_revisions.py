@@ -199,3 +199,24 @@ async def test_a_selector_that_matches_nothing_suggests_a_name(fleet):
     for text in ("", "rig0,", "model=", "rig0,rig1/cpu"):
         with pytest.raises(BadInput):
             Selector.parse(text)
+
+
+async def test_a_misspelt_part_of_a_selector_is_found(fleet):
+    views = await fleet.list_devices()
+    assert Selector.parse("rig0, rig9").unmatched_parts(views) == ["rig9"]
+    assert Selector.parse("rig0/0000:00:00.0,rig1/5").unmatched_parts(views) == ["rig1/5"]
+    assert Selector.parse("rig0,rig1,vendor=nvidia").unmatched_parts(views) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("profiles: {a: {match: {agent: [rig0, rig9]}, launch_ms: 5}}", "profiles.a names rig9"),
+        ("prices: {a: {match: {agent: [rig0, rig9]}, per_kwh: 1}}", "prices.a names rig9"),
+        ("profiles: {a: {voltage_offset_mv: -50}}", "-50 is not supported by the card"),
+        ("budgets: {a: {watts: 15}}", "15 W leaves some idle"),
+    ],
+)
+async def test_apply_warns_of_what_will_not_work(steering, text, words):
+    (warning,) = (await apply(steering, text)).warnings
+    assert words in warning

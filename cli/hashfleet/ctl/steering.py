@@ -1,16 +1,20 @@
 """The `coordinatorctl pause`, `resume` and `restart` commands."""
 
+import logging
 from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 
 from hashfleet.application import examples
-from hashfleet.ctl.connection import connection_of
+from hashfleet.ctl.connection import Connection, connection_of
+from hashfleet.ctl.fleet import list_devices, parse_selector
 from hashfleet.display import duration, plain
 from hashfleet.options import seconds
 from hashfleet_proto.v1.profiles_pb2 import PauseRequest, RestartRequest, ResumeRequest
 from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
+
+log = logging.getLogger(__name__)
 
 PAUSE_EXAMPLES = examples(
     "coordinatorctl pause rig7",
@@ -43,12 +47,14 @@ def pause(
     connection = connection_of(context)
     devices = connection.call(ProfileServiceStub(connection.channel).Pause, request).devices
     _print_each(devices, "paused" if length_s is None else f"paused for {duration(length_s)}")
+    _warn_of_unmatched(connection, request.selector)
 
 
 def resume(context: typer.Context, selector: SelectorArgument) -> None:
     """End the pause of these devices."""
     connection, request = connection_of(context), ResumeRequest(selector=",".join(selector))
     _print_each(connection.call(ProfileServiceStub(connection.channel).Resume, request).devices, "resumed")
+    _warn_of_unmatched(connection, request.selector)
 
 
 def restart(context: typer.Context, selector: SelectorArgument) -> None:
@@ -57,8 +63,16 @@ def restart(context: typer.Context, selector: SelectorArgument) -> None:
     _print_each(
         connection.call(ProfileServiceStub(connection.channel).Restart, request).devices, "restarting"
     )
+    _warn_of_unmatched(connection, request.selector)
 
 
 def _print_each(devices: Iterable[str], outcome: str) -> None:
     for name in devices:
         print(plain(name), outcome)
+
+
+def _warn_of_unmatched(connection: Connection, selector: str) -> None:
+    # A selector of one part that fits nothing has been refused already.
+    if "," in selector:
+        for part in parse_selector([selector]).unmatched_parts(list_devices(connection)):
+            log.warning('no agent or device matches "%s"; `coordinatorctl devices` lists them', plain(part))

@@ -7,11 +7,11 @@ from functools import cached_property
 from glob import escape
 from typing import Any
 
-from hashfleet_coordinator.budgets.allocation import POWER_KEY
+from hashfleet_coordinator.budgets.allocation import POWER_KEY, power_range
 from hashfleet_coordinator.config.fleetfile.coins import coin_name
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.matching import fits
-from hashfleet_coordinator.config.fleetfile.profile import FAN_KEYS, Profile
+from hashfleet_coordinator.config.fleetfile.profile import FAN_KEYS, TUNING_KEYS, Profile
 from hashfleet_coordinator.config.fleetfile.writing import Change, value_text
 from hashfleet_coordinator.config.layering import Layers
 from hashfleet_coordinator.config.policy import FleetPolicy
@@ -91,6 +91,8 @@ class Comparison:
         # Before the first agent joins, every entry would be reported as fitting nothing.
         if self.views:
             review.warnings += self._entries_that_fit_nothing()
+            review.warnings += self._unknown_agents()
+            review.warnings += self._budgets_too_small()
             self._review_values(review, file, granted_watts)
         return Review(_capped(review.warnings), _capped(review.out_of_range))
 
@@ -120,10 +122,36 @@ class Comparison:
                 yield f"profiles.{name} fits no device, so it does nothing; {self._advice_on_match(profile)}"
         hosts = {view.agent: view.labels for view in self.views}
         for section in ("budgets", "prices"):
-            for name, entry in getattr(self.after, section).items():
-                is_changed = entry != getattr(self.before, section).get(name)
-                if is_changed and not any(entry.match.fits_host(*host) for host in hosts.items()):
+            for name, entry in self._changed(section):
+                if not any(entry.match.fits_host(*host) for host in hosts.items()):
                     yield f"{section}.{name} fits no agent; see `coordinatorctl agents`"
+
+    def _changed(self, section: str) -> Iterator[tuple[str, Any]]:
+        """Yield the names and entries of a section that are new or edited."""
+        before = getattr(self.before, section)
+        return (
+            (name, entry) for name, entry in getattr(self.after, section).items() if entry != before.get(name)
+        )
+
+    def _unknown_agents(self) -> Iterator[str]:
+        """Find misspelt names in a list of agents. The other names hide them, since the entry does fit."""
+        agents = {view.agent for view in self.views}
+        for section in ("profiles", "budgets", "prices"):
+            for name, entry in self._changed(section):
+                patterns = entry.match.agent
+                unknown = [each for each in patterns if not any(fits((each,), agent) for agent in agents)]
+                if 0 < len(unknown) < len(patterns):
+                    yield f"{section}.{name} names {listed(unknown)}, but the fleet has no such agent"
+
+    def _budgets_too_small(self) -> Iterator[str]:
+        for name, budget in self._changed("budgets"):
+            views = (view for view in self.views if budget.match.fits_host(view.agent, view.labels))
+            least_w = sum(limits.start for view in views if (limits := power_range(facts_of(view))))
+            if budget.watts < least_w:
+                yield (
+                    f"budgets.{name}: its cards need {least_w} W at their lowest power limits, so"
+                    f" {value_text(budget.watts)} W leaves some idle"
+                )
 
     def _advice_on_match(self, profile: Profile) -> str:
         models, patterns = {view.info.model for view in self.views}, profile.match.model
@@ -191,6 +219,12 @@ class Comparison:
             is_held = granted_watts.get(name_of(view), value) < int(min(value, asked))
             return f"overridden by budgets.{budgets[0]}" if is_held else ""
         allowed = view.info.tunable.get(key)
+        if key in TUNING_KEYS and not allowed:
+            return (
+                "not supported by the card"
+                if view.info.tunable
+                else "not settable without --allow-tuning and a GPU"
+            )
         if allowed and not allowed.min <= value <= allowed.max:
             return f"outside the card's range of {allowed.min:g} to {allowed.max:g}"
         return ""

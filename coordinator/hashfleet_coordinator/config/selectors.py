@@ -69,6 +69,11 @@ class Selector:
             raise NotFound(f"{agent} has no device {number}; {numbers}")
         raise self._no_match({name for view in views for name in (view.agent, name_of(view))}, "devices")
 
+    def unmatched_parts(self, views: Sequence[DeviceView]) -> list[str]:
+        """Return the parts that fit no device. In a list, the other parts hide such a misspelling."""
+        parts = (Selector.parse(part) for part in self.text.split(","))
+        return [part.text for part in parts if not any(map(part.fits, views))]
+
     def select_agents(self, agents: Sequence[AgentView], devices: Iterable[DeviceView]) -> list[AgentView]:
         """Return the agents that fit or have a device that fits. Raises NotFound when there are none."""
         match = self.match

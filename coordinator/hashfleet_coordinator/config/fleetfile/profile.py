@@ -27,6 +27,16 @@ from hashfleet_proto.protocol import KNOB_PREFIX
 
 # A fan follows only one of these keys, so a profile that sets one cancels the other in lower profiles.
 FAN_KEYS = ("fan_percent", "temperature_target_c")
+# The keys that an agent can only honour by writing to the card.
+TUNING_KEYS = (
+    "power_limit_w",
+    "core_offset_mhz",
+    "memory_offset_mts",
+    "voltage_offset_mv",
+    "core_lock_mhz",
+    "memory_lock_mhz",
+    "fan_percent",
+)
 
 _BACKENDS = ("cuda", "opencl")
 _SENSORS = ("", "junction_", "memory_")
