@@ -47,7 +47,18 @@ def test_a_pasted_character_is_named_in_a_flag():
         startup_configuration(algorithm="decred", pool=["a:1"], user="\u201cu\u201d")
 
 
-@pytest.mark.parametrize("user", ["t1Example,", "t1Exa...ple", "'t1Example'", "t1Example ", "t1Example -p x"])
+@pytest.mark.parametrize(
+    "user",
+    [
+        "t1Example,",
+        "t1Exa...ple",
+        "'t1Example'",
+        "t1Example ",
+        "t1Example -p x",
+        "t1Example. {agent}",
+        "t1Example.${agent}",
+    ],
+)
 def test_a_leftover_of_copying_in_a_login_gets_a_warning(user):
     (warning,) = load(POOL.replace("user: u", f'user: "{user}"')).login_warnings()
     assert "no part of a wallet" in warning
@@ -133,3 +144,35 @@ def test_what_is_not_mined_is_not_taken_for_a_misspelling(name):
 def test_an_automatic_personalization_is_the_pools_or_else_the_coins():
     pool = load(POOL.replace("decred", "BTCZ") + "    personalization: auto").pools["p"]
     assert pool.config("p").job_personalization == b"BitcoinZ"
+
+
+@pytest.mark.parametrize(
+    ("login", "words"),
+    [
+        ("user: t1Example{agent}", "no dot before {agent}"),
+        ("user: qzYourAddress.{agent}", "an example in place of a wallet"),
+        ("user: YOUR_WALLET.rig", "an example in place of a wallet"),
+        ("user: u\n    password: secret,ID=%WORKER_NAME%", "placeholders work only in user"),
+    ],
+)
+def test_a_login_that_is_probably_not_meant_gets_a_warning(login, words):
+    (warning,) = load(POOL.replace("user: u", login)).login_warnings()
+    assert words in warning
+    assert "secret" not in warning
+
+
+def test_a_pools_coin_must_be_of_its_algorithms_family():
+    assert "f.yaml:6: pools.p.coin: this coin is mined with equihash-192-7" in refusal(POOL + "    coin: ZCL")
+    assert load(POOL.replace("decred", "equihash") + "    coin: ZCL").pools["p"].coin == "ZCL"
+    assert load(POOL + "    coin: afork").pools["p"].coin == "afork"
+
+
+@pytest.mark.parametrize("word", ["block_time", "difficulty", "nethash"])
+def test_an_explorers_figure_is_explained_as_work_per_block(word):
+    assert "hashrate times its block time" in refusal(f"coins: {{quantus: {{{word}: 12}}}}")
+
+
+def test_a_coin_replaces_the_entry_under_its_other_name():
+    stored = load("coins: {zclassic: {price: 1}, quantus: {price: 2}}")
+    merged = stored.merged_with(load("coins: {ZCL: {price: 3}}"))
+    assert {name: coin.price for name, coin in merged.coins.items()} == {"quantus": 2, "ZCL": 3}

@@ -56,12 +56,12 @@ def test_a_wallet_is_never_guessed_or_altered(label):
     "text", ["%WAL%", "{agnet}", "{Agent}", "${WORKER}", "{labels.}", "<wallet>", "$WALLET", "{agent"]
 )
 def test_text_that_only_looks_like_a_placeholder_is_named(text):
-    assert LoginTemplate(f"%WORKER_NAME%.{text}").lookalike_warning().startswith(f"{text} in user")
+    assert LoginTemplate(f"%WORKER_NAME%.{text}").warning().startswith(f"{text} in user")
 
 
 @pytest.mark.parametrize("user", ["W.{agent}", "W$rig", "W.rig%25", "me@example.com.rig#code"])
 def test_ordinary_logins_get_no_warning(user):
-    assert not LoginTemplate(user).lookalike_warning()
+    assert not LoginTemplate(user).warning()
 
 
 class Farm(Bench):

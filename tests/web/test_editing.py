@@ -57,3 +57,18 @@ async def test_two_people_who_edit_at_once_lose_nothing(serve):
         moved = await apply(5, merged.replace("127.0.0.1", "localhost"))
         assert "the stored password is not sent to a changed url" in moved.text
         assert (await client.post("/revisions/1/rollback", data={"seen": 4})).status_code == 409
+
+
+async def test_set_up_reviews_a_doubtful_wallet_and_keeps_the_keys_of_a_respelt_pool(serve):
+    async with QuantusPool() as pool, serve() as hub, hub.client(hub.admin_token) as client:
+        form = {"base": 0, "coin": "QUAN", "url": f"127.0.0.1:{pool.port}"}
+        review = await client.post("/setup", data=form | {"wallet": '"qzOwner"'})
+        assert "no part of a wallet" in review.text
+
+        await client.post(
+            "/fleet-file", data={"base": 0, "text": FILE.format(port=pool.port), "step": "apply"}
+        )
+        await client.post("/setup", data=form | {"base": 1, "wallet": "qzOther", "step": "apply"})
+        stored = text_in(await client.get("/fleet-file"))
+        assert "qzOther" in stored
+        assert "password" in stored

@@ -14,6 +14,10 @@ PLACEHOLDER_ADVICE = "Write your wallet address in full. The placeholders are {a
 _PLACEHOLDER = re.compile(r"(\{agent\}|%WORKER_NAME%|\{labels\.[^{}\s]+\})")
 # The placeholders of other tools, and misspellings of ours.
 _LOOKALIKE = re.compile(r"%\w+%|[%$][A-Z_]{3,}\b|\$?\{+[^{}]*\}*|\}|<[^<>]*>|\$\(\w+\)")
+# Stray characters that come with a login copied from a command line, a JSON file or a shortened display.
+_COPYING_LEFTOVER = re.compile(r"""\.\.\.|["`]|^[\s'*]|[\s',;*\\]$|\s-+\w+|\s|\$(?=\{(agent|labels\.))""")
+# A wallet that runs straight into the rig's name.
+_UNSEPARATED_NAME = re.compile(r"[A-Za-z0-9]+(\{agent\}|%WORKER_NAME%)")
 # Pools read the worker name after a dot, or after a slash as Kryptex does.
 _SEPARATOR = re.compile(r"[./]")
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]+")
@@ -46,12 +50,17 @@ class LoginTemplate:
         self._parts = _PLACEHOLDER.split(text)
         self.is_per_agent = len(self._parts) > 1
 
-    def lookalike_warning(self) -> str:
-        """Return a warning about text that looks like a placeholder but is none, or "" if there is none."""
-        found = [each for literal in self._parts[::2] for each in _LOOKALIKE.findall(literal)]
-        if not found:
-            return ""
-        return f"{', '.join(found)} in user is not a placeholder, so the pool gets it as written"
+    def warning(self) -> str:
+        """Return a warning about text that may keep the pool from paying, or "" if there is none."""
+        if found := [each for literal in self._parts[::2] for each in _LOOKALIKE.findall(literal)]:
+            return f"{', '.join(found)} in user is not a placeholder, so the pool gets it as written"
+        if leftover := _COPYING_LEFTOVER.search(self.text):
+            return (
+                f"user holds {leftover[0]!r}, which is no part of a wallet, but the pool gets it as written"
+            )
+        if joined := _UNSEPARATED_NAME.match(self.text):
+            return f"user has no dot before {joined[1]}, so each rig's name becomes part of the wallet"
+        return ""
 
     def fill(self, agent: str, labels: Mapping[str, str]) -> Login:
         user, wallet_end = "", None

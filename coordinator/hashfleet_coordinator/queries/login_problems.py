@@ -40,7 +40,7 @@ CONNECTION_LIMIT = ProblemKind(
 def login_problems(fleet: Fleet) -> Iterator[Problem]:
     """Yield the problems of this coordinator's own logins."""
     for pool in fleet.pools.values():
-        if warning := pool.template.lookalike_warning():
+        if warning := pool.template.warning():
             yield NOT_A_PLACEHOLDER.problem(f"pool {pool.name}: {warning}", pool=pool.name)
         if pool.template.is_per_agent:
             yield from _missing_labels(fleet, pool)

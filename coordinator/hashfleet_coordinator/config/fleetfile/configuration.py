@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from hashfleet_coordinator.config.fleetfile.coins import Coin, coin_objections
+from hashfleet_coordinator.config.fleetfile.coins import Coin, coin_name, coin_objections
 from hashfleet_coordinator.config.fleetfile.errors import FieldError, nearest, shown
 from hashfleet_coordinator.config.fleetfile.matching import HostMatch
 from hashfleet_coordinator.config.fleetfile.notifications import NotificationTarget, without_url_names
@@ -14,7 +14,6 @@ from hashfleet_coordinator.config.fleetfile.pool import PoolEntry
 from hashfleet_coordinator.config.fleetfile.prices import Price
 from hashfleet_coordinator.config.fleetfile.profile import Profile
 from hashfleet_coordinator.config.fleetfile.values import WATTS, Entry, Word, number, one_of
-from hashfleet_coordinator.mining.logins import PLACEHOLDER_ADVICE
 
 T = TypeVar("T")
 
@@ -55,7 +54,12 @@ class Configuration(Entry):
         return {f"{section}.{name}": entry for section, named in self for name, entry in named.items()}
 
     def merged_with(self, newer: "Configuration") -> Self:
-        return self._with({section: _merged(named, getattr(newer, section)) for section, named in self})
+        # A coin has several names, and an entry replaces the one that is stored under any of them.
+        coins = set(map(coin_name, newer.coins))
+        older = self.without(
+            [f"coins.{each}" for each in self.coins.keys() - newer.coins if coin_name(each) in coins]
+        )
+        return self._with({section: _merged(named, getattr(newer, section)) for section, named in older})
 
     def without(self, full_names: Collection[str]) -> Self:
         return self._with(
@@ -96,9 +100,9 @@ class Configuration(Entry):
                     yield FieldError(cause, "profiles", name, "pools", index)
 
     def login_warnings(self) -> list[str]:
-        """Return a warning for each `user` with text that looks like a placeholder but is none."""
-        warnings = {name: pool.login_warning() for name, pool in self.pools.items()}
-        return [f"pools.{name}: {text}. {PLACEHOLDER_ADVICE}" for name, text in warnings.items() if text]
+        return [
+            f"pools.{name}: {text}" for name, pool in self.pools.items() for text in pool.login_warnings()
+        ]
 
     def objections(self) -> Iterator[FieldError]:
         for section, named in self:

@@ -36,7 +36,7 @@ def shown(text: object) -> str:
 
     Wrong indentation can fold a `password:` line into any value.
     """
-    is_harmless = re.fullmatch(r"(?:[\w .,%+°*/'-]|(?<=\d):){1,48}", str(text))
+    is_harmless = re.fullmatch(r"(?:[\w .,%+°*/'€£¥-]|(?<=\d):){1,48}", str(text))
     return f'"{text}"' if is_harmless and "password" not in str(text)[1:] else "this"
 
 

@@ -77,6 +77,14 @@ _WORDS = (
     ("url", "for TLS, start the url with stratum+ssl://", "tls ssl"),
     ("user", "write user, as WALLET or WALLET.WORKER", "wallet wal ewal address login username template u"),
     ("user", "add the worker name to user, as WALLET.WORKER", "worker workername rigid rig"),
+    (
+        "work_per_block",
+        "write work_per_block, which is the network's hashrate times its block time in seconds",
+        "difficulty diff networkdifficulty hashrate nethash nethashrate networkhashrate blocktime",
+    ),
+    ("fee_percent", "write fee_percent, such as 1 for 1%", "fee poolfee"),
+    ("per_kwh", "write per_kwh, in whole units of your currency, such as 0.12", "price cost rate cents"),
+    ("after", "write after, for how long a problem must last before it is sent", "delay wait for"),
     ("password", "write password", "pass p"),
     ("personalization", "write personalization", "pers personalisation"),
 )

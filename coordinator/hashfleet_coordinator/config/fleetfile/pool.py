@@ -9,15 +9,16 @@ from pydantic import AfterValidator, Field, create_model, model_validator
 
 from hashfleet_coordinator.config.fleetfile.errors import FieldError
 from hashfleet_coordinator.config.fleetfile.values import Entry, Text, Word, algorithm_choice
-from hashfleet_coordinator.mining.logins import LoginTemplate
+from hashfleet_coordinator.mining.logins import PLACEHOLDER_ADVICE, LoginTemplate
 from hashfleet_coordinator.pools.config import FIELD_OF_KEY, POOL_KEYS, BadPoolKey, PoolConfig, usable_fields
 from hashfleet_coordinator.pools.urls import Scheme, parse_proxy, parse_url
+from hashfleet_kernels.registry import UnknownAlgorithm, choose
 
 REDACTED = "<redacted>"
 # Each key that names a file, and the key that gets the file's content.
 FILE_KEYS = {key.file_key: name for name, key in POOL_KEYS.items() if key.file_key}
-# Stray characters that come with a login copied from a command line, a JSON file or a shortened display.
-_COPYING_LEFTOVER = re.compile(r"""\.\.\.|["`]|^[\s'*]|[\s',;*\\]$|\s-+\w+""")
+# What the manual, and most pools' help pages, write in place of a wallet.
+_SAMPLE_WALLET = re.compile(r"your[-_]?(wallet|address)", re.IGNORECASE)
 
 
 class _PoolAddress(Entry):
@@ -77,14 +78,23 @@ class PoolEntry(_PoolKeys):
                 " password, and for your own node, keep password (its miner-auth-token) and remove user",
                 "password",
             )
+        # A job may name another Equihash set than `algorithm` does, so only the families are compared.
+        with suppress(UnknownAlgorithm):
+            needed, mined = (choose(each).algorithm for each in (self.coin or "", self.algorithm))
+            if needed.plan_module != mined.plan_module:
+                yield FieldError(
+                    f"this coin is mined with {needed.name}, not {mined.name}; correct one", "coin"
+                )
 
-    def login_warning(self) -> str:
-        """Return a warning if `user` holds a false placeholder or a leftover of copying, or else ""."""
-        if leftover := _COPYING_LEFTOVER.search(self.user or ""):
-            return (
-                f"user holds {leftover[0]!r}, which is no part of a wallet, but the pool gets it as written"
-            )
-        return LoginTemplate(self.config("").paid_login).lookalike_warning()
+    def login_warnings(self) -> Iterator[str]:
+        """Yield a warning for each part of the login that is probably not what its author meant."""
+        login = self.config("").paid_login
+        if warning := LoginTemplate(login).warning():
+            yield f"{warning}. {PLACEHOLDER_ADVICE}"
+        elif _SAMPLE_WALLET.search(login):
+            yield "user still holds an example in place of a wallet. Write your own wallet address."
+        if login and LoginTemplate(self.password or "").is_per_agent:
+            yield "placeholders work only in user, so the pool gets the password as written."
 
     def config(self, name: str) -> PoolConfig:
         algorithm, personalization = algorithm_choice(self.algorithm)

@@ -1,6 +1,7 @@
 """The forms that a new owner needs: the first pool, and the prices behind profit."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,8 +16,10 @@ from hashfleet_coordinator.config.fleetfile.coins import Coin, coin_name, coin_o
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.errors import KeyPath
 from hashfleet_coordinator.config.fleetfile.loading import validate
+from hashfleet_coordinator.config.fleetfile.pool import PoolEntry
 from hashfleet_coordinator.config.fleetfile.writing import value_text
 from hashfleet_coordinator.errors import BadInput
+from hashfleet_coordinator.pools.urls import parse_url
 from hashfleet_coordinator.queries.history_rows import HistoryQuery
 from hashfleet_coordinator.queries.profit import UNPAID_COINS, coin_row
 from hashfleet_coordinator.queries.rows import pool_row
@@ -88,6 +91,14 @@ def _login(wallet: str) -> str:
     return wallet if re.search(r"[.{%/]", wallet) else f"{wallet}.{{agent}}"
 
 
+def _is_same_pool(entry: PoolEntry, url: str, algorithm: str) -> bool:
+    """Tell whether a typed address and coin are the entry's, however they are spelt."""
+    # A wrong address is reported when the whole entry is checked.
+    with suppress(ValueError):
+        return (str(parse_url(url)), coin_name(algorithm)) == (entry.url, coin_name(entry.algorithm))
+    return False
+
+
 def _field_label(path: KeyPath, _is_valid_key: bool) -> str:
     return _LABELS.get(str(path[-1]), str(path[-1]))
 
@@ -103,16 +114,12 @@ async def set_up(request: Request, backend: GivenBackend, token: Admin) -> Respo
         keys = {"algorithm": form["coin"], "url": form["url"].strip(), "user": _login(wallet)}
         keys |= {"password": form["password"]} if form["password"] else {}
         # Other keys stay, unless they were meant for another pool.
-        if name in base.pools and (base.pools[name].url, base.pools[name].algorithm) == (
-            keys["url"],
-            form["coin"],
-        ):
+        if name in base.pools and _is_same_pool(base.pools[name], keys["url"], form["coin"]):
             keys = base.pools[name].stated() | keys
         edited = base.merged_with(validate(Configuration, {"pools": {name: keys}}, _field_label))
-        # Replacing a pool changes whom the fleet pays, so that is reviewed first.
-        return FormDraft(
-            base, edited, "web set-up", needs_review=bool(backend.steering.live.snapshot.configuration.pools)
-        )
+        # Replacing a pool changes whom the fleet pays, so that is reviewed first. So is a doubtful wallet.
+        has_pools = bool(backend.steering.live.snapshot.configuration.pools)
+        return FormDraft(base, edited, "web set-up", needs_review=has_pools or bool(edited.login_warnings()))
 
     async def show_form(**values: Any) -> Response:
         return await _show_setup(request, backend, form, **values)
