@@ -4,14 +4,21 @@ from collections.abc import Mapping
 from typing import Annotated, NamedTuple
 
 from hashfleet_coordinator.config.fleetfile.matching import TimedHostMatch
-from hashfleet_coordinator.config.fleetfile.values import PERCENT, WATTS, Entry, Priority, number
+from hashfleet_coordinator.config.fleetfile.values import (
+    ANY_CURRENCY,
+    PERCENT,
+    WATTS,
+    Entry,
+    Priority,
+    number,
+)
 
 
 class Price(Entry):
     match: TimedHostMatch = TimedHostMatch()
     priority: Priority = 0
     # The price in the user's own currency. Spot prices can be negative.
-    per_kwh: Annotated[float, number(-1e6, 1e6)]
+    per_kwh: Annotated[float, number(-1e6, 1e6), ANY_CURRENCY]
     # What the rest of the host draws from its power supply: the board, the CPU and the case fans.
     host_watts: Annotated[float, number(0, 1e5, WATTS)] | None = None
     supply_efficiency_percent: Annotated[float, number(50, 100, PERCENT)] | None = None

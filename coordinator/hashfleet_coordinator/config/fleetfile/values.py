@@ -67,6 +67,8 @@ class Entry(BaseModel):
             if key not in cls.model_fields:
                 meant, advice = _advice_on_key(key, tuple(cls.known_keys()))
                 # A key with no value may be the end of a password that held a comma.
+                if value is None and key.isdigit():
+                    advice = "a comma ends a value, so write numbers like 0.55, and put text in quotes"
                 name = "this" if value is None else shown(key)
                 yield BadKey(f"{name} is not a key here; {advice}", key), meant
             elif value is None and cls.model_fields[key].default_factory is None:
@@ -154,6 +156,10 @@ def number(
     return BeforeValidator(read)
 
 
+def _without_currency(value: object) -> object:
+    return re.sub("[$€£¥]", "", value).strip() if isinstance(value, str) else value
+
+
 def one_of(*choices: str) -> AfterValidator:
     """Return a validator for one of a few words, in any letter case."""
 
@@ -163,6 +169,10 @@ def one_of(*choices: str) -> AfterValidator:
         return typed.lower()
 
     return AfterValidator(read)
+
+
+# Put this after a number's own validator, so that it runs first.
+ANY_CURRENCY = BeforeValidator(_without_currency)
 
 
 def _seconds(value: object) -> float:
