@@ -1,11 +1,14 @@
 """Compares a simulated month of noisy prices, tariffs and feed outages with perfect foresight.
 
-    python -m benchmarks.profit_month --seeds 101-120
+    python -m benchmarks.profit_month --seeds 1-5
 
 The fleet file, the feed's checks, the market and the decisions are the product's own. The cards and the
 markets are models. Income is what mining adds: revenue less the electricity above idle. Perfect foresight
-takes each card's best coin or idleness at every step from the true values, and moves for free. Our cards
+takes each card's best coin or idleness in every minute from the true values, and moves for free. Our cards
 pay for each move and each resumption with their mining watts and no revenue.
+
+A seed fixes the market, which moves once a minute however often the cards are judged. A coordinator judges
+them every second. Nothing but the meters changes within a minute, so `--step 60` stands for that.
 """
 
 import argparse
@@ -16,6 +19,7 @@ from math import exp, sqrt
 from random import Random
 from typing import NamedTuple
 
+from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.loading import receive_fleet_file
 from hashfleet_coordinator.config.fleetfile.prices import host_tariff
 from hashfleet_coordinator.config.policy import FleetPolicy
@@ -51,6 +55,7 @@ profiles:
   default: {pool_choice: profit, min_profit_per_day: 0}
 """
 
+_MARKET_STEP_S = 60
 _MOVE_S = 30
 _BTC_DOLLARS = 80_000
 # Standard deviations of the logarithm.
@@ -94,8 +99,8 @@ class _Coin:
     fault_until: float = 0.0
     feed: FeedState = field(default_factory=lambda: FeedState(address=""))
 
-    def advance(self, now: float, step_s: float) -> None:
-        rng = self.rng
+    def advance(self, now: float) -> None:
+        rng, step_s = self.rng, _MARKET_STEP_S
         self.price *= exp(rng.gauss(0, _PRICE_WALK_A_DAY * sqrt(step_s / DAY_S)))
         kept = exp(-step_s / _DIFFICULTY_SWING_S)
         self.swing = self.swing * kept + rng.gauss(0, _DIFFICULTY_SWING * sqrt(1 - kept**2))
@@ -142,8 +147,9 @@ class Result(NamedTuple):
     feed_faults: int
 
 
-def simulate(seed: int, step_s: int = 60, days: int = 30) -> Result:
-    rng = Random(seed)
+def simulate(seed: int, step_s: int = _MARKET_STEP_S, days: int = 30) -> Result:
+    """`step_s` is the time between decisions. It must divide a minute, or be whole minutes."""
+    rng, meters, tick_s = Random(seed), Random(f"meters {seed}"), min(step_s, _MARKET_STEP_S)
     configuration = receive_fleet_file(FLEET_FILE, "fleet.yaml", {}).configuration
     # At first the big card grosses about 3 a day on each coin, and the old card is near break-even.
     coins = {
@@ -166,52 +172,68 @@ def simulate(seed: int, step_s: int = 60, days: int = 30) -> Result:
     moves, changes, faults = Counter[tuple[str, int]](), Counter[tuple[str, int]](), 0
     doing: dict[str, str] = {}
 
-    for now in range(START, START + days * DAY_S, step_s):
-        for coin in coins.values():
-            was_sound = not coin.fault
-            coin.advance(now, step_s)
-            faults += was_sound and bool(coin.fault)
-        views = []
-        for device, model in cards:
-            tariff, gains, costs = (
-                host_tariff(configuration.prices, device.agent, {}, now),
-                {"": 0.0},
-                {"": 0.0},
-            )
+    def orders() -> list[tuple[str, bool]]:
+        """Return each card's pool, and whether it mines."""
+        pools = [(device, policy.pools_for(device)[0]) for device, _ in cards]
+        return [
+            (pool, not policy.directive_for(device, algorithms[pool].name).pause_reason)
+            for device, pool in pools
+        ]
+
+    ordered = orders()
+    for now in range(START, START + days * DAY_S, tick_s):
+        if now % _MARKET_STEP_S == 0:
+            for coin in coins.values():
+                was_sound = not coin.fault
+                coin.advance(now)
+                faults += was_sound and bool(coin.fault)
+        if now % step_s == 0:
+            views = [
+                _view(device, model, algorithms[pool].name, is_mining, meters)
+                for (device, model), (pool, is_mining) in zip(cards, ordered, strict=True)
+            ]
+            plan = planner.plan(policy, _market(configuration, coins, jobs, now), views, now)
+            if plan.decisions:
+                state = State(profit_choices=plan.applied_to(state.profit_choices))
+                policy = FleetPolicy(Snapshot(0, state, configuration, configuration), practice, now)
+                ordered = orders()
+
+        for (device, model), (pool, is_mining) in zip(cards, ordered, strict=True):
+            per_kwh = host_tariff(configuration.prices, device.agent, {}, now).per_kwh or 0
+            gains, costs = {"": 0.0}, {"": 0.0}
             for name, coin in coins.items():
                 rate, watts = model.figures[algorithms[name].name]
                 paid = coin.reward * coin.price * (1 - configuration.pools[name].fee_percent / 100)
-                costs[name] = (watts - model.idle_w) / 0.92 / 3.6e6 * (tariff.per_kwh or 0)
+                costs[name] = (watts - model.idle_w) / 0.92 / 3.6e6 * per_kwh
                 gains[name] = rate / coin.work * paid - costs[name]
-            pool = policy.pools_for(device)[0]
-            algorithm = algorithms[pool].name
-            mined = "" if policy.directive_for(device, algorithm).pause_reason else pool
-            income += gains[mined] * step_s
-            perfect += max(gains.values()) * step_s
-            unsteered += gains["quantus"] * step_s
+            mined = pool if is_mining else ""
+            income += gains[mined] * tick_s
+            perfect += max(gains.values()) * tick_s
+            unsteered += gains["quantus"] * tick_s
             if (before := doing.get(device.name, mined)) != mined:
                 income -= (gains[mined] + costs[mined]) * _MOVE_S
                 changes[device.name, now // DAY_S] += 1
                 moves[device.name, now // DAY_S] += bool(before and mined)
             doing[device.name] = mined
-            views.append(_view(device, model, algorithm, bool(mined), rng))
-
-        # An Equihash job gives the network's difficulty. A Quantus pool's does not.
-        seen = {
-            name: SeenJob(
-                job
-                if name == "quantus"
-                else replace(job, block_target=job.algorithm.target_for(coins[name].work)),
-                now,
-            )
-            for name, job in jobs.items()
-        }
-        readings = {name: coin.feed.reading for name, coin in coins.items() if coin.feed.reading}
-        plan = planner.plan(policy, Market(configuration, seen, readings, now), views, now)
-        if plan.decisions:
-            state = State(profit_choices=plan.applied_to(state.profit_choices))
-            policy = FleetPolicy(Snapshot(0, state, configuration, configuration), practice, now)
     return Result(income, perfect, unsteered, moves, changes, faults)
+
+
+def _market(
+    configuration: Configuration, coins: dict[str, _Coin], jobs: dict[str, PoolJob], now: float
+) -> Market:
+    """Return what a coordinator would know of the market."""
+    # An Equihash job gives the network's difficulty. A Quantus pool's does not.
+    seen = {
+        name: SeenJob.of(
+            job
+            if name == "quantus"
+            else replace(job, block_target=job.algorithm.target_for(coins[name].work)),
+            now,
+        )
+        for name, job in jobs.items()
+    }
+    readings = {name: coin.feed.reading for name, coin in coins.items() if coin.feed.reading}
+    return Market(configuration, seen, readings, now)
 
 
 def _view(device: DeviceFacts, model: Model, algorithm: str, is_mining: bool, rng: Random) -> DeviceView:
@@ -229,16 +251,19 @@ def _view(device: DeviceFacts, model: Model, algorithm: str, is_mining: bool, rn
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--seeds", default="101-110", help="the first and the last seed")
+    parser.add_argument("--seeds", default="1-5", help="the first and the last seed")
     parser.add_argument("--step", type=int, default=60, help="the seconds between decisions")
+    parser.add_argument("--days", type=int, default=30)
     arguments = parser.parse_args()
+    if arguments.step < 1 or max(arguments.step, _MARKET_STEP_S) % min(arguments.step, _MARKET_STEP_S):
+        parser.error("--step must divide a minute, or be whole minutes")
     first, _, last = arguments.seeds.partition("-")
     print("seed  of perfect  first pool only  feed faults  a card a day: moves (most)  with pauses (most)")
     for seed in range(int(first), int(last or first) + 1):
-        result, card_days = simulate(seed, arguments.step), len(CARDS) * 30
+        result, card_days = simulate(seed, arguments.step, arguments.days), len(CARDS) * arguments.days
         parts = (result.income / result.perfect_income, result.unsteered_income / result.perfect_income)
         counts = (
-            f"{each.total() / card_days:.2f} ({max(each.values())})"
+            f"{each.total() / card_days:.2f} ({max(each.values(), default=0)})"
             for each in (result.moves, result.changes)
         )
         print(

@@ -136,11 +136,12 @@ class Coordinator:
             self._fleet,
             self._live,
             is_leader,
+            lambda: self.queries.pools_of_peers(),
             lambda: self._journal.lag_s,
             options.retention.hours_s,
         )
         views = LocalViews(self._fleet, self._name, self._registry.is_revoked)
-        self.queries = FleetQueries(views, self._peers, self._journal, self._valuation)
+        self.queries: FleetQueries = FleetQueries(views, self._peers, self._journal, self._valuation)
         list_devices = self.queries.devices
         self._profit = ProfitController(database, self._live, list_devices, self._valuation.market, is_leader)
         self._steering = Steering(
@@ -187,7 +188,7 @@ class Coordinator:
             self._steering.problems,
             self._database.problems,
             self._standby.problems,
-            self._valuation.feeds.problems,
+            self._valuation.problems,
             self._profit.problems,
             self.notifier.problems,
         ):

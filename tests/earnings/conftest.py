@@ -1,1 +1,1 @@
-from tests.support.databases import database, database_url, postgres_server  # noqa: F401
+from tests.support.databases import database, database_url, postgres_server, postgres_url  # noqa: F401

@@ -28,6 +28,21 @@ def reply(**changes):
     return json.dumps(REPLY | changes).encode()
 
 
+class MockFeed:
+    """Answers each request with `status` and `body`, or with nothing if `body` is None."""
+
+    def __init__(self):
+        self.status, self.body, self.paths = 200, reply(), []
+
+    async def serve(self, reader, writer):
+        self.paths.append((await reader.readuntil(b"\r\n\r\n")).split()[1].decode())
+        if self.body is None:
+            await reader.read()
+        else:
+            writer.write(f"HTTP/1.1 {self.status} X\r\nLocation: /other\r\n\r\n".encode() + self.body)
+        writer.close()
+
+
 def pool(algorithm, **keys):
     return {"algorithm": algorithm, "url": "stratum+tcp://pool.example:1", "user": "wallet", **keys}
 
@@ -40,7 +55,7 @@ def job(algorithm, block_target=None, header=None, solo=False):
     chosen = choose(algorithm).algorithm
     work = chosen.sample_work(Random(1))
     work = replace(work, header=header or work.header)
-    return SeenJob(PoolJob("1", chosen, work, 1, block_target, True, 60, solo), NOW)
+    return SeenJob.of(PoolJob("1", chosen, work, 1, block_target, True, 60, solo), NOW)
 
 
 def market(config, readings=None, now=NOW, **jobs):

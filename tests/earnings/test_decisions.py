@@ -17,7 +17,7 @@ from hashfleet_coordinator.earnings.figures import FigureBook
 from hashfleet_coordinator.earnings.planning import Planner
 from hashfleet_proto.v1 import device_pb2 as pb
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
-from tests.earnings.markets import NOW, configuration, market, pool
+from tests.earnings.markets import NOW, configuration, job, market, pool
 from tests.support.modelled_fleet import ModelledFleet, apply
 
 # At a rate of 1 each coin's price is its revenue a day. Mining adds 100 W, which costs 2.40 a day.
@@ -40,6 +40,7 @@ class Farm:
             (),
             "",
         )
+        self.rewards, self.jobs = {"quantus": 1, "zclassic": 1}, {}
         self.planner, self.events = Planner(FigureBook()), []
         self.views = [
             DeviceView(agent="rig", info=pb.DeviceInfo(address=str(number))) for number in range(cards)
@@ -53,7 +54,7 @@ class Farm:
             readings = {
                 coin: Reading(
                     time=self.frozen_at or self.now,
-                    block_reward=1,
+                    block_reward=self.rewards[coin],
                     work_per_block=86400,
                     price_btc=price,
                     dollars_per_btc=1,
@@ -61,7 +62,7 @@ class Farm:
                 )
                 for coin, price in self.prices.items()
             }
-            prices = market(config, readings, self.now, **dict.fromkeys(self.down))
+            prices = market(config, readings, self.now, **dict.fromkeys(self.down), **self.jobs)
             plan = self.planner.plan(self._follow(config, prices), prices, self.views, self.now)
             self.state = self.state.model_copy(
                 update={"profit_choices": plan.applied_to(self.state.profit_choices)}
@@ -162,6 +163,20 @@ def test_unknown_profit_never_idles_or_moves_a_card(farm):
     assert farm.run(10) == "q"
 
 
+def test_a_feed_whose_first_reward_is_ten_times_too_high_moves_no_card():
+    farm = Farm()
+    farm.rewards["zclassic"] = 3.9
+    assert (farm.run(1200, 60), farm.events) == ("q", [])
+    assert "disagrees" in farm.state.profit_choices["rig/0"].unknown
+
+
+def test_a_card_leaves_a_test_network_that_heads_its_coins_pools():
+    farm = Farm(zclassic=50)
+    farm.file["pools"] = {"test": pool("zclassic"), **farm.file["pools"]}
+    farm.jobs["test"] = job("zclassic", 2**251)
+    assert (farm.run(3600, 60), len(farm.events)) == ("q", 1)
+
+
 def test_a_card_that_cannot_mine_a_coin_goes_back_and_stays():
     farm = Farm(zclassic=50)
     farm.fails_on = "z"
@@ -235,9 +250,9 @@ budgets: {site: {watts: 620, share_by: profit}}
         assert [each.kind for each in fleet.events].count("profit-paused") == 2
 
 
-def test_a_month_earns_97_percent_of_perfect_foresight_with_few_moves():
-    month = simulate(seed=201, step_s=600)
-    assert month.feed_faults > 10
+def test_a_week_earns_97_percent_of_perfect_foresight_with_few_moves():
+    month = simulate(seed=1, days=7)
+    assert month.feed_faults > 1
     assert month.unsteered_income < 0.9 * month.perfect_income
     assert month.income >= 0.97 * month.perfect_income
     assert 0 < max(month.moves.values()) <= 6

@@ -6,24 +6,9 @@ import pytest
 
 from hashfleet_coordinator.earnings.feed import FeedError, FeedState, feed_problems
 from hashfleet_coordinator.earnings.polling import FeedPoller, download
-from tests.earnings.markets import NOW, REPLY, configuration, reply
+from tests.earnings.markets import NOW, REPLY, MockFeed, configuration, reply
 
 GOOD = FeedState(address="").after_reply(reply(), NOW)
-
-
-class MockFeed:
-    """Answers each request with `status` and `body`, or with nothing if `body` is None."""
-
-    def __init__(self):
-        self.status, self.body, self.paths = 200, reply(), []
-
-    async def serve(self, reader, writer):
-        self.paths.append((await reader.readuntil(b"\r\n\r\n")).split()[1].decode())
-        if self.body is None:
-            await reader.read()
-        else:
-            writer.write(f"HTTP/1.1 {self.status} X\r\nLocation: /other\r\n\r\n".encode() + self.body)
-        writer.close()
 
 
 @pytest.fixture

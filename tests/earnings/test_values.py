@@ -6,6 +6,7 @@ import pytest
 
 from hashfleet_coordinator.earnings.estimates import compare_coins, estimate_devices
 from hashfleet_coordinator.earnings.feed import read_reply
+from hashfleet_coordinator.earnings.market import SeenJob
 from hashfleet_coordinator.errors import BadInput
 from hashfleet_coordinator.queries.profit import coin_row, comparison_rows, profit_rows, profit_summary
 from hashfleet_coordinator.queries.snapshot import FleetSnapshot
@@ -78,7 +79,7 @@ EQUIHASH_TARGET = target_from_bits(0x1E100000)
 )
 def test_worked_examples(coin, typed, seen, rate, coins_per_day):
     config = configuration(pools={"main": pool(coin, fee_percent=2)}, coins={coin: typed | {"price": 10}})
-    (row,) = profit_rows(fleet_of(config, card(rate=rate, algorithm=seen.terms.algorithm.name), main=seen))
+    (row,) = profit_rows(fleet_of(config, card(rate=rate, algorithm=seen.algorithm), main=seen))
     assert row["coins_per_day"] == pytest.approx(coins_per_day * 0.98, rel=1e-5)
     assert row["revenue_per_day"] == pytest.approx(coins_per_day * 9.8, rel=1e-5)
 
@@ -134,11 +135,59 @@ def test_a_host_is_counted_once_however_the_rows_are_grouped():
 )
 def test_unknown_is_not_zero(main, revenue, note):
     config = configuration(pools={"main": main}, coins={"decred": {"price": 20}}, prices=TARIFF)
-    algorithm = job(main["algorithm"]).terms.algorithm.name
+    algorithm = job(main["algorithm"]).algorithm
     (row,) = profit_rows(fleet_of(config, card(algorithm=algorithm)))
     assert (row["revenue_per_day"], row["cost_per_day"]) == (revenue, pytest.approx(2.4))
     assert (row["profit_per_day"] is None) == (revenue is None)
     assert note in row["note"]
+
+
+@pytest.mark.parametrize(
+    ("main", "typed", "bits", "is_test"),
+    [
+        (pool("decred"), {}, 0x1D00FFFF, False),
+        (pool("decred"), {}, 0x1E00FFFF, True),
+        (pool("decred", network="mainnet"), {}, 0x1E00FFFF, False),
+        (pool("zclassic"), {}, 0x1F07FFFF, False),
+        (pool("zclassic"), {}, 0x2007FFFF, True),
+        (pool("zclassic"), {"work_per_block": 1e6}, 0x2007FFFF, False),
+    ],
+)
+def test_a_job_that_is_too_easy_for_the_main_network_earns_nothing(main, typed, bits, is_test):
+    coin = main["algorithm"]
+    config = configuration(pools={"main": main}, coins={coin: {"price": 1, "block_reward": 1, **typed}})
+    value = market(config, main=job(coin, target_from_bits(bits))).at_pool("main")
+    assert (value.coin, value.revenue_per_work > 0) == (("testnet", False) if is_test else (coin, True))
+
+
+def test_a_test_network_does_not_set_the_difficulty_of_the_real_pools():
+    config = configuration(pools={"test": pool("ycash"), "main": pool("ycash")})
+    values = market(config, test=job("ycash", 2**251), main=job("ycash", EQUIHASH_TARGET))
+    assert values.at_pool("main").coins_per_work == pytest.approx(1.484375 / 2**20)
+
+
+def test_a_feed_that_is_far_from_another_source_is_a_problem_only_while_its_value_is_used():
+    def judged(coin, typed=None, **jobs):
+        config = configuration(
+            pools={"main": pool(coin), "node": pool(coin)},
+            coins={coin: {"feed": "whattomine", **(typed or {})}},
+        )
+        values = market(config, {coin: read_reply(reply(block_reward=3.9), NOW)}, **jobs)
+        return [each.id for each in values.problems()], bool(values.at_pool("main").doubt)
+
+    assert judged("zclassic") == (["feed-disputed:zclassic.block_reward"], True)
+    assert judged("zclassic", {"block_reward": 0.39}) == judged("ycash") == ([], False)
+    node = job("quantus", 2**464 - 1)
+    assert judged("quantus", node=node) == ([], False)
+    down = node._replace(is_live=False)
+    assert judged("quantus", node=down) == (["feed-disputed:quantus.work_per_block"], True)
+
+
+def test_another_coordinators_job_gives_the_same_inputs_as_ones_own():
+    own = decred_job(186 * 6144, 5)
+    view = PoolView(algorithm="decred", work_per_block=2**64, block_reward=own.block_reward, job_age_s=5)
+    assert SeenJob.in_view(view, NOW + 5) == own._replace(work_per_block=2**64)
+    assert SeenJob.in_view(PoolView(algorithm="quantus"), NOW) == job("quantus")
 
 
 def test_one_unmetered_card_makes_the_sum_unknown_and_the_rest_is_still_given():
@@ -190,12 +239,17 @@ def test_amounts_are_read_as_people_type_them_and_survive_being_stored():
         "coins": {"BTCZ": {"price": 0.000023451234, "block_reward": 2500, "work_per_block": 4e16}}
     }
     assert configuration(**stored) == typed.configuration
+    tariffs = fleet_file("prices: {a: {per_kwh: $0.12}, b: {per_kwh: 0.31 €}}").configuration.prices
+    assert [each.per_kwh for each in tariffs.values()] == [0.12, 0.31]
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ('coins: {quantus: {price: "38,5"}}', "fleet.yaml:1: coins.quantus.price: the comma"),
+        ("coins: {quantus: {price: 38,5}}", "a comma ends a value"),
+        ("coins: {quantus: {difficulty: 4e14}}", "write work_per_block"),
+        ("pools: {a: {algorithm: quantus, url: 'practice://local', fee: 1}}", "write fee_percent"),
         ("coins: {quantus: {price: -1}}", "out of range"),
         ("coins: {quantus: {price: .nan}}", "is not a number"),
         ("coins: {quantus: {work_per_block: 0}}", "out of range"),

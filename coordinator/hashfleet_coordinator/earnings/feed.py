@@ -107,6 +107,10 @@ def read_reply(body: bytes, now: float) -> Reading:
     return reading
 
 
+def is_plausible(value: float, known: float) -> bool:
+    return known / _IMPLAUSIBLE_FACTOR < value < known * _IMPLAUSIBLE_FACTOR
+
+
 def _compared(reading: Reading) -> dict[str, float]:
     return {
         "price": reading.price_dollars,
@@ -151,7 +155,7 @@ class FeedState(BaseModel):
     def _refuse_jump(self, reading: Reading) -> None:
         for name, before in _compared(self.reading).items() if self.reading else ():
             after = _compared(reading)[name]
-            if not 1 / _IMPLAUSIBLE_FACTOR < after / before < _IMPLAUSIBLE_FACTOR:
+            if not is_plausible(after, before):
                 message = f"moved its {name} from {before:.4g} to {after:.4g}, which is not believed"
                 raise FeedError("feed-jumped", message)
 

@@ -187,7 +187,7 @@ def _outline(sample: Sample) -> object:
 
     Market moves wait for the next regular sample.
     """
-    pools = [(name, pool.is_complete, pool.is_solo) for name, pool in sample.pools.items()]
+    pools = [(name, pool.coin, pool.is_complete, pool.is_solo) for name, pool in sample.pools.items()]
     return hour_of(sample.time), sample.revision, pools
 
 

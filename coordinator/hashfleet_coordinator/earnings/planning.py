@@ -1,9 +1,10 @@
 """Plans what every device in the fleet mines, from its state, its profile and the market."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from hashfleet_coordinator.config.fleetfile.coins import TESTNET, coin_of
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.prices import HostTariff, host_tariff
 from hashfleet_coordinator.config.policy import FleetPolicy
@@ -170,7 +171,11 @@ class _Appraisal:
         }
         # Pools of one coin keep their order, so a coin is worth what its first live pool pays.
         self._live: dict[str, WorkValue] = {}
-        for value in self._pools.values():
+        entries = policy.snapshot.configuration.pools
+        for name, value in self._pools.items():
+            if value.coin == TESTNET and name in entries:
+                # The policy orders pools by their coin in the fleet file, whatever their jobs show.
+                value = replace(value, coin=coin_of(entries[name]))
             if value.is_live:
                 self._live.setdefault(value.coin, value)
 
@@ -230,8 +235,8 @@ class _Appraisal:
         option = Option(value.coin, value.algorithm, None, None, profile.get("min_profit_per_day"))
         if value.revenue_per_work is None:
             return option._replace(unknown=value.unknown)
-        if value.is_stale:
-            return option._replace(unknown=f"the price feed for {value.coin} is out of date")
+        if value.doubt:
+            return option._replace(unknown=value.doubt)
         figure = self._book.figure(self._name, setup_name(value.algorithm, profile))
         if figure is None:
             return option._replace(

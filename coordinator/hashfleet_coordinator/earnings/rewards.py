@@ -1,4 +1,4 @@
-"""The miner's reward for a block, for the coins whose rules are built in."""
+"""The miner's reward for a block and the main network's limit, for the coins whose rules are built in."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -28,6 +28,8 @@ _PRESENT_REWARDS = {
     # Until height 1,050,000.
     "bitcoin-gold": 50 / 16,
 }
+# The work of the easiest block that each main network allows, from the powLimit in its node's source.
+_LEAST_WORK = {"decred": 2**32, **dict.fromkeys(("zclassic", "ycash", "bitcoinz", "bitcoin-gold"), 2**13)}
 
 
 @lru_cache(maxsize=16)
@@ -54,6 +56,11 @@ _FROM_HEADER: dict[str, Callable[[bytes], float]] = {"decred": decred_reward}
 def reward_in_job(coin: str, header: bytes) -> float | None:
     """Return the reward that a job's header implies, or None if this coin's headers do not say."""
     return _FROM_HEADER[coin](header) if coin in _FROM_HEADER else None
+
+
+def is_too_easy(coin: str, work_per_block: float | None) -> bool:
+    """Tell whether a block is so easy that only the coin's test networks allow it."""
+    return work_per_block is not None and work_per_block < _LEAST_WORK.get(coin, 0)
 
 
 def built_in_reward(coin: str, now: float) -> float | None:

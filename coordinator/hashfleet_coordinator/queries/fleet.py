@@ -185,8 +185,12 @@ class FleetQueries:
 
     async def pools(self, *, own_only: bool = False) -> list[pb.PoolView]:
         """List each pool once for each coordinator, since each has its own connections."""
-        answers = await self._answers("ListPools", pb.ListPoolsRequest(), own_only)
-        return [*self.local.pools(time.monotonic()), *(view for answer in answers for view in answer.pools)]
+        others = [] if own_only else await self.pools_of_peers()
+        return [*self.local.pools(time.monotonic()), *others]
+
+    async def pools_of_peers(self) -> list[pb.PoolView]:
+        answers = await self._answers("ListPools", pb.ListPoolsRequest())
+        return [view for answer in answers for view in answer.pools]
 
     async def leases(self, *, own_only: bool = False) -> list[pb.LeaseView]:
         views = await _gathered(self.local.leases())

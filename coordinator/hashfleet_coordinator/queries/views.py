@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from hashfleet_coordinator.earnings.rewards import reward_in_job
 from hashfleet_coordinator.mining.fleet import Fleet
 from hashfleet_coordinator.mining.members import Agent, FleetDevice
 from hashfleet_coordinator.mining.pools import Pool, PoolConnection
@@ -177,8 +178,12 @@ class LocalViews:
             view.solo = job.terms.solo
             view.job_age_s = now - job.arrived_at
             view.difficulty = algorithm.work_at(job.terms.target)
-            if view.rate and job.terms.block_target is not None:
-                view.expected_block_time_s = algorithm.work_at(job.terms.block_target) / view.rate
+            if job.terms.block_target is not None:
+                view.work_per_block = algorithm.work_at(job.terms.block_target)
+                if view.rate:
+                    view.expected_block_time_s = view.work_per_block / view.rate
+            if reward := reward_in_job(algorithm.name, job.terms.work.header):
+                view.block_reward = reward
         return view
 
     def _timestamp(self, monotonic_s: float) -> Timestamp:

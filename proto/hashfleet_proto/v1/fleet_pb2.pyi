@@ -424,6 +424,8 @@ class PoolView(_message.Message):
     RECENT_SHARES_FIELD_NUMBER: _builtins.int
     UNPAID_RATE_FIELD_NUMBER: _builtins.int
     ON_PROBATION_FIELD_NUMBER: _builtins.int
+    WORK_PER_BLOCK_FIELD_NUMBER: _builtins.int
+    BLOCK_REWARD_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     coordinator: _builtins.str
     url: _builtins.str
@@ -452,6 +454,9 @@ class PoolView(_message.Message):
     """The part of `rate` that earns nothing, because its shares come faster than they can be submitted."""
     on_probation: _builtins.bool
     """Whether the pool is live again after a failure, but not yet trusted with devices."""
+    work_per_block: _builtins.float
+    """What the present job says of the coin's network. Each is unset when the job does not say."""
+    block_reward: _builtins.float
     @_builtins.property
     def shares(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
@@ -484,11 +489,15 @@ class PoolView(_message.Message):
         recent_shares: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         unpaid_rate: _builtins.float = ...,
         on_probation: _builtins.bool = ...,
+        work_per_block: _builtins.float | None = ...,
+        block_reward: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_difficulty", b"_difficulty", "_expected_block_time_s", b"_expected_block_time_s", "_job_age_s", b"_job_age_s", "_submit_latency_s", b"_submit_latency_s", "difficulty", b"difficulty", "expected_block_time_s", b"expected_block_time_s", "job_age_s", b"job_age_s", "submit_latency_s", b"submit_latency_s"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_block_reward", b"_block_reward", "_difficulty", b"_difficulty", "_expected_block_time_s", b"_expected_block_time_s", "_job_age_s", b"_job_age_s", "_submit_latency_s", b"_submit_latency_s", "_work_per_block", b"_work_per_block", "block_reward", b"block_reward", "difficulty", b"difficulty", "expected_block_time_s", b"expected_block_time_s", "job_age_s", b"job_age_s", "submit_latency_s", b"submit_latency_s", "work_per_block", b"work_per_block"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_difficulty", b"_difficulty", "_expected_block_time_s", b"_expected_block_time_s", "_job_age_s", b"_job_age_s", "_submit_latency_s", b"_submit_latency_s", "algorithm", b"algorithm", "best_share_difficulty", b"best_share_difficulty", "blocks_submitted", b"blocks_submitted", "connections", b"connections", "coordinator", b"coordinator", "devices", b"devices", "difficulty", b"difficulty", "expected_block_time_s", b"expected_block_time_s", "job_age_s", b"job_age_s", "login", b"login", "name", b"name", "on_probation", b"on_probation", "practice", b"practice", "rate", b"rate", "reason", b"reason", "recent_shares", b"recent_shares", "shares", b"shares", "solo", b"solo", "state", b"state", "submit_latency_s", b"submit_latency_s", "unit", b"unit", "unpaid_rate", b"unpaid_rate", "url", b"url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_block_reward", b"_block_reward", "_difficulty", b"_difficulty", "_expected_block_time_s", b"_expected_block_time_s", "_job_age_s", b"_job_age_s", "_submit_latency_s", b"_submit_latency_s", "_work_per_block", b"_work_per_block", "algorithm", b"algorithm", "best_share_difficulty", b"best_share_difficulty", "block_reward", b"block_reward", "blocks_submitted", b"blocks_submitted", "connections", b"connections", "coordinator", b"coordinator", "devices", b"devices", "difficulty", b"difficulty", "expected_block_time_s", b"expected_block_time_s", "job_age_s", b"job_age_s", "login", b"login", "name", b"name", "on_probation", b"on_probation", "practice", b"practice", "rate", b"rate", "reason", b"reason", "recent_shares", b"recent_shares", "shares", b"shares", "solo", b"solo", "state", b"state", "submit_latency_s", b"submit_latency_s", "unit", b"unit", "unpaid_rate", b"unpaid_rate", "url", b"url", "work_per_block", b"work_per_block"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__block_reward: _TypeAlias = _typing.Literal["block_reward"]  # noqa: Y015
+    _WhichOneofArgType__block_reward: _TypeAlias = _typing.Literal["_block_reward", b"_block_reward"]  # noqa: Y015
     _WhichOneofReturnType__difficulty: _TypeAlias = _typing.Literal["difficulty"]  # noqa: Y015
     _WhichOneofArgType__difficulty: _TypeAlias = _typing.Literal["_difficulty", b"_difficulty"]  # noqa: Y015
     _WhichOneofReturnType__expected_block_time_s: _TypeAlias = _typing.Literal["expected_block_time_s"]  # noqa: Y015
@@ -497,6 +506,10 @@ class PoolView(_message.Message):
     _WhichOneofArgType__job_age_s: _TypeAlias = _typing.Literal["_job_age_s", b"_job_age_s"]  # noqa: Y015
     _WhichOneofReturnType__submit_latency_s: _TypeAlias = _typing.Literal["submit_latency_s"]  # noqa: Y015
     _WhichOneofArgType__submit_latency_s: _TypeAlias = _typing.Literal["_submit_latency_s", b"_submit_latency_s"]  # noqa: Y015
+    _WhichOneofReturnType__work_per_block: _TypeAlias = _typing.Literal["work_per_block"]  # noqa: Y015
+    _WhichOneofArgType__work_per_block: _TypeAlias = _typing.Literal["_work_per_block", b"_work_per_block"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__block_reward) -> _WhichOneofReturnType__block_reward | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__difficulty) -> _WhichOneofReturnType__difficulty | None: ...
     @_typing.overload
@@ -505,6 +518,8 @@ class PoolView(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__job_age_s) -> _WhichOneofReturnType__job_age_s | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__submit_latency_s) -> _WhichOneofReturnType__submit_latency_s | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__work_per_block) -> _WhichOneofReturnType__work_per_block | None: ...
 
 Global___PoolView: _TypeAlias = PoolView  # noqa: Y015
 
