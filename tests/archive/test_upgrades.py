@@ -112,6 +112,14 @@ def test_a_trial_passes_only_when_every_card_that_mined_before_has_mined_steadil
     assert not report(200, b="WAITING")
 
 
+def test_a_rig_that_was_not_mining_passes_by_staying_connected():
+    record = MiningRecord()
+    assert not record.is_steady([], 1000)
+    record.add([device_pb2.DeviceStatus(address="a", state="DEVICE_STATE_PAUSED")], 1000)
+    assert not record.is_steady([], 999 + STEADY_S)
+    assert record.is_steady([], 1000 + STEADY_S)
+
+
 def test_waves_double_up_to_their_largest_size():
     assert [len(wave) for wave in in_waves(range(20), 5)] == [1, 2, 4, 5, 5, 3]
 
@@ -179,6 +187,8 @@ async def test_an_upgrade_starts_with_a_mining_rig_and_stops_after_the_wave_that
         return {each.agent: each.step async for each in news}
 
     assert list((await last_steps(dry_run=True)).values()).count(News.STEP_PLANNED) == 5
+    plan = service.run(UpgradeAgentsRequest(selector="all", dry_run=True), "admin")
+    assert [each.agent async for each in plan if "is not mining" in each.message] == ["a-idle"]
     assert not fleet.sent
     assert await last_steps() == {
         **dict.fromkeys(["b", "g"], News.STEP_UPGRADED),

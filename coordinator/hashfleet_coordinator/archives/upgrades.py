@@ -107,6 +107,8 @@ class Upgrades:
         for number, wave in enumerate(waves, 1):
             for agent in wave:
                 message = f"wave {number}, from {_version_of(agent)} to {_version_of(build[0])}"
+                if not agent.devices_mining:
+                    message += "; it is not mining, so it keeps any version that connects"
                 yield News(agent=agent.name, step=News.STEP_PLANNED, message=message)
         for number, wave in enumerate([] if request.dry_run else waves, 1):
             has_failed = False
