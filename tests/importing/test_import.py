@@ -276,3 +276,10 @@ def test_a_profile_matches_a_card_by_its_number(pattern, numbers):
     fitting = [device for device in map(card, range(3)) if match.fits_device(device, "")]
     assert [device.number for device in fitting] == numbers
     assert all(MatchIndex([match]).candidates(device) for device in fitting)
+
+
+@pytest.mark.parametrize("flag", [" --tls", " \N{EN DASH}tls", " \N{EM DASH}tls", "\N{NO-BREAK SPACE}--tls"])
+def test_a_line_that_was_copied_from_a_web_page_keeps_its_flags(saved, flag):
+    line = f"{LOLMINER} --pass secret{flag} on"
+    for sources in (line, [line], [saved("mine.bat", line)], [saved("my - miner.sh", line)]):
+        assert Imported(sources).pools == [("zclassic", "stratum+ssl://a.example:1", "t1A", "secret")]

@@ -1,5 +1,7 @@
 """The `hashfleet import` command, which converts another miner's settings to a fleet file."""
 
+import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -57,14 +59,20 @@ def read_sources(sources: Sequence[str]) -> "ImportDraft":
     from hashfleet.importing.draft import ImportDraft, refusal
 
     draft = ImportDraft()
-    if any(word.startswith("-") for word in sources[1:]):
-        if not (miner := miners.miner_named(sources[0])):
-            raise refusal(f"Hashfleet can read the flags of {miners.MINER_NAMES}, but not of {sources[0]}")
-        miners.read_arguments(miner, sources[1:], draft)
+    program = sources[0]
+    words = [_as_typed(word) for each in sources[1:] for word in each.split("\N{NO-BREAK SPACE}")]
+    if any(word.startswith("-") for word in words):
+        if not (miner := miners.miner_named(program)):
+            raise refusal(f"Hashfleet can read the flags of {miners.MINER_NAMES}, but not of {program}")
+        miners.read_arguments(miner, words, draft)
         return draft
     overclocks = []
     for name in sources:
-        text = _read_text(Path(name))
+        if " -" in _as_typed(name) and not os.path.lexists(name):
+            # This is a whole command line in quotes.
+            scripts.read_script(scripts.parse_script(_as_typed(name), "line.sh"), "that line", draft)
+            continue
+        text = _as_typed(_read_text(Path(name)))
         if text.lstrip().startswith("{"):
             hive.read_flight_sheet(text, name, draft)
             continue
@@ -77,6 +85,12 @@ def read_sources(sources: Sequence[str]) -> "ImportDraft":
     for variables, name in overclocks:
         hive.read_overclock(variables, name, draft)
     return draft
+
+
+def _as_typed(text: str) -> str:
+    """Undo what a web page does to a command: no-break spaces, and a long dash for a flag's two hyphens."""
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
+    return re.sub(r"(?<!\S)[\N{EN DASH}\N{EM DASH}]-?(?=[A-Za-z])", "--", text)
 
 
 def _read_text(path: Path) -> str:
