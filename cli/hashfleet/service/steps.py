@@ -4,6 +4,7 @@ import os
 import pwd
 import shlex
 import shutil
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -15,10 +16,14 @@ from hashfleet.failures import CommandError
 from hashfleet.service.flags import Settings
 from hashfleet.service.layout import Service, ServiceRole
 from hashfleet.service.unit import Program, card_lost_unit_texts, unit_text, users_text
+from hashfleet_coordinator.state_folder import StateFolder
 
 _COMMANDS = ("hashfleet", "coordinatorctl")
 # A taken port or an unreadable file ends the service within this time.
 _SETTLING_S = 5
+# On a slow host, a coordinator can take this much longer to open its port, or to find it taken.
+_LISTENING_S = 60
+_POLL_S = 0.25
 _LOG_LINES = 15
 
 
@@ -210,9 +215,22 @@ def _check_running(service: Service) -> None:
 
     started = main_process()
     time.sleep(_SETTLING_S)
+    deadline = time.monotonic() + (_LISTENING_S if service.role.coordinates and started != "0" else 0)
+    while time.monotonic() < deadline and main_process() == started and not _is_listening(service):
+        time.sleep(_POLL_S)
     if started == "0" or main_process() != started:
         log = _run("journalctl", "--unit", service.name, "--lines", str(_LOG_LINES), "--output", "cat")
         raise CommandError(f"{service.name} is installed, but it stopped. Its log ends:\n{log.rstrip()}")
+
+
+def _is_listening(service: Service) -> bool:
+    if not (address := StateFolder(service.state_dir).address()):
+        return False
+    try:
+        socket.create_connection((address.host, address.port), timeout=1).close()
+    except OSError:
+        return False
+    return True
 
 
 def _reset_hardware(service: Service) -> None:
