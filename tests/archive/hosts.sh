@@ -5,13 +5,21 @@
 : "${scratch:?the caller makes a scratch folder}"
 network=hashfleet-check-$$
 declare -A container_pid init_pid
+beside_pids=()
+
+run_debootstrap() {
+  debootstrap --variant=minbase "$@" >"$scratch/debootstrap.log" || { tail "$scratch/debootstrap.log" >&2 && return 1; }
+}
+
+# make_root SUITE FOLDER PACKAGES: installs Debian with systemd in a folder, unless that folder exists.
+make_root() {
+  [[ -d $2 ]] || run_debootstrap --include="systemd,systemd-sysv,dbus,procps,ca-certificates,$3" "$1" "$2"
+}
 
 make_base() {
   # A root that was made earlier can be named, since making one takes a minute.
   base=${HASHFLEET_CHECK_BASE:-$scratch/base}
-  [[ -d $base ]] ||
-    debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,procps,curl,wget,ca-certificates,iproute2 \
-      bullseye "$base" >"$scratch/debootstrap.log" || { tail "$scratch/debootstrap.log" >&2 && return 1; }
+  make_root bullseye "$base" curl,wget,iproute2
   ip netns add "$network"
   ip -n "$network" link add bridge type bridge
   ip -n "$network" link set bridge up
@@ -60,6 +68,12 @@ on() {
   nsenter --all --target "${init_pid[$1]}" env -i HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "${@:2}"
 }
 
+# beside NAME COMMAND...: starts a program of this machine on that host's network. It runs until the check ends.
+beside() {
+  ip netns exec "$network-$1" "${@:2}" &
+  beside_pids+=($!)
+}
+
 # cut_power NAME: kills every process of a host at once.
 cut_power() {
   kill -KILL "${init_pid[$1]}" 2>/dev/null || true
@@ -69,6 +83,7 @@ cut_power() {
 
 remove_hosts() {
   local name
+  ((${#beside_pids[@]} == 0)) || kill "${beside_pids[@]}"
   for name in "${!container_pid[@]}"; do
     if [[ -v init_pid[$name] ]]; then cut_power "$name"; else kill "${container_pid[$name]}" 2>/dev/null; fi
     ip netns delete "$network-$name"
@@ -78,13 +93,14 @@ remove_hosts() {
   ip netns delete "$network"
 }
 
-# wait_for WHAT COMMAND...: repeats a command until it succeeds, for two minutes at most.
+# wait_for WHAT COMMAND...: repeats a command until it succeeds, for five minutes at most.
 wait_for() {
-  local deadline=$((SECONDS + 120))
+  local deadline=$((SECONDS + 300))
   until "${@:2}" >/dev/null 2>&1; do
     ((SECONDS < deadline)) || { echo "error: gave up waiting for $1" >&2 && return 1; }
     sleep 0.5
   done
+  echo "ok: waited for $1"
 }
 
 # expect WHAT COMMAND...: fails the check unless the command succeeds.

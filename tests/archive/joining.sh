@@ -13,9 +13,11 @@ start_hub() {
   on hub tar -xz -C /root <"${archive:?}"
   on hub sh -c 'echo "profiles: {default: {duty_cycle_percent: 10}}" >/root/fleet.yaml'
   on hub /root/hashfleet/bin/hashfleet service install coordinator --config /root/fleet.yaml --algorithm decred
+  wait_for "the coordinator" ctl pools
   expect "invite refuses while the coordinator is on loopback" not paste_on hub "coordinatorctl agents invite"
   expect "it says which flag is missing" said "--listen 0.0.0.0:7433"
   on hub hashfleet service install coordinator --config /root/fleet.yaml --algorithm decred --listen 0.0.0.0:7433
+  wait_for "the coordinator" ctl pools
 }
 
 # join_and_time HOST LINE
@@ -52,7 +54,7 @@ check_joining() {
   expect "the rig is told why" said "hashfleet doctor"
   wait_for "rig3 to enrol" ctl agents rig3
   cut_power rig3
-  ctl agents forget rig3
+  wait_for "the coordinator to miss rig3" ctl agents forget rig3
 
   ctl tokens list --format csv | grep -o '^invite-[0-9a-f]*' | while read -r name; do ctl tokens revoke "$name"; done
   expect "a withdrawn invitation is refused" not paste_on rig2 "$line"

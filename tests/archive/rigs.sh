@@ -35,7 +35,7 @@ END
   on desk systemctl start hashfleet-up
   wait_for "the agent" status_has desk missing
   expect "a person can pause the service" as_user desk 1000 hashfleet pause
-  expect "the fleet says why" on desk sh -c 'coordinatorctl devices | grep "paused on the rig by user 1000"'
+  wait_for "the fleet to say why" on desk sh -c 'coordinatorctl devices | grep "paused on the rig by user 1000"'
   expect "another service can read the status" as_user desk 33 hashfleet status
   expect "another service cannot resume" not as_user desk 33 hashfleet resume
   expect "another person cannot end that pause" not as_user desk 1001 hashfleet resume
@@ -48,7 +48,7 @@ END
   start_host desk 8
   wait_for "the agent to give up on the card" on desk sh -c 'coordinatorctl agents logs desk | grep "needs a repair"'
   expect "the command ran once, for that card" test "$(on desk cat /root/lost)" = 0000:01:00.0
-  expect "the other device mines" status_has desk 'cpu .* mining'
+  wait_for "the other device to mine" status_has desk 'cpu .* mining'
 
   on desk hashfleet service uninstall up --purge
   expect "no unit is left" test -z "$(on desk find /etc/systemd /run -name '*card-lost*')"

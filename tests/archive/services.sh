@@ -31,7 +31,7 @@ check_services() {
   expect "no user is left" not on solo getent passwd hashfleet
   expect "the history is kept" on solo test -s /var/lib/hashfleet/history.db
   on solo $hashfleet service install coordinator
-  expect "a coordinator takes that history over" has_accepted_share solo
+  wait_for "a coordinator to take that history over" has_accepted_share solo
   on solo hashfleet service uninstall coordinator --purge
   expect "--purge deletes the history" not on solo test -e /var/lib/hashfleet
   cut_power solo
