@@ -14,8 +14,8 @@ from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.coordinator import run_coordinator
 from hashfleet_coordinator.database.backup import backup_chunks
 from hashfleet_coordinator.database.opening import open_database
-from hashfleet_coordinator.database.tables.history import shares
-from hashfleet_coordinator.errors import CoordinatorError
+from hashfleet_coordinator.database.tables.history import agent_labels, shares
+from hashfleet_coordinator.errors import CoordinatorError, DatabaseUnavailable
 from hashfleet_coordinator.history.recorder import Recorder
 from hashfleet_coordinator.options import CoordinatorOptions
 from hashfleet_proto.channels import Address
@@ -136,3 +136,11 @@ async def test_an_edited_config_file_and_a_deleted_database_are_listed_as_proble
             ),
             "both problems",
         )
+
+
+async def test_damage_in_a_json_column_is_named_as_damage(tmp_path):
+    with closing(open_database(tmp_path / "history.db")) as database:
+        with database.transaction() as connection:
+            connection.exec_driver_sql("INSERT INTO agent_labels VALUES ('rig', '{cut')")
+        with pytest.raises(DatabaseUnavailable, match="damaged: a stored value"):
+            await database.read(lambda connection: connection.execute(select(agent_labels)).all())

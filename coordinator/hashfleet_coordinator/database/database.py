@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from enum import IntEnum
+from json import JSONDecodeError
 from typing import ClassVar, TypeVar
 
 from sqlalchemy import Connection, Engine, Table, exc
@@ -117,6 +118,9 @@ class Database(ABC):
             if error.connection_invalidated or error.statement is None:
                 self._last_outage = (time.monotonic(), problem)
             raise DatabaseUnavailable(problem) from None
+        except JSONDecodeError:
+            # SQLite does not check JSON columns, so damage there shows only when a row is read.
+            raise DatabaseUnavailable(str(damaged("a stored value"))) from None
 
     def close(self) -> None:
         for threads in (self._writers, self._readers):
