@@ -157,6 +157,16 @@ def test_a_clean_job_abandons_the_launch_that_is_being_waited_for(mine):
         launch.abandon()
 
 
+def test_the_launch_that_a_job_interrupts_counts_as_superseded(mine):
+    searcher = MadeUpSearcher(is_endless=True)
+    rig = mine(searcher)
+    rig.send(Lease(1, 3, 0, 1))
+    rig.read_until(lambda report: report.is_mining)
+    rig.order(replace(JOB, key=JobKey(1, 1, 2), clean_sequence=2, arrived_at=1.0))
+    rig.read_until(lambda report: report.finished_lease == 1)
+    assert (rig.total("work"), rig.total("superseded_work")) == (2, 2)
+
+
 def test_any_new_job_cuts_launches_short_and_only_what_was_searched_is_counted(mine, tmp_path):
     searcher = MadeUpSearcher(is_endless=True)
     rig = mine(searcher, LaunchLog(tmp_path / "log"))

@@ -90,6 +90,9 @@ class Miner:
         else:
             self._report_if_due()
             self._finish_launch()
+        self._obey_waiting_messages()
+
+    def _obey_waiting_messages(self) -> None:
         while self._channel.has_message:
             self._obey(self._channel.receive())
 
@@ -162,6 +165,8 @@ class Miner:
     def _finish_launch(self) -> None:
         finished = self._pipeline.wait()
         now, result = time.monotonic(), finished.result
+        # The meter must know of a job that came during this launch, to count the work that it superseded.
+        self._obey_waiting_messages()
         self._meter.note_launch(finished.range.tag.targeted.job, result, now)
         self._pacer.note_launch(finished.totals.elapsed_s, now)
         self._health.note_launch(result.positions_done, result.work_done)
