@@ -72,6 +72,8 @@ def main() -> int:
 
     # Each agent would tell of the restart.
     logging.getLogger("hashfleet_agent").setLevel(logging.ERROR)
+    # A shell's background job ignores SIGINT, and SIGTERM would then do nothing either.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         with tempfile.TemporaryDirectory() as folder:
