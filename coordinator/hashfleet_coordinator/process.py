@@ -20,7 +20,6 @@ _YOUNG_COLLECTION_S = 1
 # A full garbage collection pauses the event loop and seldom finds anything, so it runs only once in this many
 # young collections.
 _TURNS_TO_FULL_COLLECTION = 3600
-_TURNS_TO_TRIM = 10
 # Python still collects by itself if this many new objects pile up between two scheduled collections.
 _NEW_OBJECTS_TO_COLLECTION = 500_000
 
@@ -85,6 +84,6 @@ async def _keep_collecting() -> None:
     for turn in count(1):
         await asyncio.sleep(_YOUNG_COLLECTION_S)
         gc.collect(generation=1 if turn % _TURNS_TO_FULL_COLLECTION else 2)
-        if not turn % _TURNS_TO_TRIM:
-            # Return free pages to the system. glibc would otherwise keep those that lie between used pages.
-            _LIBC.malloc_trim(0)
+        # Return free pages to the system before a new connection takes them. It writes to few pages of its
+        # TLS buffers, but those that were already resident would stay so for as long as it lasts.
+        _LIBC.malloc_trim(0)

@@ -3,6 +3,7 @@ import gc
 import weakref
 from pathlib import Path
 
+import psutil
 import pytest
 
 from hashfleet_coordinator import process
@@ -44,8 +45,21 @@ async def test_garbage_is_still_collected_while_the_schedule_cannot_run(quick_co
         assert first() is None
 
 
+async def test_free_pages_between_used_ones_go_back_to_the_system(quick_collections):
+    def resident_mb():
+        return psutil.Process().memory_info().rss / 1e6
+
+    buffers = [b"x" * (17_000 + number % 2) for number in range(6000)]
+    kept, before = buffers[::10], resident_mb()
+    del buffers
+    assert resident_mb() > before - 20
+    async with process.scheduled_garbage_collection():
+        await eventually(lambda: resident_mb() < before - 60, "most of 92 MB to be given back")
+    assert len(kept) == 600
+
+
 async def test_a_collector_that_fails_ends_the_program_with_its_error(quick_collections, monkeypatch):
-    monkeypatch.setattr(process, "_TURNS_TO_TRIM", 0)
+    monkeypatch.setattr(process, "_TURNS_TO_FULL_COLLECTION", 0)
     thresholds = gc.get_threshold()
 
     async def program():
