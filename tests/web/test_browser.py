@@ -184,6 +184,26 @@ def test_the_first_screen_keeps_up_and_says_when_it_cannot(mining):
     mining.coordinator.wait_for_devices(2)
 
 
+def test_the_tab_key_reaches_every_control_and_shows_where_it_is(mining):
+    # Each control notes that it has had the focus with a ring around it, or around the editor that holds it.
+    watch_focus = """addEventListener("focusin", ({target}) => {
+        const hasRing = (each) => each && getComputedStyle(each).outlineStyle !== "none";
+        target.wasFocused = hasRing(target) || hasRing(target.closest(".editor"));
+    })"""
+    with signed_in(mining, DESKTOP) as page:
+        # An update could replace a control between two keys.
+        page.clock.pause_at(page.evaluate("Date.now()") / 1000 + DEADLINE_S)
+        for path in ("/", "/rigs/attic/0", "/earnings", "/fleet-file"):
+            page.goto(mining.url + path)
+            page.evaluate(watch_focus)
+            controls = page.locator("a[href], button, input, select, textarea, summary").filter(visible=True)
+            assert controls.count() > 5, path
+            for _ in range(controls.count() + page.locator("[tabindex]").count() + 1):
+                page.keyboard.press("Tab")
+            missed = controls.evaluate_all("all => all.filter(c => !c.wasFocused).map(c => c.outerHTML)")
+            assert not missed, path
+
+
 def test_an_admin_pauses_tunes_edits_and_rolls_back(mining):
     coordinator, card = mining.coordinator, mining.cards["attic"]
     with signed_in(mining, DESKTOP) as page:
