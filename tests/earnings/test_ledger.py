@@ -48,7 +48,9 @@ def mining(start, minutes, **changes):
     return [work(start + 60 * minute, **changes) for minute in range(minutes)]
 
 
-async def test_each_hour_keeps_its_own_price_difficulty_and_tariff(database):
+@pytest.mark.parametrize("series_per_write", [1, 500])
+async def test_each_hour_keeps_its_own_price_difficulty_and_tariff(database, series_per_write, monkeypatch):
+    monkeypatch.setattr("hashfleet_coordinator.earnings.ledger._SERIES_PER_WRITE", series_per_write)
     books, tomorrow = Books(database), NOW + DAY
     peak = {"match": {"when": {"hours": "00:30-01:00", "zone": "UTC"}}, "per_kwh": 1}
     tariff = {"flat": {"per_kwh": 0.5, "host_watts": 100, "supply_efficiency_percent": 50}, "peak": peak}

@@ -11,9 +11,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Table, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, Table, delete, func, select, update
 
 from hashfleet_coordinator.config.fleetfile.coins import PRACTICE
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
@@ -36,6 +37,8 @@ _SAMPLE_INTERVAL_S = 300
 # An hour waits this long for late verdicts, and for records that other coordinators still hold.
 SETTLING_DELAY_S = 900
 JOULES_PER_KWH = 3.6e6
+# Python keeps much of the memory that it has once needed, so a large fleet's hour is written in parts.
+_SERIES_PER_WRITE = 500
 
 
 class PoolSample(NamedTuple):
@@ -155,22 +158,10 @@ class Ledger:
         if _extent_of(connection, hour) != extent:
             # A rig's backlog has added to the hour since it was valued, so it waits for the next turn.
             return
-        if sums:
-            names = [series._asdict() for series in sums.keys() - series_ids(connection).keys()]
-            if names:
-                connection.execute(self._database.insert(earnings_series).on_conflict_do_nothing(), names)
-            ids = series_ids(connection)
-            rows = [
-                {"start": hour, "series": ids[series], **{name: getattr(each, name) for name in AMOUNTS}}
-                for series, each in sums.items()
-            ]
-            # Retention may have deleted some shares of a reopened hour, so a stored sum is never lowered.
-            is_hour = earnings_hours.c.start == hour
-            coins = {row["series"]: row["coins"] or 0 for row in rows}
-            stored = connection.execute(select(*earnings_hours.c["series", "coins"]).where(is_hour)).all()
-            outdated = [series for series, old in stored if coins.get(series, -1) >= (old or 0)]
-            connection.execute(delete(earnings_hours).where(is_hour, earnings_hours.c.series.in_(outdated)))
-            connection.execute(self._database.insert(earnings_hours).on_conflict_do_nothing(), rows)
+        names = list(sums)
+        for first in range(0, len(names), _SERIES_PER_WRITE):
+            batch = {series: sums[series] for series in names[first : first + _SERIES_PER_WRITE]}
+            self._store_sums(hour, batch, connection)
         time = market_samples.c.time
         connection.execute(
             update(market_samples).where(time >= hour, time < hour + HOUR_S).values(is_settled=True)
@@ -180,6 +171,26 @@ class Ledger:
         cutoff = hour_of(min(hour - self._retention_s, oldest + 24 * HOUR_S))
         connection.execute(delete(earnings_hours).where(earnings_hours.c.start < cutoff))
         connection.execute(delete(market_samples).where(time < cutoff))
+
+    def _store_sums(
+        self, hour: int, sums: Mapping[EarningsSeries, HourOfEarnings], connection: Connection
+    ) -> None:
+        of_these_agents = earnings_series.c.agent.in_({series.agent for series in sums})
+        ids = series_ids(connection, of_these_agents)
+        if new := [series._asdict() for series in sums if series not in ids]:
+            connection.execute(self._database.insert(earnings_series).on_conflict_do_nothing(), new)
+            ids = series_ids(connection, of_these_agents)
+        rows = [
+            {"start": hour, "series": ids[series], **{name: getattr(each, name) for name in AMOUNTS}}
+            for series, each in sums.items()
+        ]
+        # Retention may have deleted some shares of a reopened hour, so a stored sum is never lowered.
+        is_hour, series = earnings_hours.c.start == hour, earnings_hours.c.series
+        coins = {row["series"]: row["coins"] or 0 for row in rows}
+        stored = connection.execute(select(series, earnings_hours.c.coins).where(is_hour, series.in_(coins)))
+        outdated = [series_id for series_id, old in stored if coins[series_id] >= (old or 0)]
+        connection.execute(delete(earnings_hours).where(is_hour, series.in_(outdated)))
+        connection.execute(self._database.insert(earnings_hours).on_conflict_do_nothing(), rows)
 
 
 def _outline(sample: Sample) -> object:
@@ -191,10 +202,9 @@ def _outline(sample: Sample) -> object:
     return hour_of(sample.time), sample.revision, pools
 
 
-def series_ids(connection: Connection) -> dict[EarningsSeries, int]:
-    return {
-        EarningsSeries(*names): series_id for series_id, *names in connection.execute(select(earnings_series))
-    }
+def series_ids(connection: Connection, *conditions: ColumnElement[bool]) -> dict[EarningsSeries, int]:
+    found = connection.execute(select(earnings_series).where(*conditions))
+    return {EarningsSeries(*names): series_id for series_id, *names in found}
 
 
 def unsettled_hours(connection: Connection) -> list[int]:
@@ -335,18 +345,19 @@ class _HourValuation:
         by_series = select(table.c.series, *amounts).where(table.c.start.between(first, last))
         summed = by_series.group_by(table.c.series).subquery()
         query = select(*work_series.c["agent", "device", "pool"], *list(summed.c)[1:])
-        rows = self._connection.execute(
-            query.join_from(summed, work_series, work_series.c.id == summed.c.series)
-        ).all()
-
-        observed: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
-        for agent, device, _, observed_s, *_ in rows:
-            observed[agent][device] += observed_s
+        query = query.join_from(summed, work_series, work_series.c.id == summed.c.series)
+        rows = self._connection.execute(query.order_by(work_series.c.agent))
         prices = self._prices[self._samples[index].revision]
-        tariffs = {agent: host_tariff(prices, agent, labels.get(agent, {}), first) for agent in observed}
+        for agent, own_rows in groupby(rows, itemgetter(0)):
+            self._add_host(index, list(own_rows), host_tariff(prices, agent, labels.get(agent, {}), first))
+
+    def _add_host(self, index: int, rows: Sequence[Sequence[Any]], tariff: HostTariff) -> None:
+        observed: defaultdict[str, float] = defaultdict(float)
+        for _, device, _, observed_s, *_ in rows:
+            observed[device] += observed_s
 
         for agent, device, pool, observed_s, claimed_work, energy_j, metered_s in rows:
-            value, tariff = self._value(index, pool), tariffs[agent]
+            value = self._value(index, pool)
             sums = self.sums[EarningsSeries(agent, device, value.coin)]
             if claimed_work:
                 blocks = value.blocks_in(claimed_work)
@@ -358,7 +369,7 @@ class _HourValuation:
             if observed_s:
                 # The host's uptime is taken from the device that was seen longest, and is divided among its
                 # devices.
-                times = observed[agent].values()
+                times = observed.values()
                 host_j = tariff.host_watts * max(times) * observed_s / sum(times)
                 _add_energy(sums, energy_j + host_j if metered_s else None, tariff)
 
