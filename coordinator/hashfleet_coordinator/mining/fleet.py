@@ -292,7 +292,8 @@ class Fleet:
         self._resupply(space, now)
 
     def overlap_possible(self, cause: str, now: float) -> None:
-        message = f"{cause}, so narrow extranonce spaces start at random again; overlap is possible"
+        effect = "a few shares may be rejected as duplicates, and you need do nothing"
+        message = f"{cause}, so overlap is possible: {effect}"
         self.effects.event(now, EventKind.OVERLAP_POSSIBLE, message)
 
     def _resupply(self, space: NarrowSpace, now: float) -> None:

@@ -49,7 +49,7 @@ class UnsharedCursors:
         self, space: NarrowSpace, request: ReservationRequest, listener: ReservationListener
     ) -> None:
         if not self._cursors:
-            listener.overlap_possible("it shares no database", time.monotonic())
+            listener.overlap_possible("this rig is mining alone", time.monotonic())
         reservation = reserve(self._cursors.get(request.key), request)
         self._cursors[request.key] = reservation.cursor
         listener.reserved(space, reservation, time.monotonic())
