@@ -1,4 +1,4 @@
-"""Alembic's entry point. It runs inside the transaction that was passed to `schema.migrate`."""
+"""Run by Alembic, inside the transaction that `schema.migrate` was given."""
 
 from alembic import context
 
