@@ -5,7 +5,7 @@ from copy import deepcopy
 import pytest
 
 from benchmarks.profit_month import simulate
-from hashfleet_coordinator.budgets.allocation import share_by_worth
+from hashfleet_coordinator.budgets.allocation import Worth, share_by_worth
 from hashfleet_coordinator.config.fleetfile.matching import DeviceMatch
 from hashfleet_coordinator.config.policy import FleetPolicy
 from hashfleet_coordinator.config.selectors import facts_of
@@ -13,9 +13,10 @@ from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.config.state import PauseRule, Rollout, Snapshot, State
 from hashfleet_coordinator.earnings.controller import ProfitController
 from hashfleet_coordinator.earnings.feed import Reading
-from hashfleet_coordinator.earnings.figures import FigureBook
+from hashfleet_coordinator.earnings.figures import Figure, FigureBook
 from hashfleet_coordinator.earnings.planning import Planner
 from hashfleet_proto.v1 import device_pb2 as pb
+from hashfleet_proto.v1.device_pb2 import Telemetry
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
 from tests.earnings.markets import NOW, configuration, job, market, pool
 from tests.support.modelled_fleet import ModelledFleet, apply
@@ -198,8 +199,35 @@ def test_pauses_and_canaries_win(farm):
 )
 def test_watts_go_to_the_best_earners_and_an_unknown_card_keeps_its_even_share(watts, parts):
     wanted = dict.fromkeys(("poor", "best", "good", "new"), range(100, 301))
-    shared = share_by_worth(watts, wanted, {"poor": 1, "best": 3, "good": 2})
+    shared = share_by_worth(watts, wanted, {"poor": Worth(1), "best": Worth(3), "good": Worth(2)})
     assert [shared[name] for name in wanted] == parts
+
+
+@pytest.mark.parametrize(
+    ("watts", "parts"), [(420, [220, 200]), (300, [300, 0]), (700, [370, 330]), (1000, [450, 450])]
+)
+def test_watts_that_the_best_earner_would_not_draw_go_to_the_next(watts, parts):
+    wanted = dict.fromkeys(("best", "good"), range(150, 451))
+    shared = share_by_worth(watts, wanted, {"best": Worth(3, 220), "good": Worth(2, 330)})
+    assert [shared[name] for name in wanted] == parts
+
+
+@pytest.mark.parametrize(
+    ("readings", "duty_cycle", "usable_w"),
+    [
+        ([(450, 301)], 1, 332),
+        ([(450, 301), (150, 150)], 1, 332),
+        ([(450, 440)], 1, None),
+        ([(150, 150)], 1, None),
+        ([(450, 225)], 0.5, None),
+    ],
+)
+def test_a_card_needs_less_only_if_it_stayed_well_under_its_highest_limit(readings, duty_cycle, usable_w):
+    figure = Figure()
+    for limit_w, watts in readings:
+        telemetry = Telemetry(power_w=watts, power_limit_w=limit_w)
+        figure.add(DeviceView(claimed_rate=1, telemetry=telemetry), 10, NOW)
+    assert figure.usable_w(duty_cycle) == usable_w
 
 
 async def test_a_budget_by_profit_settles_and_a_new_leader_knows_what_each_card_drew(database):

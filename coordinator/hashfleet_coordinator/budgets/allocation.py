@@ -33,6 +33,16 @@ def power_range(device: DeviceFacts) -> range | None:
 
 
 @dataclass(frozen=True, slots=True)
+class Worth:
+    """What a device makes of the watts that it is given."""
+
+    # Its revenue a day for each watt.
+    per_watt: float
+    # The power limit above which it mines no faster. None if it uses every watt, or if that is not known.
+    usable_w: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class BudgetedDevice:
     """A device under at least one budget."""
 
@@ -89,17 +99,24 @@ def share(watts: float, wanted: Mapping[str, range]) -> dict[str, int]:
     return dict.fromkeys(wanted, 0) | parts(low)
 
 
-def share_by_worth(watts: float, wanted: Mapping[str, range], worth: Mapping[str, float]) -> dict[str, int]:
-    """Give the devices all that they want, starting with the one that earns most for a watt.
+def share_by_worth(watts: float, wanted: Mapping[str, range], worth: Mapping[str, Worth]) -> dict[str, int]:
+    """Give the devices all that they can use, starting with the one that earns most for a watt.
 
     A device whose worth is unknown keeps its even share, so that it can be measured and is never starved.
     """
     parts = {name: part for name, part in share(watts, wanted).items() if name not in worth}
     room = watts - sum(parts.values())
-    for name in sorted((name for name in wanted if name in worth), key=lambda name: -worth[name]):
+    ranked = sorted((name for name in wanted if name in worth), key=lambda name: -worth[name].per_watt)
+    for name in ranked:
         limits = wanted[name]
-        parts[name] = min(limits[-1], int(room)) if limits.start <= room else 0
+        usable = min(limits[-1], max(worth[name].usable_w or limits[-1], limits.start))
+        parts[name] = min(usable, int(room)) if limits.start <= room else 0
         room -= parts[name]
+    # Watts that no other device can use raise the limits again, in case a card has come to need more.
+    for name in filter(parts.get, ranked):
+        extra = min(wanted[name][-1] - parts[name], int(room))
+        parts[name] += extra
+        room -= extra
     return parts
 
 
@@ -107,7 +124,7 @@ def next_grants(
     budgets: Mapping[str, Budget],
     members: Mapping[str, BudgetedDevice],
     grants: Mapping[str, Grant],
-    worth: Mapping[str, float] | None = None,
+    worth: Mapping[str, Worth] | None = None,
 ) -> dict[str, Grant]:
     """Move the grants one step towards the fair shares, without exceeding any budget.
 
@@ -145,7 +162,7 @@ def _targets(
     budgets: Mapping[str, Budget],
     members: Mapping[str, BudgetedDevice],
     grants: Mapping[str, Grant],
-    worth: Mapping[str, float],
+    worth: Mapping[str, Worth],
 ) -> dict[str, int]:
     # Devices that already have watts come first, so that a new device cannot displace a mining one.
     by_seniority = sorted(members, key=lambda name: (grants[name].watts == 0, name))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from hashfleet_coordinator.budgets.allocation import POWER_KEY, BudgetedDevice, next_grants
+from hashfleet_coordinator.budgets.allocation import POWER_KEY, BudgetedDevice, Worth, next_grants
 from hashfleet_coordinator.config.live import LiveState
 from hashfleet_coordinator.config.policy import NO_POWER_CONTROL, FleetPolicy
 from hashfleet_coordinator.config.selectors import facts_of, name_of
@@ -24,7 +24,7 @@ _RESTING_STEPS = 5
 FORGOTTEN_AFTER_S = 60
 
 # A function that returns what a watt earns in a day on each device, by device name.
-WattWorth = Callable[[], Mapping[str, float]]
+WattWorth = Callable[[], Mapping[str, Worth]]
 
 
 def _store_grants(edit: Edit, basis: State, grants: dict[str, Grant]) -> None:

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Connection, bindparam, delete, func, select
 
 from hashfleet_coordinator.benchmarks.results import newest_of_each_device
+from hashfleet_coordinator.budgets.allocation import Worth
 from hashfleet_coordinator.config.live import LiveState
 from hashfleet_coordinator.config.store import Edit
 from hashfleet_coordinator.database.database import Database
@@ -52,7 +53,7 @@ class ProfitController:
         self._planned_at = self._saved_at = self._rest_s = 0.0
         self._newest_bench: int | None = None
 
-    def worth(self) -> Mapping[str, float]:
+    def worth(self) -> Mapping[str, Worth]:
         """Return each device's daily revenue per watt. The result is empty except on the leader."""
         return self._planner.worth if self._planner else {}
 

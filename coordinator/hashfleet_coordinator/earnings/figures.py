@@ -1,5 +1,6 @@
 """What each device does on each algorithm: its rate and its watts, learnt by watching it mine."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ _SETTLING_S = 4
 _LEAST_WATCHED_S = 3
 _MEMORY_S = 300
 _MOST_FIGURES = 16
+_POWER_HEADROOM = 1.1
 # The profile's keys that change a card's rate or watts enough to need a new measurement.
 _HARDWARE_KEYS = (
     "power_limit_w",
@@ -47,6 +49,8 @@ class Figure:
     # efficiency. The present one rises as the limit falls, so ranking by it would keep swapping cards.
     highest_limit_w: float = 0.0
     work_per_joule: float | None = None
+    # What the card draws under that highest limit.
+    full_power_w: float | None = None
 
     def add(self, view: DeviceView, seconds: float, now: float) -> None:
         """Add a reading to the moving averages. For the first `_MEMORY_S`, they are plain means."""
@@ -58,9 +62,19 @@ class Figure:
             self.power_w = watts if self.power_w is None else self.power_w + (watts - self.power_w) * weight
             limit_w, efficiency = reading(view, "power_limit_w") or 0.0, view.claimed_rate / watts
             if limit_w > self.highest_limit_w or self.work_per_joule is None:
-                self.highest_limit_w, self.work_per_joule = limit_w, efficiency
+                self.highest_limit_w, self.work_per_joule, self.full_power_w = limit_w, efficiency, watts
             elif limit_w == self.highest_limit_w:
                 self.work_per_joule += (efficiency - self.work_per_joule) * weight
+                earlier_w = self.full_power_w or watts
+                self.full_power_w = earlier_w + (watts - earlier_w) * weight
+
+    def usable_w(self, duty_cycle: float) -> int | None:
+        """Return a limit that would not slow the card, if it was seen to stay well under a higher one."""
+        if self.full_power_w is None:
+            return None
+        # The reading is an average, but a power limit holds the card back while it is working.
+        needed_w = math.ceil(self.full_power_w / duty_cycle * _POWER_HEADROOM)
+        return needed_w if needed_w < self.highest_limit_w else None
 
 
 @dataclass(slots=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from hashfleet_coordinator.budgets.allocation import Worth
 from hashfleet_coordinator.config.fleetfile.coins import TESTNET, coin_of
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.prices import HostTariff, host_tariff
@@ -29,7 +30,7 @@ from hashfleet_proto.v1.fleet_pb2 import DeviceView
 _NO_CHOICE = ProfitChoice()
 _UNDECIDABLE = (pb.DEVICE_STATE_OFFLINE, pb.DEVICE_STATE_MISSING, pb.DEVICE_STATE_MEASURING)
 _RESTING = (pb.DEVICE_STATE_PAUSED, pb.DEVICE_STATE_YIELDING, pb.DEVICE_STATE_COOLING)
-# A device's revenue per watt is updated only when it moves by this fraction, so that a budget does not keep
+# A device's worth is updated only when it moves by this fraction, so that a budget does not keep
 # swapping watts between nearly equal cards.
 _WORTH_STEP = 0.05
 # A device that is no longer listed keeps its choice for this long, in case only its coordinator is away.
@@ -70,7 +71,7 @@ class Planner:
         self.book = book
         # Each device's daily revenue per watt, for the budgets. It is 0 while the device idles for lack of
         # profit.
-        self.worth: dict[str, float] = {}
+        self.worth: dict[str, Worth] = {}
         self._choosers: dict[str, Chooser] = {}
         self._seen_at: dict[str, float] = {}
 
@@ -102,9 +103,8 @@ class Planner:
                 prices = policy.snapshot.configuration.prices
                 tariffs[view.agent] = host_tariff(prices, view.agent, view.labels, now)
             appraisal = _Appraisal(policy, market, self.book, device, tariffs[view.agent])
-            if (per_watt := appraisal.worth()) is not None:
-                earlier = self.worth.get(name, per_watt)
-                worth[name] = per_watt if abs(per_watt - earlier) > _WORTH_STEP * earlier else earlier
+            if latest := appraisal.worth():
+                worth[name] = _steadied(self.worth.get(name, latest), latest)
             if not appraisal.is_steered():
                 self._choosers.pop(name, None)
                 plan.released += [name] * (name in state.profit_choices)
@@ -182,17 +182,21 @@ class _Appraisal:
     def is_steered(self) -> bool:
         return self._may_move or any("min_profit_per_day" in values for values in self._profiles.values())
 
-    def worth(self) -> float | None:
+    def worth(self) -> Worth | None:
         """Return the revenue a day for each watt at the wall, on the present coin."""
         if self._policy.snapshot.state.profit_choices.get(self._name, _NO_CHOICE).is_idle:
-            return 0.0
+            return Worth(0.0)
         value = next(iter(self._live.values()), None)
         if value is None or value.revenue_per_work is None:
             return None
-        figure = self._book.figure(self._name, setup_name(value.algorithm, self._profiles[value.algorithm]))
+        profile = self._profiles[value.algorithm]
+        figure = self._book.figure(self._name, setup_name(value.algorithm, profile))
         if figure is None or figure.work_per_joule is None:
             return None
-        return figure.work_per_joule * DAY_S * value.revenue_per_work * self._tariff.supply_efficiency
+        return Worth(
+            figure.work_per_joule * DAY_S * value.revenue_per_work * self._tariff.supply_efficiency,
+            figure.usable_w(profile.get("duty_cycle_percent", 100) / 100),
+        )
 
     def situation(self, view: DeviceView) -> Situation | None:
         """Return the inputs of the device's decision, or None while no pool is live."""
@@ -250,3 +254,15 @@ class _Appraisal:
             max(figure.power_w - (self._book.devices[self._name].idle_w or 0), 0)
         )
         return option._replace(revenue=revenue, cost=cost, unknown=NO_TARIFF if cost is None else "")
+
+
+def _steadied(earlier: Worth, latest: Worth) -> Worth:
+    """Keep each earlier figure until it has clearly changed, so that noise does not move watts about."""
+
+    def has_moved(before: float | None, after: float | None) -> bool:
+        return before is None or after is None or abs(after - before) > _WORTH_STEP * before
+
+    return Worth(
+        latest.per_watt if has_moved(earlier.per_watt, latest.per_watt) else earlier.per_watt,
+        latest.usable_w if has_moved(earlier.usable_w, latest.usable_w) else earlier.usable_w,
+    )
