@@ -86,3 +86,23 @@ async def test_a_pool_of_another_algorithm_names_the_algorithm(served, typed):
     async with POOLS[served]() as pool:
         reason = await first_reason({"algorithm": typed, "url": pool.url, "user": "u"}, {"handshake_s": 2})
     assert "algorithm" in reason
+
+
+async def say_nothing(reader, _writer):
+    await reader.read()
+
+
+async def test_a_port_that_stays_silent_puts_tls_or_the_proxy_in_doubt():
+    async with Dcrpool() as pool:
+        pool.serve, brief = say_nothing, {"handshake_s": 0.2}
+        reason = await first_reason(pool.keys, brief, url=f"stratum+ssl://127.0.0.1:{pool.port}")
+        assert "use stratum+tcp://" in reason
+        proxy = Proxy("127.0.0.1", pool.port, "", "")
+        assert f"{proxy} is a SOCKS5 proxy" in await first_reason(pool.keys, brief, proxy=proxy)
+
+
+async def test_a_node_and_a_pool_that_are_taken_for_each_other_name_the_right_scheme():
+    async with Dcrpool() as pool, Dcrd(scheme="ws") as node:
+        assert "use stratum+tcp://" in await first_reason(node.keys, url=f"ws://127.0.0.1:{pool.port}")
+        node.serve = answer_in_plain_http
+        assert "use wss://" in await first_reason(pool.keys, url=f"stratum+tcp://127.0.0.1:{node.port}")

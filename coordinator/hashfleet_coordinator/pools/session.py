@@ -27,7 +27,7 @@ from hashfleet_coordinator.pools.memory import JobAge, PoolMemory
 from hashfleet_coordinator.pools.redaction import redact
 from hashfleet_coordinator.pools.submit_queue import QueuedShare, SubmitQueue
 from hashfleet_coordinator.pools.urls import PoolUrl
-from hashfleet_coordinator.pools.wire.sockets import explain
+from hashfleet_coordinator.pools.wire.sockets import explain, silence_advice
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +124,7 @@ class PoolSession:
     async def run(self) -> PoolFailure:
         """Serve until the connection fails. Every share has a verdict by the time this returns."""
         limit_s = self.timeouts.handshake_s
-        no_connection = f"gave up after {limit_s:g} s of waiting for the connection; check the URL"
+        no_connection = f"gave up after {limit_s:g} s of waiting for the connection; {silence_advice(self)}"
         self._fail_in(limit_s, PoolFailure(no_connection, cause=DisconnectCause.UNREACHABLE))
         self._start(self._serve())
         try:

@@ -173,6 +173,11 @@ class Conversation(ABC):
     def _skip(self, line: bytes) -> None:
         if not (text := line.decode(errors="replace").strip()):
             return
+        if text.startswith("HTTP/1.") and not self.session.memory.has_worked:
+            raise PoolFailure(
+                "this port answers in HTTP, so it is not a pool's stratum port; check the port, and for a"
+                " Decred node use wss://, or ws:// if it runs with --notls"
+            )
         self._stray_lines += 1
         if self._stray_lines > MOST_STRAY_LINES:
             raise ValueError(f"over {MOST_STRAY_LINES} lines in a row were not JSON messages")

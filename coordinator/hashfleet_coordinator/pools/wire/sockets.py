@@ -141,6 +141,19 @@ def explain(error: OSError, session: Session) -> PoolFailure:
     return PoolFailure(f"the connection failed: {words}", cause=cause)
 
 
+def silence_advice(session: Session) -> str:
+    """Say what to check when no connection is made in time. A port of another protocol may just wait."""
+    checks = ["the URL"]
+    if proxy := session.config.proxy:
+        checks.append(f"that {proxy} is a SOCKS5 proxy that can reach the pool")
+    if not session.memory.has_worked:
+        if plain_scheme := _PLAIN_SCHEMES.get(session.url.scheme):
+            checks.append(f"that this port has TLS, and use {plain_scheme}:// if it has not")
+        elif session.url.scheme is Scheme.QUIC:
+            checks.append("that no firewall blocks UDP")
+    return f"check {', and '.join(checks)}"
+
+
 def _certificate_advice(verify_code: int, has_ca: bool) -> str:
     if verify_code in _OUT_OF_DATE:
         return "check this host's clock; if the clock is right, the server needs a new certificate"

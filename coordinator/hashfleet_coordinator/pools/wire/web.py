@@ -40,7 +40,10 @@ def _url_advice(session: Session) -> str:
     scheme = session.url.scheme
     if scheme.is_encrypted or session.memory.has_worked:
         return "check the URL, and that the node is running"
-    return f"this port may want TLS, so use {scheme}s:// unless dcrd runs with --notls"
+    return (
+        f"this port may want TLS, so use {scheme}s:// unless dcrd runs with --notls;"
+        " if it is a pool's port, use stratum+tcp://"
+    )
 
 
 def _status_failure(status: int, session: Session) -> PoolFailure:
