@@ -16,14 +16,20 @@ from tests.support.simulation.bench import Bench, Rig
 
 
 @pytest.fixture
-async def join(database):
+def gone():
+    """The names of the coordinators that have stopped, whose agents the others list."""
+    return set()
+
+
+@pytest.fixture
+async def join(database, gone):
     """Connects the one agent to a new coordinator."""
     tokens = TokenStore(database, Authority.generate())
     token = await tokens.create("rigs", "join", None)
 
     async def join(coordinator, silent_s=0):
         bench = Bench("main")
-        registry = AgentRegistry(database, tokens, bench.fleet, coordinator, lambda _: False)
+        registry = AgentRegistry(database, tokens, bench.fleet, coordinator, gone.__contains__)
         await registry.admit("rig", "k" * 64, token.credential)
         registry.note(Rig(bench, now=time.monotonic() - silent_s).agent)
         await registry.save()
@@ -98,3 +104,48 @@ async def test_a_revoked_agent_holds_its_logins_until_it_has_been_refused(join, 
         await registry.admit("rig", "k" * 64, "")
     assert not agent.hello.standby_logins
     assert not await stored_logins()
+
+
+def listed_logins(bench):
+    return [dict(agent.hello.standby_logins) for agent in bench.fleet.agents.values() if agent.is_listed]
+
+
+@pytest.mark.parametrize("has_noticed", [True, False])
+async def test_a_refusal_by_another_coordinator_clears_the_logins_everywhere(join, database, has_noticed):
+    bench, registry = await join("one")
+    agent = bench.fleet.agents["rig"]
+    agent.hello.standby_logins["main"] = "old"
+    registry.note(agent)
+    await registry.save()
+
+    other_bench, tokens = Bench("main"), TokenStore(database, Authority.generate())
+    other = AgentRegistry(database, tokens, other_bench.fleet, "other", lambda _: False)
+    await other.refresh()
+    await other.revoke("rig", "admin")
+    if has_noticed:
+        await registry.refresh()
+    assert listed_logins(bench) == [{"main": "old"}]
+    with pytest.raises(Forbidden):
+        await other.admit("rig", "k" * 64, "")
+    await other.save()
+    # The first coordinator stores what it last knew only now.
+    registry.note(agent)
+    await registry.save()
+    await registry.refresh()
+    await other.refresh()
+    assert (listed_logins(bench), listed_logins(other_bench)) == ([], [{}])
+
+
+async def test_an_agent_that_is_listed_again_has_the_logins_that_it_last_reported(join, gone):
+    bench, registry = await join("one", silent_s=2 * REPORT_INTERVAL_S)
+    bench.fleet.agents["rig"].hello.standby_logins["main"] = "old"
+    other_bench, other = await join("other")
+    other_bench.fleet.agents["rig"].hello.standby_logins["main"] = "new"
+    other.note(other_bench.fleet.agents["rig"])
+    await other.save()
+    await registry.refresh()
+    assert listed_logins(bench) == []
+
+    gone.add("other")
+    await registry.refresh()
+    assert listed_logins(bench) == [{"main": "new"}]

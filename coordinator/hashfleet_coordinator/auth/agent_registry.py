@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from difflib import get_close_matches
@@ -45,9 +46,11 @@ class Enrolment:
 
 
 _ENROLMENTS = select(agents.c.name, agents.c.key_sha256, agents.c.revoked, agents.c.coordinator)
-_SAVE_CONNECTED = update(agents).where(agents.c.name == bindparam("agent"))
+_SAVE = update(agents).where(agents.c.name == bindparam("agent"))
+# A revoked agent's stream is about to end, and must not take the row from a coordinator that has refused it.
+_SAVE_CONNECTED = _SAVE.where(~agents.c.revoked)
 # Update a departed agent's row only if it is still ours. The agent may have moved to another coordinator.
-_SAVE_DEPARTED = _SAVE_CONNECTED.where(agents.c.coordinator == bindparam("departed_from"))
+_SAVE_DEPARTED = _SAVE.where(agents.c.coordinator == bindparam("departed_from"))
 
 
 def _revoked(name: str) -> Forbidden:
@@ -80,6 +83,8 @@ class AgentRegistry:
         self._answers_for = answers_for
         self._enrolled: dict[str, Enrolment] = {}
         self._unsaved: set[Agent] = set()
+        # The revoked agents that have been refused here since the last `save`.
+        self._refused: set[str] = set()
         # The agents that changed here during a refresh. The refresh must not overwrite them with older rows.
         self._changed_here: set[str] | None = None
 
@@ -95,9 +100,9 @@ class AgentRegistry:
         if self.is_revoked(name):
             # This refusal makes the agent erase its plan, and it cannot connect to say so. Ending its stream
             # proved nothing, because the stream of a rig that is cut off looks open for a while.
-            if (agent := self._fleet.agents.get(name)) and agent.hello.standby_logins:
-                self._fleet.plan_erased(agent)
-                self.note(agent)
+            if agent := self._fleet.agents.get(name):
+                self._fleet.set_standby_logins(agent, {})
+            self._refused.add(name)
             raise _revoked(name)
         return is_new
 
@@ -206,6 +211,7 @@ class AgentRegistry:
 
     async def save(self) -> None:
         batch, self._unsaved = self._unsaved, set()
+        refused, self._refused = self._refused, set()
         # Sort by name, so that coordinators that save at the same time seldom deadlock.
         current = sorted(
             (agent for agent in batch if self._fleet.agents.get(agent.name) is agent), key=attrgetter("name")
@@ -219,13 +225,31 @@ class AgentRegistry:
             for statement, rows in ((_SAVE_CONNECTED, connected), (_SAVE_DEPARTED, departed)):
                 if rows:
                     connection.execute(statement, rows)
+            for name in sorted(refused):
+                self._store_refusal(connection, name)
 
         try:
-            if current:
+            if current or refused:
                 await self._database.run(store)
         except DatabaseUnavailable:
             self._unsaved |= batch
+            self._refused |= refused
             raise
+
+    def _store_refusal(self, connection: Connection, name: str) -> None:
+        """Record that a revoked agent has erased its logins.
+
+        This also takes its row over, so that its last coordinator neither lists it nor stores them again.
+        """
+        is_it = (agents.c.name == name) & agents.c.revoked
+        stored = connection.scalar(select(agents.c.hello).where(is_it).with_for_update())
+        hello = Hello()
+        with suppress(DecodeError, TypeError):
+            hello = Hello.FromString(stored or b"")
+        hello.ClearField("standby_logins")
+        connection.execute(
+            update(agents).where(is_it).values(coordinator=self._coordinator, hello=hello.SerializeToString())
+        )
 
     def _row(self, agent: Agent) -> dict[str, object]:
         return {
@@ -242,7 +266,8 @@ class AgentRegistry:
             rows = await self._database.run(lambda connection: connection.execute(_ENROLMENTS).all())
         finally:
             self._changed_here = None
-        stored = {row.name: Enrolment(*row[1:]) for row in rows}
+        # A row whose name is damaged belongs to no agent. Its agent enrols again with its token.
+        stored = {row.name: Enrolment(*row[1:]) for row in rows if isinstance(row.name, str)}
         for name in (stored.keys() | self._enrolled.keys()) - changed:
             if stored.get(name) != self._enrolled.get(name):
                 self._apply(name, stored.get(name))
@@ -254,11 +279,13 @@ class AgentRegistry:
         """Decide whether this coordinator lists an agent. Return True if it should, but must load it."""
         holder, agent = self._enrolled[name].coordinator, self._fleet.agents.get(name)
         is_ours = holder == self._coordinator or self._answers_for(holder)
-        if agent:
-            if agent.stream and holder != self._coordinator:
-                self._reclaim_or_release(agent, holder)
-            self._fleet.set_listed(agent, is_ours)
-        return is_ours and not agent
+        # While another coordinator listed the agent, it may have heard of new logins.
+        if not agent or not agent.is_listed:
+            return is_ours
+        if agent.stream and holder != self._coordinator:
+            self._reclaim_or_release(agent, holder)
+        self._fleet.set_listed(agent, is_ours)
+        return False
 
     def _reclaim_or_release(self, agent: Agent, holder: str) -> None:
         """Decide which coordinator has an agent when the database says that `holder` has it.
@@ -288,4 +315,7 @@ class AgentRegistry:
         except (DecodeError, CoordinatorError, TypeError, ValueError, OverflowError, OSError):
             log.warning("the record of agent %s is damaged; it is repaired when the agent connects", name)
             described, since = Hello(), time.monotonic()
-        self._fleet.remember(name, described, since)
+        agent = self._fleet.remember(name, described, since)
+        if not agent.stream:
+            self._fleet.set_standby_logins(agent, {} if name in self._refused else described.standby_logins)
+            self._fleet.set_listed(agent, True)

@@ -1,6 +1,6 @@
 """The core's entry point. Everything that happens to a coordinator is a method of `Fleet`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from random import Random
 
 from hashfleet_coordinator.errors import CoordinatorError, OverLimit
@@ -101,9 +101,11 @@ class Fleet:
             self._describe(self.agents[name], hello, last_heard)
         return self.agents[name]
 
-    def plan_erased(self, agent: Agent) -> None:
-        """Note that an agent has erased the logins that it kept for mining alone."""
+    def set_standby_logins(self, agent: Agent, fingerprints: Mapping[str, str]) -> None:
+        """Note which logins an agent keeps for mining alone, when that is learnt without its stream."""
+        kept = dict(fingerprints)
         agent.hello.ClearField("standby_logins")
+        agent.hello.standby_logins.update(kept)
 
     def set_listed(self, agent: Agent, is_ours: bool) -> None:
         """Set whether this coordinator lists the agent while it is offline.
