@@ -91,6 +91,21 @@ async def test_a_damaged_agent_row_is_a_warning_and_a_damaged_ca_a_refusal(tmp_p
         await start_and_stop(tmp_path)
 
 
+async def test_a_damaged_token_is_replaced_and_a_damaged_name_is_left_out(tmp_path, caplog):
+    await start_and_stop(tmp_path)
+    path, tokens = tmp_path / "history.db", [tmp_path / "admin-token", tmp_path / "join-token"]
+    before = [each.read_text() for each in tokens]
+    execute(path, "UPDATE tokens SET expires = 'soon' WHERE role = 'admin'")
+    execute(path, "INSERT INTO agents VALUES (x'ff00', 'key', 0, 'gone:1', 1, x'')")
+    async with coordinator(tmp_path) as running:
+        assert not await running.queries.agents()
+    assert "token admin is damaged" in caplog.text
+    assert [each.read_text() in before for each in tokens] == [False, True]
+    execute(path, "UPDATE agents SET name = CAST(x'ff' AS TEXT)")
+    with pytest.raises(CoordinatorError, match="backup"):
+        await start_and_stop(tmp_path)
+
+
 async def shares_in_backup(database, path):
     path.write_bytes(b"".join([chunk async for chunk in backup_chunks(database)]))
     with closing(open_database(path)) as copy:

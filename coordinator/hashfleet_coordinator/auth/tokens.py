@@ -4,10 +4,12 @@ The database holds only hashes, and a copy in memory is used while the database 
 """
 
 import hmac
+import logging
 import secrets
 import time
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
+from functools import cache
 from hashlib import sha256
 
 from sqlalchemy import Connection, insert, select, update
@@ -18,6 +20,8 @@ from hashfleet_coordinator.database.tables.fleet import fleet_values, tokens
 from hashfleet_coordinator.errors import BadInput, Conflict, NotFound, Unauthenticated
 from hashfleet_proto.protocol import NAME_PATTERN, NAME_RULE
 from hashfleet_proto.tokens import Token
+
+log = logging.getLogger(__name__)
 
 
 class Role(StrEnum):
@@ -68,7 +72,21 @@ def derived_token(authority: Authority, purpose: str) -> Token:
 
 def read_tokens(connection: Connection) -> dict[str, StoredToken]:
     rows = connection.execute(select(tokens).order_by(tokens.c.created)).mappings()
-    return {row["id"]: StoredToken(**row) for row in rows}
+    return {str(row["id"]): _revoked_if_damaged(StoredToken(**row)) for row in rows}
+
+
+def _revoked_if_damaged(token: StoredToken) -> StoredToken:
+    """SQLite lets a column hold any type. A token whose record cannot be read must admit nobody."""
+    has_texts = all(isinstance(each, str) for each in (token.id, token.name, token.role))
+    if has_texts and all(isinstance(each, int | float) for each in (token.created, token.expires or 0)):
+        return token
+    _warn_once_of_damage(str(token.name))
+    return StoredToken(str(token.id), str(token.name), str(token.role), str(token.secret_sha256), 0, 0, True)
+
+
+@cache
+def _warn_once_of_damage(name: str) -> None:
+    log.warning("the record of token %s is damaged, so the token counts as revoked", name)
 
 
 class TokenStore:

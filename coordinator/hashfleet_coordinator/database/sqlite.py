@@ -130,6 +130,9 @@ class SqliteDatabase(Database):
 
     def _explain(self, error: BaseException) -> str:
         primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        # Python raises this itself, with no code, for stored text that is damaged.
+        if "Could not decode to UTF-8" in str(error):
+            primary_code = sqlite3.SQLITE_CORRUPT
         next_step = _NEXT_STEPS.get(primary_code, "check its permissions and the free space on its disk")
         return f"{error}; {next_step}"
 
