@@ -1,15 +1,17 @@
 """The JSON API's paging and errors, and what the charts are drawn from. test_browser.py compares its rows."""
 
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
+from hashfleet.failures import CommandError
 from hashfleet_coordinator.api.web import charts
 from hashfleet_coordinator.database.opening import open_database
 from hashfleet_coordinator.history import curves
 from hashfleet_coordinator.history.recorder import Recorder
 from hashfleet_coordinator.mining.records import EventKind, EventRecord, WorkRecord
+from tests.support.modelled_fleet import ModelledFleet
 
 
 async def every_page(client, path, between_pages=None):
@@ -70,6 +72,29 @@ async def test_bad_input_is_named(serve):
             assert (await client.get(f"/api/v1/{path}")).status_code == 200, path
         for body in (b"", b"[", b"\xff", b"{}", b'{"selector": 7}', b'{"selector": "all", "duration": 0}'):
             assert (await client.post("/api/v1/pause", content=body)).status_code == 400, body
+
+
+async def test_steering_names_the_parts_of_a_list_that_match_nothing(serve, monkeypatch):
+    async with serve() as hub, hub.client(hub.admin_token) as client:
+        monkeypatch.setattr(hub.coordinator._steering, "list_devices", ModelledFleet(cards=1).list_devices)
+        for action in ("pause", "resume", "restart"):
+            for selector, unmatched in (("rig0", []), ("rig0, rgi1", ["rgi1"])):
+                reply = await client.post(f"/api/v1/{action}", json={"selector": selector})
+                assert reply.json() == {"devices": ["rig0/0000:00:00.0"], "unmatched": unmatched}
+
+
+@pytest.mark.parametrize("command", ["pause", "bench", "tune"])
+async def test_commands_warn_of_the_parts_of_a_list_that_match_nothing(serve, monkeypatch, command, caplog):
+    async with serve() as hub:
+        fleet = ModelledFleet(cards=1)
+        monkeypatch.setattr(hub.coordinator._steering, "list_devices", fleet.list_devices)
+        views = await fleet.list_devices()
+        monkeypatch.setattr("hashfleet.ctl.steering.list_devices", lambda _: views)
+        # No agent is connected, so a task is then refused.
+        with suppress(CommandError):
+            await hub.try_ctl(command, "rig0", "rgi1")
+    assert 'matches "rgi1"' in caplog.text
+    assert 'matches "rig0"' not in caplog.text
 
 
 async def test_charts_add_up_devices_and_leave_a_gap_where_nothing_is_known(database, monkeypatch):

@@ -294,7 +294,8 @@ def test_the_api_gives_the_rows_of_coordinatorctl_and_the_manuals_examples_run(m
     with httpx.Client(
         base_url=f"{mining.url}/api/v1", headers=headers, trust_env=False, timeout=DEADLINE_S
     ) as api:
-        assert api.post("/pause", json={"selector": "all"}).json() == {"devices": ["attic/cpu", "garage/cpu"]}
+        paused = api.post("/pause", json={"selector": "all"}).json()
+        assert paused == {"devices": ["attic/cpu", "garage/cpu"], "unmatched": []}
         coordinator.wait_for_devices(2, state="paused")
         paths = api.get("/openapi.json").json()["paths"]
         for name in (
@@ -332,7 +333,7 @@ def test_the_api_gives_the_rows_of_coordinatorctl_and_the_manuals_examples_run(m
     shell = run("sh", "-ec", examples["sh"], env=env)
     assert shell.returncode == 0, shell.stderr
     assert '"earning":' in shell.stdout
-    assert shell.stdout.endswith('{"devices":["attic/cpu"]}')
+    assert shell.stdout.endswith('{"devices":["attic/cpu"],"unmatched":[]}')
     python = run(sys.executable, "-c", examples["python"].replace("limit=500", "limit=1"), env=env)
     assert [line.split()[0] for line in python.stdout.splitlines()] == ["attic/cpu", "garage/cpu"], (
         python.stderr

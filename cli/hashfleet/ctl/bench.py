@@ -10,7 +10,7 @@ from hashfleet.application import examples
 from hashfleet.bench_options import bench_order
 from hashfleet.bench_rows import figures_row, print_figures
 from hashfleet.ctl.connection import Connection, connection_of
-from hashfleet.ctl.steering import SelectorArgument
+from hashfleet.ctl.steering import SelectorArgument, warn_of_unmatched
 from hashfleet.failures import CommandError
 from hashfleet.listing import Column, Format, FormatOption, WatchOption, repeat_while_watching
 from hashfleet.options import option_group
@@ -70,6 +70,7 @@ def bench(
     """Pause devices, measure them, store the results and resume. It goes on if this command is stopped."""
     connection = connection_of(context)
     request = BenchRequest(selector=",".join(selector), algorithm=algorithm, order=order)
+    warn_of_unmatched(connection, request.selector)
     reports = last_reports(connection.stream(TaskServiceStub(connection.channel).Bench, request))
     rows = [_row(report.benchmark) for report in reports if report.HasField("benchmark")]
     if rows or output_format is not Format.TABLE:

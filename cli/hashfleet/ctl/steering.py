@@ -47,14 +47,14 @@ def pause(
     connection = connection_of(context)
     devices = connection.call(ProfileServiceStub(connection.channel).Pause, request).devices
     _print_each(devices, "paused" if length_s is None else f"paused for {duration(length_s)}")
-    _warn_of_unmatched(connection, request.selector)
+    warn_of_unmatched(connection, request.selector)
 
 
 def resume(context: typer.Context, selector: SelectorArgument) -> None:
     """End the pause of these devices."""
     connection, request = connection_of(context), ResumeRequest(selector=",".join(selector))
     _print_each(connection.call(ProfileServiceStub(connection.channel).Resume, request).devices, "resumed")
-    _warn_of_unmatched(connection, request.selector)
+    warn_of_unmatched(connection, request.selector)
 
 
 def restart(context: typer.Context, selector: SelectorArgument) -> None:
@@ -63,7 +63,7 @@ def restart(context: typer.Context, selector: SelectorArgument) -> None:
     _print_each(
         connection.call(ProfileServiceStub(connection.channel).Restart, request).devices, "restarting"
     )
-    _warn_of_unmatched(connection, request.selector)
+    warn_of_unmatched(connection, request.selector)
 
 
 def _print_each(devices: Iterable[str], outcome: str) -> None:
@@ -71,8 +71,8 @@ def _print_each(devices: Iterable[str], outcome: str) -> None:
         print(plain(name), outcome)
 
 
-def _warn_of_unmatched(connection: Connection, selector: str) -> None:
-    # A selector of one part that fits nothing has been refused already.
+def warn_of_unmatched(connection: Connection, selector: str) -> None:
+    # A selector of one part that fits nothing is refused by the coordinator.
     if "," in selector:
         for part in parse_selector([selector]).unmatched_parts(list_devices(connection)):
             log.warning('no agent or device matches "%s"; `coordinatorctl devices` lists them', plain(part))

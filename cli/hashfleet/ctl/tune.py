@@ -9,7 +9,7 @@ from hashfleet.application import examples
 from hashfleet.bench_options import window_seconds
 from hashfleet.ctl.bench import fail_on_faults, last_reports
 from hashfleet.ctl.connection import connection_of
-from hashfleet.ctl.steering import SelectorArgument
+from hashfleet.ctl.steering import SelectorArgument, warn_of_unmatched
 from hashfleet.listing import Column, Format, FormatOption, Row, print_rows
 from hashfleet.options import option_group
 from hashfleet_proto.protocol import MOST_WINDOWS
@@ -95,6 +95,7 @@ def tune(
     """Search for each device's best settings and save them as a revision. Ctrl-C ends it."""
     connection = connection_of(context)
     request = TuneRequest(selector=",".join(selector), order=order, dry_run=dry_run)
+    warn_of_unmatched(connection, request.selector)
     reports = last_reports(connection.stream(TaskServiceStub(connection.channel).Tune, request))
     rows = [_row(report) for report in reports if report.HasField("tuned")]
     if rows or output_format is not Format.TABLE:

@@ -176,6 +176,10 @@ class Steering:
         await self.live.edit(change)
         return names
 
+    async def unmatched_parts(self, selector: Selector) -> list[str]:
+        """Return the parts of a list that fit no device. A lone part that fits none is refused instead."""
+        return selector.unmatched_parts(await self.list_devices()) if "," in selector.text else []
+
     async def _names(self, selector: Selector) -> list[str]:
         return [name_of(view) for view in selector.select(await self.list_devices())]
 

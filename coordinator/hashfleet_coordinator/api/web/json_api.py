@@ -135,6 +135,7 @@ class Pause(Selection):
 
 class Affected(BaseModel):
     devices: list[str] = Field(description="Each as AGENT/ADDRESS.")
+    unmatched: list[str] = Field(description="The parts of the selector's list that match no device.")
 
 
 def describe_invalid(error: Mapping[str, Any]) -> str:
@@ -363,23 +364,25 @@ async def history(
 async def pause(request: Request, backend: GivenBackend, token: Admin) -> Affected:
     """Stop devices mining. This needs an admin token."""
     body = await _body(request, Pause)
-    return Affected(
-        devices=await backend.steering.pause(Selector.parse(body.selector), body.duration, token.name)
-    )
+    selector = Selector.parse(body.selector)
+    devices = await backend.steering.pause(selector, body.duration, token.name)
+    return Affected(devices=devices, unmatched=await backend.steering.unmatched_parts(selector))
 
 
 @router.post("/resume", openapi_extra=_takes(Selection))
 async def resume(request: Request, backend: GivenBackend, token: Admin) -> Affected:
     """End the pause of devices. This needs an admin token."""
-    body = await _body(request, Selection)
-    return Affected(devices=await backend.steering.resume(Selector.parse(body.selector), token.name))
+    selector = Selector.parse((await _body(request, Selection)).selector)
+    devices = await backend.steering.resume(selector, token.name)
+    return Affected(devices=devices, unmatched=await backend.steering.unmatched_parts(selector))
 
 
 @router.post("/restart", openapi_extra=_takes(Selection))
 async def restart(request: Request, backend: GivenBackend, token: Admin) -> Affected:
     """Replace the workers of devices, which also ends a quarantine. This needs an admin token."""
-    body = await _body(request, Selection)
-    return Affected(devices=await backend.steering.restart(Selector.parse(body.selector), token.name))
+    selector = Selector.parse((await _body(request, Selection)).selector)
+    devices = await backend.steering.restart(selector, token.name)
+    return Affected(devices=devices, unmatched=await backend.steering.unmatched_parts(selector))
 
 
 @router.get("/openapi.json", include_in_schema=False)
