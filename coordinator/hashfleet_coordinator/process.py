@@ -84,6 +84,5 @@ async def _keep_collecting() -> None:
     for turn in count(1):
         await asyncio.sleep(_YOUNG_COLLECTION_S)
         gc.collect(generation=1 if turn % _TURNS_TO_FULL_COLLECTION else 2)
-        # Return free pages to the system before a new connection takes them. It writes to few pages of its
-        # TLS buffers, but those that were already resident would stay so for as long as it lasts.
+        # Return free pages to the system. glibc would otherwise keep those that lie between used pages.
         _LIBC.malloc_trim(0)
