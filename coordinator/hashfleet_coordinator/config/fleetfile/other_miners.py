@@ -87,12 +87,6 @@ _WORDS = (
     ("after", "write after, for how long a problem must last before it is sent", "delay wait for"),
     ("password", "write password", "pass p"),
     ("personalization", "write personalization", "pers personalisation"),
-    ("fee_percent", "write fee_percent, such as 1", "fee poolfee"),
-    (
-        "work_per_block",
-        "write work_per_block, the hashes or solutions that one block takes",
-        "difficulty diff",
-    ),
     ("exchange_rate", "write exchange_rate, which is one dollar in your currency", "currency"),
 )
 _MEANINGS = {word: (key, advice) for key, advice, words in _WORDS for word in words.split()}
