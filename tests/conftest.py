@@ -20,6 +20,8 @@ DAEMON_FIXTURES = {
 def pytest_configure():
     # Coordinators that tests start at the same time would otherwise compete for the pages' default port.
     os.environ["HASHFLEET_WEB_LISTEN"] = "127.0.0.1:0"
+    # NumPy's idle threads spin for a moment in each of the hundreds of processes that tests start.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
