@@ -4,6 +4,7 @@ import pytest
 
 from hashfleet_agent.standby.timing import OutageClock
 from hashfleet_coordinator.mining import shares, spaces
+from tests.support.fast import rounds
 from tests.support.promises import broken_promises
 from tests.support.simulation.services import ModelDatabase
 from tests.support.simulation.standby import LoneAgent
@@ -13,7 +14,7 @@ from tests.support.simulation.world import FAULTS, World
 
 def test_seeded_schedules_keep_every_promise():
     faults, verdicts = set(), set()
-    for seed in range(200):
+    for seed in range(rounds(200, fast=40)):
         world = World(seed)
         assert not broken_promises(world.run()), f"seed {seed}"
         faults |= world.faults.keys()
@@ -23,12 +24,14 @@ def test_seeded_schedules_keep_every_promise():
 
 
 def test_seeded_schedules_with_a_connection_for_each_rig_keep_every_promise():
-    for seed in range(50):
+    for seed in range(rounds(50, fast=10)):
         assert not broken_promises(World(seed, worker_names=True).run()), f"seed {seed}"
 
 
 def test_seeded_schedules_in_which_rigs_mine_alone_keep_every_promise():
-    worlds = [World(seed, worker_names=seed % 2 == 0, direct_fallback=True) for seed in range(20)]
+    worlds = [
+        World(seed, worker_names=seed % 2 == 0, direct_fallback=True) for seed in range(rounds(20, fast=6))
+    ]
     for seed, world in enumerate(worlds):
         assert not broken_promises(world.run()), f"seed {seed}"
     assert any(world.shares_from_backlogs for world in worlds)

@@ -26,6 +26,7 @@ def test_every_generation_is_reported_once(monkeypatch, capsys):
     ("algorithm", "sm"),
     [("quantus", 90), ("quantus", 120), ("decred", 89), ("decred-blake256", 75), ("equihash-144-5", 86)],
 )
+@pytest.mark.costly_kernel_check
 def test_the_real_kernels_compile(algorithm, sm, capsys):
     cuda_resources.main(["--algorithm", algorithm, "--sm", str(sm)])
     assert f"sm_{sm}" in capsys.readouterr().out

@@ -44,6 +44,7 @@ def test_every_algorithm_is_run_on_one_card_of_each_model(tmp_path, monkeypatch)
     assert not [each for each in ("01:00", f" {socket.gethostname()} ", str(tmp_path)) if each in text]
 
 
+@pytest.mark.daemon
 def test_an_interrupted_bench_keeps_its_finished_rows(tmp_path, monkeypatch):
     report, measure, left_by_a_kill = tmp_path / "report.md", bench._measure, []
 

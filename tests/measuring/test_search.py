@@ -20,6 +20,7 @@ from hashfleet_kernels.knobs import Knob
 from hashfleet_proto.protocol import LEAST_TRIAL_HITS
 from hashfleet_proto.v1.settings_pb2 import Settings
 from hashfleet_proto.v1.tasks_pb2 import Measurement
+from tests.support.fast import rounds
 from tests.support.modelled_card import BEST_GROUP_SIZE, ModelledCard
 
 ALGORITHM = SimpleNamespace(knobs=[Knob("group_size", range(1025), "", (64, 128, 256, 512))])
@@ -74,7 +75,7 @@ def best_figure(card, goal):
 
 @pytest.mark.parametrize("goal", Goal)
 async def test_it_ends_within_2_percent_of_the_best_and_below_the_cliffs(goal):
-    for seed in range(100):
+    for seed in range(rounds(100, fast=10)):
         rng = Random(seed)
         card = ModelledCard(
             seed=seed, core_cliff_mhz=rng.randint(60, 300), memory_cliff_mts=rng.randint(500, 3000)
