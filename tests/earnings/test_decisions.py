@@ -19,6 +19,7 @@ from hashfleet_proto.v1 import device_pb2 as pb
 from hashfleet_proto.v1.device_pb2 import Telemetry
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
 from tests.earnings.markets import NOW, configuration, job, market, pool
+from tests.support.fast import IS_FAST
 from tests.support.modelled_fleet import ModelledFleet, apply
 
 # At a rate of 1 each coin's price is its revenue a day. Mining adds 100 W, which costs 2.40 a day.
@@ -279,7 +280,7 @@ budgets: {site: {watts: 620, share_by: profit}}
 
 
 def test_a_week_earns_97_percent_of_perfect_foresight_with_few_moves():
-    month = simulate(seed=1, days=7)
+    month = simulate(seed=1, days=7, step_s=300 if IS_FAST else 60)
     assert month.feed_faults > 1
     assert month.unsteered_income < 0.9 * month.perfect_income
     assert month.income >= 0.97 * month.perfect_income

@@ -8,6 +8,7 @@ from statistics import median
 
 import pytest
 
+from hashfleet import main
 from tests.support.equihash_vectors import algorithm_of, cases_with
 from tests.support.fleet import HASHFLEET, run
 
@@ -103,7 +104,10 @@ def test_solve_prints_the_listed_solutions():
         ("solve --algorithm zcash --header 0g", "pairs of hex digits"),
     ],
 )
-def test_bad_usage_is_named(command, cause):
-    result = run(*HASHFLEET, *command.split())
-    assert result.returncode == 2
-    assert cause in result.stderr
+def test_bad_usage_is_named(command, cause, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["hashfleet", *command.split()])
+    monkeypatch.setattr("hashfleet.application.start_logging", lambda: None)
+    with pytest.raises(SystemExit) as ending:
+        main.run()
+    assert ending.value.code == 2
+    assert cause in capsys.readouterr().err
