@@ -83,7 +83,7 @@ async def test_steering_names_the_parts_of_a_list_that_match_nothing(serve, monk
                 assert reply.json() == {"devices": ["rig0/0000:00:00.0"], "unmatched": unmatched}
 
 
-@pytest.mark.parametrize("command", ["pause", "bench", "tune"])
+@pytest.mark.parametrize("command", ["pause", "bench", "tune", "agents upgrade"])
 async def test_commands_warn_of_the_parts_of_a_list_that_match_nothing(serve, monkeypatch, command, caplog):
     async with serve() as hub:
         fleet = ModelledFleet(cards=1)
@@ -92,7 +92,7 @@ async def test_commands_warn_of_the_parts_of_a_list_that_match_nothing(serve, mo
         monkeypatch.setattr("hashfleet.ctl.steering.list_devices", lambda _: views)
         # No agent is connected, so a task is then refused.
         with suppress(CommandError):
-            await hub.try_ctl(command, "rig0", "rgi1")
+            await hub.try_ctl(*command.split(), "rig0", "rgi1")
     assert 'matches "rgi1"' in caplog.text
     assert 'matches "rig0"' not in caplog.text
 

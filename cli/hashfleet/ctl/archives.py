@@ -10,6 +10,7 @@ import typer
 
 from hashfleet.application import examples
 from hashfleet.ctl.connection import connection_of
+from hashfleet.ctl.steering import warn_of_unmatched
 from hashfleet.display import local_time, plain
 from hashfleet.failures import CommandError
 from hashfleet.listing import Column, Format, FormatOption, Row, WatchOption, show
@@ -215,6 +216,7 @@ def upgrade(
         dry_run=dry_run,
     )
     connection, steps = connection_of(context), Counter[int]()
+    warn_of_unmatched(connection, request.selector)
     for news in connection.stream(ArchiveServiceStub(connection.channel).UpgradeAgents, request):
         steps[news.step] += 1
         print(plain(f"{news.agent}: {_STEP_WORDS.get(news.step, '')}{news.message}"), flush=True)
