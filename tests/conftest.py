@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -35,6 +36,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.daemon)
         if "shared_coordinator" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("shared-coordinator"))
+
+
+def pytest_collection_finish():
+    # Every full garbage collection would otherwise examine all the loaded modules and collected tests again.
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
