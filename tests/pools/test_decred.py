@@ -22,6 +22,7 @@ async def test_a_burst_is_paced_with_its_block_first():
             shares[-1] = replace(shares[-1], hash=0)
             answers = await asyncio.gather(*map(miner.client.submit, shares))
     assert job.submits_per_s == 5
+    assert not pool.throttled
     assert {answer.verdict for answer in answers} == {Verdict.ACCEPTED}
     assert pool.shares[0].header == shares[-1].proof.header
 
@@ -32,7 +33,7 @@ async def test_a_throttled_share_is_sent_again():
         await miner.submit(job)
         pool.clients[0].bucket = (-1e6, pool.loop.time())
         answer = miner.submit(job)
-        await eventually(lambda: pool.faults, "a throttled share")
+        await eventually(lambda: pool.throttled, "a throttled share")
         del pool.clients[0].bucket
         assert (await answer).verdict is Verdict.ACCEPTED
 

@@ -89,7 +89,7 @@ def test_hive_mines_its_flight_sheet_alone_and_never_an_earlier_one(miner, tmp_p
             khs, figures = wait_until(lambda: (now := hive_stats(miner))[1]["ar"][0] and now, "its verdict")
             children = psutil.Process(hive.pid).children(recursive=True)
             assert "pa$$" not in str([child.cmdline() for child in children])
-        assert {share.user for share in pool.shares} == {pool.user}
+        assert {share.user for share in pool.accepted} == {pool.user}
         assert "pa$$ word" in str(pool.received)
 
     assert khs == pytest.approx(figures["hs"][0] / 1000)

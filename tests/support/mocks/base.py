@@ -141,8 +141,16 @@ class Mock(Server):
 
     @property
     def faults(self):
-        """What a correct miner never causes. A stale share is only bad luck."""
-        return self.violations + [each for each in self.shares if each.outcome not in ("accepted", "stale")]
+        """What a correct miner never causes.
+
+        A stale share is only bad luck. So is a throttled one, since delays can bunch well-paced shares.
+        """
+        blameless = ("accepted", "stale", "throttled")
+        return self.violations + [each for each in self.shares if each.outcome not in blameless]
+
+    @property
+    def throttled(self):
+        return [each for each in self.shares if each.outcome == "throttled"]
 
     def credentials(self):
         return {"user": self.user}
