@@ -17,7 +17,7 @@ from hashfleet.listing import Column, Format, print_rows
 from hashfleet_coordinator.queries.rows import device_row
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
 from tests.support.fleet import COORDINATORCTL, run
-from tests.support.waiting import DEADLINE_S
+from tests.support.waiting import DEADLINE_S, wait_until
 
 COLUMNS = (Column("name"), Column("offset_mhz", "offset"))
 
@@ -145,6 +145,7 @@ def test_variables_meant_for_a_coordinator_or_an_agent_do_no_harm(shared_coordin
         "HASHFLEET_POOL": "practice://local",
         "HASHFLEET_FORMAT": "JSON",
     }
+    wait_until(lambda: shared_coordinator.listing("events"), "the first event")
     assert "coordinator-started" in run(*COORDINATORCTL, "events", env=env).stdout
     refusal = run(*COORDINATORCTL, "tokens", "revoke", env=env | {"HASHFLEET_AGENT": "rig"})
     assert refusal.returncode == 2

@@ -13,6 +13,7 @@ def test_history_outlives_its_state_folder_and_its_agent(fleet, tmp_path):
     cards.add_nvidia("cpu", energy_mj=None)
     host = fleet.up("--algorithm", "decred", env=cards.environment)
     host.ctl("apply", "-f", fleet.fleet_file(prices={"flat": {"per_kwh": 0.25}}))
+    wait_until(lambda: host.listing("events", "--kind", "profile-changed"), "the change's event")
     (before,) = wait_until(
         lambda: [row for row in host.listing("history") if row["work_per_joule"]], "metered work"
     )

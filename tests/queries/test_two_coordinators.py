@@ -50,12 +50,15 @@ def test_every_view_on_every_coordinator_shows_the_same_problems(fleet, postgres
             card.set(temperature_c=60)
             assert ctl(first, "pause", "rig/0") == "rig/cpu paused\n"
             wait_until(lambda: not rows(second, "problems"), "the problems to end")
-            assert rows(second, "events", "--device", "rig/0") == rows(
-                second, "events", "--device", "rig/cpu"
-            )
-            stored = {each["id"]: each for each in rows(second, "events")}
-            followed = [json.loads(following.stdout.readline()) for _ in stored]
-            assert {each["id"]: each for each in followed} == stored
+            # The history is written behind the action, so its event can appear after the problems have ended.
+            pauses = ("events", "--kind", "paused", "--device")
+            by_name = wait_until(lambda: rows(second, *pauses, "rig/cpu"), "the pause's event")
+            assert rows(second, *pauses, "rig/0") == by_name
+
+            unseen = {each["id"]: each for each in rows(second, "events")}
+            while unseen:
+                followed = json.loads(following.stdout.readline())
+                assert unseen.pop(followed["id"], followed) == followed
         finally:
             following.send_signal(signal.SIGINT)
         assert following.wait(DEADLINE_S) == 0
