@@ -54,10 +54,11 @@ class Loop:
     tensor_products: int
 
 
-def _compile(source: Source, compute_capability: int) -> tuple[bytes, str]:
+def _compile(source: Source, compute_capability: int, *more_options: str) -> tuple[bytes, str]:
     """The machine code, and the compiler's log."""
     # --no-cache, since ptxas reports nothing for a program that it was spared.
     options = [*source.options(), f"-arch=sm_{compute_capability}", "--ptxas-options=-v", "--no-cache"]
+    options += more_options
     _, program = nvrtc.nvrtcCreateProgram(source.text.encode(), source.name.encode(), 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
     raw_log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
@@ -73,8 +74,8 @@ def _compile(source: Source, compute_capability: int) -> tuple[bytes, str]:
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def compile_for(source: Source, compute_capability: int) -> list[Resources]:
-    _, log = _compile(source, compute_capability)
+def compile_for(source: Source, compute_capability: int, *more_options: str) -> list[Resources]:
+    _, log = _compile(source, compute_capability, *more_options)
     kernels = [
         Resources(found["kernel"], int(found["registers"]), int(found["spills"]), int(found["stack"]))
         for found in _KERNEL_REPORT.finditer(log)
@@ -104,8 +105,8 @@ def _innermost_loops(listing: str) -> list[str]:
     ]
 
 
-def loops_of(source: Source, compute_capability: int) -> Iterator[Loop]:
-    cubin, _ = _compile(source, compute_capability)
+def loops_of(source: Source, compute_capability: int, *more_options: str) -> Iterator[Loop]:
+    cubin, _ = _compile(source, compute_capability, *more_options)
     _, *parts = _KERNEL_START.split(_disassemble(cubin))
     for kernel, listing in zip(parts[::2], parts[1::2], strict=True):
         for loop in _innermost_loops(listing):
@@ -119,12 +120,12 @@ def _print_row(*cells: object) -> None:
     print("{:<18} {:<7} {:<26} {:>12} {:>15} {:>15}  {}".format(*cells), flush=True)
 
 
-def _report(name: str, capability: int, *, loops: bool) -> None:
+def _report(name: str, capability: int, more_options: Sequence[str], *, loops: bool) -> None:
     sources = load_plan(ALGORITHMS[name]).cuda_sources(capability)
     if not sources:
         raise CompileError(f"{name} has no source for sm_{capability}")
     for source in sources:
-        for row in loops_of(source, capability) if loops else compile_for(source, capability):
+        for row in (loops_of if loops else compile_for)(source, capability, *more_options):
             _print_row(name, f"sm_{capability}", *astuple(row), source.name)
 
 
@@ -133,13 +134,19 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--algorithm", action="append", choices=ALGORITHMS, help="default: all")
     parser.add_argument("--sm", action="append", type=int, help=f"default: {DEFAULT_CAPABILITIES}")
     parser.add_argument("--loops", action="store_true", help="count each innermost loop's instructions")
+    parser.add_argument(
+        "--unoptimised",
+        action="store_true",
+        help="only check that the sources compile; this is much faster, but a card gets other figures",
+    )
     arguments = parser.parse_args(argv)
+    more_options = ["--Ofast-compile=max"] if arguments.unoptimised else []
     columns = fields(Loop if arguments.loops else Resources)
     _print_row("algorithm", "card", *(column.name.replace("_", " ") for column in columns), "source")
     try:
         for name in arguments.algorithm or ALGORITHMS:
             for capability in arguments.sm or DEFAULT_CAPABILITIES:
-                _report(name, capability, loops=arguments.loops)
+                _report(name, capability, more_options, loops=arguments.loops)
     except CompileError as error:
         sys.exit(str(error))
 

@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+from tempfile import mkdtemp
 
 import pytest
 
@@ -25,6 +26,8 @@ def pytest_configure():
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Python's default of 700 new objects between garbage collections costs the tests several seconds.
+    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -54,7 +57,8 @@ def pytest_runtest_makereport():
 @pytest.fixture(autouse=True)
 def private_locks(tmp_path_factory, monkeypatch):
     """Holds and bench locks are host-wide, so tests that run at once would stop each other's agents."""
-    monkeypatch.setenv("HASHFLEET_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+    # Unlike `mktemp`, this does not list the thousands of folders that earlier tests made.
+    monkeypatch.setenv("HASHFLEET_LOCK_DIR", mkdtemp(prefix="locks", dir=tmp_path_factory.getbasetemp()))
 
 
 @pytest.fixture

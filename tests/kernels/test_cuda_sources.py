@@ -7,6 +7,7 @@ import pytest
 from benchmarks import cuda_resources
 from benchmarks.cuda_resources import compile_for, loops_of
 from hashfleet_kernels.backends.base import Source
+from tests.support.fast import IS_FAST
 
 
 def plan_every_algorithm_with(monkeypatch, *texts):
@@ -26,9 +27,8 @@ def test_every_generation_is_reported_once(monkeypatch, capsys):
     ("algorithm", "sm"),
     [("quantus", 90), ("quantus", 120), ("decred", 89), ("decred-blake256", 75), ("equihash-144-5", 86)],
 )
-@pytest.mark.costly_kernel_check
 def test_the_real_kernels_compile(algorithm, sm, capsys):
-    cuda_resources.main(["--algorithm", algorithm, "--sm", str(sm)])
+    cuda_resources.main(["--algorithm", algorithm, "--sm", str(sm), *(["--unoptimised"] if IS_FAST else [])])
     assert f"sm_{sm}" in capsys.readouterr().out
 
 

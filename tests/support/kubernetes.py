@@ -9,7 +9,7 @@ import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 
-from ruamel.yaml import YAML
+import yaml
 
 from tests.support.fleet import free_port, run
 from tests.support.requirements import REPOSITORY, require_program
@@ -36,10 +36,9 @@ def render(values=None, release="hashfleet", chart=CHART):
     """The chart's objects by kind and name, with no cluster."""
     result = helm("template", release, chart, "--kube-version", "1.34.0", values=values)
     assert result.returncode == 0, result.stderr
-    # Kubernetes reads YAML 1.1, where 0440 is octal.
-    yaml = YAML(typ="safe", pure=True)
-    yaml.version = (1, 1)
-    return {(each["kind"], each["metadata"]["name"]): each for each in yaml.load_all(result.stdout) if each}
+    # PyYAML reads YAML 1.1, as Kubernetes does. There 0440 is octal.
+    objects = yaml.load_all(result.stdout, yaml.CSafeLoader)
+    return {(each["kind"], each["metadata"]["name"]): each for each in objects if each}
 
 
 class Cluster:

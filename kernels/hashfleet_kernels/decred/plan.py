@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from random import Random
 
@@ -75,23 +76,22 @@ class _Plan(Plan):
         ]
 
     def known_answers(self) -> Sequence[KnownAnswer]:
-        return [
-            self._known_answer(self._algorithm.sample_work(Random(0), solo=solo)) for solo in (False, True)
-        ]
+        return [_known_answer(self._algorithm, solo=solo) for solo in (False, True)]
 
     def cuda_sources(self, compute_capability: int) -> Sequence[Source]:
         return [_source(self._algorithm, _default_knobs(compute_capability))]
 
-    def _known_answer(self, work: Work) -> KnownAnswer:
-        """Return a search of an extranonce's last nonces, at a target that one hash meets exactly."""
-        extranonce, end = 0x01020304, self._algorithm.nonces_per_extranonce
-        byte_order = DEVICE_HASHES[self._algorithm].byte_order
-        nonces = range(end - _KNOWN_NONCES, end)
-        hashes = self._algorithm.pow_hashes(
-            [work.proof(extranonce, n.to_bytes(4, byte_order)) for n in nonces]
-        )
-        lowest = sorted(filter(None, hashes))[:_KNOWN_HITS]
-        return KnownAnswer(work, extranonce * end + nonces[0], len(nonces), lowest[-1], frozenset(lowest))
+
+@cache
+def _known_answer(algorithm: Algorithm, *, solo: bool) -> KnownAnswer:
+    """Return a search of an extranonce's last nonces, at a target that one hash meets exactly."""
+    work = algorithm.sample_work(Random(0), solo=solo)
+    extranonce, end = 0x01020304, algorithm.nonces_per_extranonce
+    byte_order = DEVICE_HASHES[algorithm].byte_order
+    nonces = range(end - _KNOWN_NONCES, end)
+    hashes = algorithm.pow_hashes([work.proof(extranonce, n.to_bytes(4, byte_order)) for n in nonces])
+    lowest = sorted(filter(None, hashes))[:_KNOWN_HITS]
+    return KnownAnswer(work, extranonce * end + nonces[0], len(nonces), lowest[-1], frozenset(lowest))
 
 
 class _Searcher(ScanningSearcher):

@@ -145,7 +145,6 @@ def test_an_nvidia_card_is_placed_by_its_slot(list_with):
     assert (card.vendor, card.pci_address, card.compute_capability) == ("nvidia", "0001:0a:06.2", 86)
 
 
-@pytest.mark.costly_kernel_check
 def test_the_sources_compile_for_amd_and_a_broken_one_fails_the_script(monkeypatch, capsys):
     """.ci/run gives the script every algorithm."""
     flags = ["--algorithm", "quantus", "--clang", require_program(amd_resources.DEFAULT_CLANG)]

@@ -53,7 +53,6 @@ def test_listed_solutions_of_96_5(small):
     assert_finds_listed_solutions(SMALL, small)
 
 
-@pytest.mark.costly_kernel_check
 def test_the_known_answer_of_200_9():
     # Unlike the smaller sets, this one leaves bits unchecked and has origins of more than a word. The knobs
     # add wide rows, several windows and one atomic a row.
@@ -162,7 +161,6 @@ for packed_counters in (0, 1):
 """
 
 
-@pytest.mark.costly_kernel_check
 def test_oclgrind_sees_no_race_and_no_stray_access(tmp_path):
     log = tmp_path / "oclgrind.log"
     options = ["--data-races", "--uniform-writes", "--log", log]
