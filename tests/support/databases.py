@@ -147,8 +147,20 @@ def database_url(request, tmp_path):
     return shared_server().create_database()
 
 
+@cache
+def _migrated_sqlite_file():
+    """An empty database's bytes. Writing them is much quicker than running the migrations for each test."""
+    with tempfile.TemporaryDirectory() as folder:
+        open_database(f"sqlite:///{folder}/history.db").close()
+        return Path(folder, "history.db").read_bytes()
+
+
 @pytest.fixture
 def database(database_url):
+    if database_url.startswith("sqlite:"):
+        path = Path(database_url.removeprefix("sqlite:///"))
+        path.touch(mode=0o600)
+        path.write_bytes(_migrated_sqlite_file())
     opened = open_database(database_url)
     yield opened
     opened.close()

@@ -114,15 +114,16 @@ def test_unusable_work_is_refused_and_costs_no_launch(tiny, fault, cause):
 
 def test_abandoning_stops_that_launch_and_no_other(small):
     work = SMALL.sample_work(Random(6))
-    expected = small.submit(work, 0, 8, EASIEST).wait().hits
-    kept, dropped = small.submit(work, 0, 8, EASIEST), small.submit(work, 8, 64, EASIEST)
+    expected = small.submit(work, 0, 4, EASIEST).wait().hits
+    assert expected
+    kept, dropped = small.submit(work, 0, 4, EASIEST), small.submit(work, 4, 64, EASIEST)
     dropped.abandon()
     assert kept.wait().hits == expected
     cut_short = dropped.wait()
     assert cut_short.positions_done < dropped.count
     assert None not in hashes_of(SMALL, work, cut_short.hits)
 
-    again = [small.submit(work, 0, 4, EASIEST), small.submit(work, 4, 4, EASIEST)]
+    again = [small.submit(work, 0, 2, EASIEST), small.submit(work, 2, 2, EASIEST)]
     kept.abandon()
     assert [hit for launch in again for hit in launch.wait().hits] == expected
 
