@@ -11,6 +11,7 @@ from hashfleet_coordinator.database.opening import open_database
 from hashfleet_coordinator.history import curves
 from hashfleet_coordinator.history.recorder import Recorder
 from hashfleet_coordinator.mining.records import EventKind, EventRecord, WorkRecord
+from hashfleet_proto.v1.fleet_pb2 import AgentView
 from tests.support.modelled_fleet import ModelledFleet
 
 
@@ -95,6 +96,15 @@ async def test_commands_warn_of_the_parts_of_a_list_that_match_nothing(serve, mo
             await hub.try_ctl(*command.split(), "rig0", "rgi1")
     assert 'matches "rgi1"' in caplog.text
     assert 'matches "rig0"' not in caplog.text
+
+
+async def test_an_upgrade_does_not_call_a_rig_with_no_device_misspelt(serve, monkeypatch, caplog):
+    async with serve() as hub:
+        monkeypatch.setattr("hashfleet.ctl.steering.list_agents", lambda _: [AgentView(name="empty")])
+        with suppress(CommandError):
+            await hub.try_ctl("agents", "upgrade", "empty", "emtpy")
+    assert 'matches "emtpy"' in caplog.text
+    assert 'matches "empty"' not in caplog.text
 
 
 async def test_charts_add_up_devices_and_leave_a_gap_where_nothing_is_known(database, monkeypatch):

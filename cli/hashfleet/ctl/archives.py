@@ -216,7 +216,7 @@ def upgrade(
         dry_run=dry_run,
     )
     connection, steps = connection_of(context), Counter[int]()
-    warn_of_unmatched(connection, request.selector)
+    warn_of_unmatched(connection, request.selector, selects_agents=True)
     for news in connection.stream(ArchiveServiceStub(connection.channel).UpgradeAgents, request):
         steps[news.step] += 1
         print(plain(f"{news.agent}: {_STEP_WORDS.get(news.step, '')}{news.message}"), flush=True)

@@ -8,7 +8,7 @@ import typer
 
 from hashfleet.application import examples
 from hashfleet.ctl.connection import Connection, connection_of
-from hashfleet.ctl.fleet import list_devices, parse_selector
+from hashfleet.ctl.fleet import list_agents, list_devices, parse_selector
 from hashfleet.display import duration, plain
 from hashfleet.options import seconds
 from hashfleet_proto.v1.profiles_pb2 import PauseRequest, RestartRequest, ResumeRequest
@@ -71,8 +71,9 @@ def _print_each(devices: Iterable[str], outcome: str) -> None:
         print(plain(name), outcome)
 
 
-def warn_of_unmatched(connection: Connection, selector: str) -> None:
+def warn_of_unmatched(connection: Connection, selector: str, *, selects_agents: bool = False) -> None:
     # A selector of one part that fits nothing is refused by the coordinator.
     if "," in selector:
-        for part in parse_selector([selector]).unmatched_parts(list_devices(connection)):
+        agents = list_agents(connection) if selects_agents else []
+        for part in parse_selector([selector]).unmatched_parts(list_devices(connection), agents):
             log.warning('no agent or device matches "%s"; `coordinatorctl devices` lists them', plain(part))

@@ -69,22 +69,30 @@ class Selector:
             raise NotFound(f"{agent} has no device {number}; {numbers}")
         raise self._no_match({name for view in views for name in (view.agent, name_of(view))}, "devices")
 
-    def unmatched_parts(self, views: Sequence[DeviceView]) -> list[str]:
-        """Return the parts that fit no device. In a list, the other parts hide such a misspelling."""
+    def unmatched_parts(self, views: Sequence[DeviceView], agents: Sequence[AgentView] = ()) -> list[str]:
+        """Return the parts that fit none of these. In a list, the other parts hide such a misspelling."""
         parts = (Selector.parse(part) for part in self.text.split(","))
-        return [part.text for part in parts if not any(map(part.fits, views))]
+        return [
+            part.text
+            for part in parts
+            if not any(map(part.fits, views)) and not any(map(part._fits_agent, agents))
+        ]
 
     def select_agents(self, agents: Sequence[AgentView], devices: Iterable[DeviceView]) -> list[AgentView]:
         """Return the agents that fit or have a device that fits. Raises NotFound when there are none."""
-        match = self.match
-        if match.device or match.model or match.vendor or match.algorithm:
+        if self._asks_about_devices:
             names = {view.agent for view in self.select(devices)}
             return [agent for agent in agents if agent.name in names]
-        if (
-            chosen := [each for each in agents if match.fits_host(each.name, each.labels)]
-        ) or not match.conditions:
+        if (chosen := list(filter(self._fits_agent, agents))) or not self.match.conditions:
             return chosen
         raise self._no_match({agent.name for agent in agents}, "agents")
+
+    @property
+    def _asks_about_devices(self) -> bool:
+        return bool(self.match.device or self.match.model or self.match.vendor or self.match.algorithm)
+
+    def _fits_agent(self, agent: AgentView) -> bool:
+        return not self._asks_about_devices and self.match.fits_host(agent.name, agent.labels)
 
     def _no_match(self, names: set[str], listing: str) -> NotFound:
         near = get_close_matches(self.text, names, n=1)
