@@ -13,12 +13,18 @@ import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from hashfleet_coordinator.api.rpc.agents import AgentService
 from hashfleet_coordinator.auth.authority import (
     CERTIFICATE_LIFE,
     RENEWAL_AGE,
     Authority,
     server_credentials,
 )
+from hashfleet_coordinator.config.startup import StartupConfiguration
+from hashfleet_coordinator.coordinator import run_coordinator
+from hashfleet_coordinator.errors import CoordinatorError
+from hashfleet_coordinator.options import CoordinatorOptions, WebOptions
+from hashfleet_coordinator.state_folder import StateFolder
 from hashfleet_proto import protocol
 from hashfleet_proto.channels import SERVER_NAME, Address, call_metadata, open_channel
 from hashfleet_proto.tokens import Token, TokenError, read_token
@@ -204,6 +210,35 @@ async def test_the_connection_of_a_host_that_has_vanished_is_closed(coordinator)
         coordinator.ctl("agents", "forget", "rig")
         await eventually(lambda: connections() == 1, "the vanished host's connection alone")
         await eventually(lambda: connections() == 0, "the coordinator to close it")
+
+
+@pytest.mark.daemon
+async def test_a_stream_that_is_ended_during_its_welcome_is_told_why(tmp_path, monkeypatch):
+    write = AgentService._write
+
+    async def end_once_writing(service, agent, *rest):
+        asyncio.get_running_loop().call_soon(
+            service._fleet.end_stream, agent, CoordinatorError("stopping"), 0
+        )
+        await write(service, agent, *rest)
+
+    monkeypatch.setattr(AgentService, "_write", end_once_writing)
+    anywhere = Address("127.0.0.1", 0)
+    options = CoordinatorOptions(
+        tmp_path, anywhere, anywhere, web=WebOptions(anywhere), invite_listen=anywhere
+    )
+    async with run_coordinator(options, StartupConfiguration()) as coordinator:
+        token = coordinator.credentials.join_token
+        async with open_channel(StateFolder(tmp_path).address(), token) as channel:
+            for number in range(10):
+                identity = {protocol.AGENT_NAME_KEY: f"rig{number}", protocol.AGENT_SECRET_KEY: new_key()}
+                stream = agent_pb2_grpc.AgentServiceStub(channel).Connect(
+                    metadata=call_metadata(token, identity)
+                )
+                await stream.write(
+                    agent_pb2.ConnectRequest(hello={"oldest_protocol": 1, "newest_protocol": 1})
+                )
+                assert await ending(stream) == (Code.UNAVAILABLE, "stopping")
 
 
 async def test_health_checks_need_no_token_but_do_need_tls(coordinator):

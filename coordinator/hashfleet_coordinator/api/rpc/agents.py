@@ -28,6 +28,7 @@ STALL_TIMEOUT_S = 45
 _SMALL_FLEET = 20
 _SMALL_FLEET_REPORT_INTERVAL_S = 2
 REPORT_INTERVAL_S = 10
+_STREAM_GONE = (grpc.aio.BaseError, asyncio.InvalidStateError)
 
 
 @dataclass(slots=True)
@@ -105,6 +106,12 @@ class AgentService:
             keys = (protocol.AGENT_NAME_KEY, protocol.AGENT_SECRET_KEY, protocol.AUTHORIZATION_KEY)
             name, key, authorization = (metadata_text(context, each) for each in keys)
             first = await self._read_hello(context)
+            # Left to the first write, the headers would be sent again by an abort that interrupts that write.
+            # gRPC refuses such an abort, and the agent would not learn why its stream ended.
+            try:
+                await context.send_initial_metadata(())
+            except _STREAM_GONE:
+                return
             welcome = Welcome(protocol=_common_protocol(first.hello), version=protocol.VERSION)
             welcome.matches_model_alias = True
             welcome.newly_enrolled = await self._registry.admit(name, key, authorization)
@@ -174,7 +181,7 @@ class AgentService:
                 channel.writing_since = time.monotonic()
                 try:
                     await channel.context.write(wire)
-                except (grpc.aio.BaseError, asyncio.InvalidStateError):
+                except _STREAM_GONE:
                     return
                 channel.writing_since, wire = None, b""
                 self._fleet.message_written(agent, time.monotonic())
