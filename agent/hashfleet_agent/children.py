@@ -126,6 +126,10 @@ class ChildProcess:
             return f"could not be started: {error.strerror}"
         finally:
             writer.transport.abort()
+            if reader.exception():
+                # The socket has closed, so this does not wait. Without it, asyncio may log the error.
+                with suppress(OSError):
+                    await writer.wait_closed()
 
     async def _spawn(self, connection: socket.socket) -> asyncio.subprocess.Process:
         return await asyncio.create_subprocess_exec(

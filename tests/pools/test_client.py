@@ -1,6 +1,8 @@
 """Job ages, verdicts, redaction and the practice pool."""
 
 import asyncio
+import socket
+import struct
 from dataclasses import replace
 
 import pytest
@@ -31,6 +33,30 @@ async def test_an_old_job_stays_dead_after_connecting_again():
         assert len(miner.jobs) == 1
         fresh = pool.push_job()
         assert (await miner.job(2)).pool_job_id == fresh.id
+
+
+async def test_a_reset_connection_leaves_asyncio_no_error_to_log(monkeypatch):
+    async def reset(reader, writer):
+        await reader.readline()
+        writer.get_extra_info("socket").setsockopt(
+            socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+        )
+        writer.transport.abort()
+
+    async def open_and_note(**arguments):
+        reader, writer = await open_connection(**arguments)
+        endings.append(writer.transport.get_protocol()._closed)
+        return reader, writer
+
+    endings, open_connection = [], asyncio.open_connection
+    monkeypatch.setattr(asyncio, "open_connection", open_and_note)
+    async with await asyncio.start_server(reset, "127.0.0.1") as server:
+        url = f"stratum+tcp://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        async with mining({"algorithm": "quantus", "url": url, "user": "me"}) as miner:
+            await miner.reason_for(PoolState.DOWN, "closed the connection")
+    # With this flag set, the order in which garbage is collected decides whether a traceback is logged.
+    assert not endings[0]._log_traceback
+    assert isinstance(endings[0].exception(), ConnectionResetError)
 
 
 async def test_only_an_unbroken_run_of_rejects_stops_the_pool():

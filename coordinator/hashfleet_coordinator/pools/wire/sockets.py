@@ -7,7 +7,7 @@ import re
 import socket
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any
@@ -103,6 +103,10 @@ async def open_stream(session: Session) -> AsyncIterator[tuple[asyncio.StreamRea
     finally:
         # Abort, because a graceful close would wait for a peer that may be dead.
         writer.transport.abort()
+        if reader.exception():
+            # The connection has ended, so this does not wait. Without it, asyncio may log the error.
+            with suppress(OSError):
+                await writer.wait_closed()
 
 
 def explain_proxy_error(error: BaseException, proxy: Proxy) -> PoolFailure:
