@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
-from math import ceil, inf
+from math import ceil, inf, nan
 from pathlib import Path
 from random import Random
 
@@ -29,7 +29,7 @@ _CREDIT_SCRAPES = 10
 
 @asynccontextmanager
 async def _collecting_by_hand() -> AsyncIterator[None]:
-    gc.collect()
+    # A full collection here could hold up the pool, which is in this process, until its keepalives time out.
     gc.freeze()
     gc.disable()
     try:
@@ -60,7 +60,8 @@ class Trial:
             memory = [server.memory async for _ in ticks(1, ceil(jobs * interval_s), delay_s=1)]
         elapsed_s = time.monotonic() - began
         cores = (server.cpu_s - cpu_s) / elapsed_s
-        median_s, p99_s = map(float, np.percentile(seen.deliveries_s, [50, 99]))
+        # A job that comes with a new connection is not timed, so a short stretch may have no delivery.
+        median_s, p99_s = map(float, np.percentile(seen.deliveries_s or [nan], [50, 99]))
         return Stretch(
             jobs=jobs,
             deliveries=len(seen.deliveries_s),
