@@ -137,7 +137,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--unoptimised",
         action="store_true",
-        help="only check that the sources compile; this is much faster, but a card gets other figures",
+        help="only check that the sources compile; much faster, but the figures are not a real build's",
     )
     arguments = parser.parse_args(argv)
     more_options = ["--Ofast-compile=max"] if arguments.unoptimised else []

@@ -127,7 +127,7 @@ class ChildProcess:
         finally:
             writer.transport.abort()
             if reader.exception():
-                # The socket has closed, so this does not wait. Without it, asyncio may log the error.
+                # This returns at once and collects the error, which asyncio may otherwise log.
                 with suppress(OSError):
                     await writer.wait_closed()
 

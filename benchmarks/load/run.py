@@ -29,7 +29,7 @@ _CREDIT_SCRAPES = 10
 
 @asynccontextmanager
 async def _collecting_by_hand() -> AsyncIterator[None]:
-    # A full collection here could hold up the pool, which is in this process, until its keepalives time out.
+    # Do not collect first. The pool is in this process, and a long pause would make its keepalives time out.
     gc.freeze()
     gc.disable()
     try:

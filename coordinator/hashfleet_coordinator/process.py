@@ -57,10 +57,10 @@ def keep_heap_compact() -> None:
     # By default each of gRPC's threads has its own heap. Memory that a departed agent frees in one heap could
     # then not be reused for a new agent that another thread accepts.
     _LIBC.mallopt(_M_ARENA_MAX, 1)
-    # Once glibc has freed a large block, it takes later ones of that size from the heap unless this is set.
-    # The heap would grow for them, and long-lived objects would then scatter over that room.
+    # By default glibc raises the mmap threshold whenever it frees a large block. The heap would then grow for
+    # later large blocks, and long-lived objects would scatter over that room.
     _LIBC.mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
-    # With that threshold set, glibc no longer raises this one, and the heap would keep shrinking and growing.
+    # A fixed mmap threshold also leaves the trim threshold low, so the heap would keep shrinking and growing.
     _LIBC.mallopt(_M_TRIM_THRESHOLD, _SPARE_HEAP_BYTES)
     # Without fast bins, a small block merges with its free neighbours as soon as it is freed.
     _LIBC.mallopt(_M_MXFAST, 0)

@@ -76,7 +76,6 @@ def test_up_and_top_draw_the_fleet_and_give_the_terminal_back(tmp_path):
     assert "ready for decred" in outputs[1]
 
 
-@pytest.mark.daemon
 def test_top_says_that_it_needs_a_terminal(tmp_path):
     result = run(*COORDINATORCTL, "--state-dir", tmp_path, "top")
     assert result.returncode == 2

@@ -23,8 +23,6 @@ from tests.history.records import share
 from tests.support.databases import shared_server
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.daemon
-
 ANY_PORT = Address("127.0.0.1", 0)
 
 
@@ -42,6 +40,7 @@ def execute(path, statement):
         connection.execute(statement)
 
 
+@pytest.mark.daemon
 async def test_a_lost_database_is_refused_until_its_tokens_are_deleted(tmp_path):
     token, path = await start_and_stop(tmp_path), tmp_path / "history.db"
     for lose in (lambda: execute(path, "DELETE FROM fleet_values"), lambda: path.write_text(""), path.unlink):
@@ -54,6 +53,7 @@ async def test_a_lost_database_is_refused_until_its_tokens_are_deleted(tmp_path)
     assert await start_and_stop(tmp_path) != token
 
 
+@pytest.mark.daemon
 async def test_a_fleet_on_postgresql_is_not_started_without_it(tmp_path):
     await start_and_stop(tmp_path, shared_server().create_database())
     with pytest.raises(CoordinatorError, match="add its --database"):
@@ -62,6 +62,7 @@ async def test_a_fleet_on_postgresql_is_not_started_without_it(tmp_path):
         await start_and_stop(tmp_path, shared_server().create_database())
 
 
+@pytest.mark.daemon
 async def test_a_database_that_has_moved_is_not_mistaken_for_the_copy_that_was_left(tmp_path):
     await start_and_stop(tmp_path)
     execute(tmp_path / "history.db", f"VACUUM INTO '{tmp_path}/moved.db'")
@@ -72,6 +73,7 @@ async def test_a_database_that_has_moved_is_not_mistaken_for_the_copy_that_was_l
         await start_and_stop(tmp_path, url)
 
 
+@pytest.mark.daemon
 async def test_a_second_coordinator_on_one_sqlite_file_is_refused(tmp_path):
     (tmp_path / "link.db").symlink_to(tmp_path / "a" / "history.db")
     async with coordinator(tmp_path / "a"):
@@ -79,6 +81,7 @@ async def test_a_second_coordinator_on_one_sqlite_file_is_refused(tmp_path):
             await start_and_stop(tmp_path / "b", f"sqlite:///{tmp_path}/link.db")
 
 
+@pytest.mark.daemon
 async def test_a_damaged_agent_row_is_a_warning_and_a_damaged_ca_a_refusal(tmp_path, caplog):
     await start_and_stop(tmp_path)
     for name, last_heard, hello in (("a", 1, "x'ffff'"), ("b", "'soon'", "x''"), ("c", 1, "'text'")):
@@ -91,6 +94,7 @@ async def test_a_damaged_agent_row_is_a_warning_and_a_damaged_ca_a_refusal(tmp_p
         await start_and_stop(tmp_path)
 
 
+@pytest.mark.daemon
 async def test_a_damaged_token_is_replaced_and_a_damaged_name_is_left_out(tmp_path, caplog):
     await start_and_stop(tmp_path)
     path, tokens = tmp_path / "history.db", [tmp_path / "admin-token", tmp_path / "join-token"]
@@ -138,6 +142,7 @@ async def test_the_open_file_limit_is_logged(monkeypatch, caplog):
     watching.cancel()
 
 
+@pytest.mark.daemon
 async def test_an_edited_config_file_and_a_deleted_database_are_listed_as_problems(tmp_path):
     (config := tmp_path / "fleet.yaml").write_text("profiles: {a: {launch_ms: 5}}")
     options = CoordinatorOptions(tmp_path, ANY_PORT, ANY_PORT)

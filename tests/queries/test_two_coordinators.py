@@ -55,10 +55,12 @@ def test_every_view_on_every_coordinator_shows_the_same_problems(fleet, postgres
             by_name = wait_until(lambda: rows(second, *pauses, "rig/cpu"), "the pause's event")
             assert rows(second, *pauses, "rig/0") == by_name
 
-            unseen = {each["id"]: each for each in rows(second, "events")}
-            while unseen:
-                followed = json.loads(following.stdout.readline())
-                assert unseen.pop(followed["id"], followed) == followed
+            stored, followed = {each["id"]: each for each in rows(second, "events")}, {}
+            while stored.keys() - followed.keys():
+                event = json.loads(following.stdout.readline())
+                assert event["id"] not in followed
+                followed[event["id"]] = event
+            assert {key: followed[key] for key in stored} == stored
         finally:
             following.send_signal(signal.SIGINT)
         assert following.wait(DEADLINE_S) == 0

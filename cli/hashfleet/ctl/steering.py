@@ -74,6 +74,8 @@ def _print_each(devices: Iterable[str], outcome: str) -> None:
 def warn_of_unmatched(connection: Connection, selector: str, *, selects_agents: bool = False) -> None:
     # A selector of one part that fits nothing is refused by the coordinator.
     if "," in selector:
-        agents = list_agents(connection) if selects_agents else []
+        agents, listing = (list_agents(connection), "agents") if selects_agents else ([], "devices")
         for part in parse_selector([selector]).unmatched_parts(list_devices(connection), agents):
-            log.warning('no agent or device matches "%s"; `coordinatorctl devices` lists them', plain(part))
+            log.warning(
+                'no agent or device matches "%s"; `coordinatorctl %s` lists them', plain(part), listing
+            )

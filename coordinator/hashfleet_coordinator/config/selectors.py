@@ -70,7 +70,7 @@ class Selector:
         raise self._no_match({name for view in views for name in (view.agent, name_of(view))}, "devices")
 
     def unmatched_parts(self, views: Sequence[DeviceView], agents: Sequence[AgentView] = ()) -> list[str]:
-        """Return the parts that fit none of these. In a list, the other parts hide such a misspelling."""
+        """Return the parts that fit no device and no agent. A list's other parts hide such a misspelling."""
         parts = (Selector.parse(part) for part in self.text.split(","))
         return [
             part.text

@@ -106,8 +106,8 @@ class AgentService:
             keys = (protocol.AGENT_NAME_KEY, protocol.AGENT_SECRET_KEY, protocol.AUTHORIZATION_KEY)
             name, key, authorization = (metadata_text(context, each) for each in keys)
             first = await self._read_hello(context)
-            # Left to the first write, the headers would be sent again by an abort that interrupts that write.
-            # gRPC refuses such an abort, and the agent would not learn why its stream ended.
+            # Send the headers now. Otherwise an abort during the first write sends them again, gRPC refuses
+            # that abort, and the agent never learns that its stream has ended.
             try:
                 await context.send_initial_metadata(())
             except _STREAM_GONE:

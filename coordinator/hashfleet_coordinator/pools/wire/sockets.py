@@ -104,7 +104,7 @@ async def open_stream(session: Session) -> AsyncIterator[tuple[asyncio.StreamRea
         # Abort, because a graceful close would wait for a peer that may be dead.
         writer.transport.abort()
         if reader.exception():
-            # The connection has ended, so this does not wait. Without it, asyncio may log the error.
+            # This returns at once and collects the error, which asyncio may otherwise log.
             with suppress(OSError):
                 await writer.wait_closed()
 
