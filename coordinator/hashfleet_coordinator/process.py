@@ -15,11 +15,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _LIBC = ctypes.CDLL(None)
-# The parameters of glibc's `mallopt`.
-_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = 1, -1, -3, -8
-# This is glibc's own starting value. Lower ones cost more CPU and save nothing.
-_LARGE_BLOCK_BYTES = 128 << 10
-_SPARE_HEAP_BYTES = 4 << 20
+_M_ARENA_MAX = -8
 _YOUNG_COLLECTION_S = 1
 # A full garbage collection pauses the event loop and seldom finds anything, so it runs only once in this many
 # young collections.
@@ -52,18 +48,13 @@ async def in_daemon_thread(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(result)
 
 
-def keep_heap_compact() -> None:
-    """Set glibc's allocator to leave few gaps as agents come and go. Call this before any thread starts."""
-    # By default each of gRPC's threads has its own heap. Memory that a departed agent frees in one heap could
-    # then not be reused for a new agent that another thread accepts.
+def use_one_heap() -> None:
+    """Make all threads allocate from one C heap. Call this before any thread starts.
+
+    By default glibc gives each of gRPC's threads its own heap. Memory that a departed agent frees in one heap
+    could then not be reused for a new agent that another thread accepts.
+    """
     _LIBC.mallopt(_M_ARENA_MAX, 1)
-    # By default glibc raises the mmap threshold whenever it frees a large block. The heap would then grow for
-    # later large blocks, and long-lived objects would scatter over that room.
-    _LIBC.mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
-    # A fixed mmap threshold also leaves the trim threshold low, so the heap would keep shrinking and growing.
-    _LIBC.mallopt(_M_TRIM_THRESHOLD, _SPARE_HEAP_BYTES)
-    # Without fast bins, a small block merges with its free neighbours as soon as it is freed.
-    _LIBC.mallopt(_M_MXFAST, 0)
 
 
 @asynccontextmanager

@@ -1,6 +1,5 @@
 import asyncio
 import gc
-import sys
 import weakref
 from pathlib import Path
 
@@ -8,7 +7,6 @@ import psutil
 import pytest
 
 from hashfleet_coordinator import process
-from tests.support.fleet import run
 from tests.support.waiting import eventually
 
 
@@ -81,25 +79,3 @@ def test_a_serving_coordinator_has_one_heap(fleet, command):
     reserved = [span.split("-") for span, access, *_ in mappings if access == "---p"]
     assert reserved
     assert max(int(end, 16) - int(start, 16) for start, end in reserved) < 32 << 20
-
-
-GROWTH_OF_THE_HEAP = """
-import ctypes, sys
-from hashfleet_coordinator.process import keep_heap_compact
-
-sbrk = ctypes.CDLL(None).sbrk
-sbrk.restype = ctypes.c_size_t
-if sys.argv[1] == "compact":
-    keep_heap_compact()
-freed_at_once = len(bytes(2 << 20))
-before = sbrk(0)
-blocks = [bytes(1 << 20) for _ in range(50)]
-print(sbrk(0) - before)
-"""
-
-
-def test_the_heap_does_not_grow_for_large_blocks():
-    compact, default = (
-        int(run(sys.executable, "-c", GROWTH_OF_THE_HEAP, heap).stdout) for heap in ("compact", "default")
-    )
-    assert compact < 1e6 < default

@@ -23,7 +23,7 @@ from hashfleet_coordinator.options import (
     WebOptions,
     parse_web_url,
 )
-from hashfleet_coordinator.process import keep_heap_compact, scheduled_garbage_collection
+from hashfleet_coordinator.process import scheduled_garbage_collection, use_one_heap
 from hashfleet_proto.channels import DEFAULT_PORT, Address
 
 COORDINATOR_EXAMPLES = examples(
@@ -126,7 +126,7 @@ with_coordinator_options = option_group("options", _coordinator_options)
 
 def run_fitted_to_a_fleet(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
     """Run `main` until a signal stops it, in a process that is set up to hold a large fleet."""
-    keep_heap_compact()
+    use_one_heap()
 
     async def run(stop: asyncio.Event) -> None:
         async with scheduled_garbage_collection():
