@@ -100,7 +100,9 @@ def never_wake_streams(monkeypatch):
 )
 def test_the_checker_finds_a_planted_fault(monkeypatch, plant, finding):
     plant(monkeypatch)
-    assert any(each.startswith(finding) for seed in range(200) for each in broken_promises(World(seed).run()))
+    # Any seeds would do, but these meet the rarest fault early.
+    records = (World(seed).run() for seed in range(69, 269))
+    assert any(each.startswith(finding) for record in records for each in broken_promises(record))
 
 
 @pytest.mark.parametrize(
