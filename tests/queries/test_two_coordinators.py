@@ -54,6 +54,11 @@ def test_every_view_on_every_coordinator_shows_the_same_problems(fleet, postgres
             pauses = ("events", "--kind", "paused", "--device")
             by_name = wait_until(lambda: rows(second, *pauses, "rig/cpu"), "the pause's event")
             assert rows(second, *pauses, "rig/0") == by_name
+            listing = ("events", "--device")
+            wait_until(
+                lambda: rows(second, *listing, "rig/0") == rows(second, *listing, "rig/cpu"),
+                "the same events of every kind, by number and by name",
+            )
 
             stored, followed = {each["id"]: each for each in rows(second, "events")}, {}
             while stored.keys() - followed.keys():
