@@ -5,6 +5,7 @@ import json
 import pytest
 
 from hashfleet_coordinator.database.tables.configuration import revisions
+from hashfleet_coordinator.earnings import ledger
 from hashfleet_coordinator.earnings.ledger import Ledger, sample_of, unsettled_hours
 from hashfleet_coordinator.history.selection import timestamp
 from hashfleet_coordinator.mining.pool_terms import Verdict
@@ -12,7 +13,7 @@ from hashfleet_coordinator.queries.earnings import sum_earnings
 from hashfleet_coordinator.queries.profit import ProfitQuery
 from hashfleet_proto.v1.earnings_pb2 import SumEarningsRequest
 from tests.earnings.markets import NOW, configuration, job, market, pool
-from tests.history.records import DAY, HOUR, record, share, work
+from tests.history.records import DAY, HOUR, new_recorder, record, share, work
 
 
 class Books:
@@ -48,9 +49,7 @@ def mining(start, minutes, **changes):
     return [work(start + 60 * minute, **changes) for minute in range(minutes)]
 
 
-@pytest.mark.parametrize("series_per_write", [1, 500])
-async def test_each_hour_keeps_its_own_price_difficulty_and_tariff(database, series_per_write, monkeypatch):
-    monkeypatch.setattr("hashfleet_coordinator.earnings.ledger._SERIES_PER_WRITE", series_per_write)
+async def test_each_hour_keeps_its_own_price_difficulty_and_tariff(database):
     books, tomorrow = Books(database), NOW + DAY
     peak = {"match": {"when": {"hours": "00:30-01:00", "zone": "UTC"}}, "per_kwh": 1}
     tariff = {"flat": {"per_kwh": 0.5, "host_watts": 100, "supply_efficiency_percent": 50}, "peak": peak}
@@ -85,6 +84,50 @@ async def test_each_hour_keeps_its_own_price_difficulty_and_tariff(database, ser
         assert (total["break_even_per_kwh"], total["is_complete"]) == (pytest.approx(31.5 / 1.1), True)
     by_model = {row["model"]: row["profit"] for row in await books.rows(now, "model")}
     assert by_model == pytest.approx({"": 13.5 - 0.575, "3060": 18 - 0.375})
+
+
+@pytest.mark.parametrize("agents_per_part", [1, 2, 100])
+async def test_an_hour_that_is_settled_in_parts_counts_every_agent_once(
+    database, agents_per_part, monkeypatch
+):
+    monkeypatch.setattr(ledger, "_AGENTS_PER_PART", agents_per_part)
+    books, prices = Books(database), {"flat": {"per_kwh": 1, "host_watts": 100}}
+    prices["attic"] = {"match": {"labels": {"site": "attic"}}, "per_kwh": 2}
+    await books.sample(NOW, {"price": 10, "block_reward": 2, "work_per_block": 1000}, prices)
+    # Databases differ in how they order these names. The first and the last have shares but no work.
+    names = ["0", "Rig-b", "rig-a", "rig-c", "rig_a", "riga", "zz"]
+    recorder = new_recorder(database)
+    recorder.labels("rig-c", {"site": "attic"})
+    shares = [share(number, time=NOW + 5, agent=name, difficulty=500) for number, name in enumerate(names)]
+    minutes = [each for name in names[1:-1] for each in mining(NOW, 20, agent=name)]
+    await record(database, *shares, *minutes, recorder=recorder)
+    await books.ledger.settle(NOW + DAY)
+    assert await database.read(unsettled_hours) == []
+    rows = await books.rows(NOW + DAY, "agent")
+    assert {row["agent"]: row["revenue"] for row in rows} == pytest.approx(dict.fromkeys(names, 9))
+    costs = dict.fromkeys(names, 0.1) | {"0": 0, "zz": 0, "rig-c": 0.2}
+    assert {row["agent"]: row["cost"] for row in rows} == pytest.approx(costs)
+
+
+async def test_an_hour_that_grows_between_two_parts_is_valued_again(database, monkeypatch):
+    monkeypatch.setattr(ledger, "_AGENTS_PER_PART", 1)
+    books = Books(database)
+    await books.sample(NOW, {"price": 10, "block_reward": 2, "work_per_block": 1000})
+    await record(database, *mining(NOW, 1, agent="a"), *mining(NOW, 1, agent="b"))
+    late, run = [share(1, time=NOW + 5, agent="a", difficulty=500)], database.run
+
+    async def run_then_record(function):
+        result = await run(function)
+        if late:
+            await record(database, late.pop())
+        return result
+
+    monkeypatch.setattr(database, "run", run_then_record)
+    for unsettled in ([NOW], []):
+        await books.ledger.settle(NOW + DAY)
+        assert await database.read(unsettled_hours) == unsettled
+        (row,) = await books.rows(NOW + DAY)
+        assert row["revenue"] == pytest.approx(9)
 
 
 async def test_unknown_hours_are_named_and_solo_shows_luck(database):

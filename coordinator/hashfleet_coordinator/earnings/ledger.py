@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -37,8 +37,8 @@ _SAMPLE_INTERVAL_S = 300
 # An hour waits this long for late verdicts, and for records that other coordinators still hold.
 SETTLING_DELAY_S = 900
 JOULES_PER_KWH = 3.6e6
-# Python keeps much of the memory that it has once needed, so a large fleet's hour is written in parts.
-_SERIES_PER_WRITE = 500
+# Python keeps much of the memory that it has once needed, so a large fleet's hour is summed in parts.
+_AGENTS_PER_PART = 100
 
 
 class PoolSample(NamedTuple):
@@ -83,6 +83,22 @@ class EarningsSeries(NamedTuple):
     agent: str
     device: str
     coin: str
+
+
+class AgentRange(NamedTuple):
+    """A half-open range of agents' names, in the database's own order. None leaves an end open."""
+
+    first: str | None = None
+    end: str | None = None
+
+    def conditions(self, agent: ColumnElement[str]) -> Iterator[ColumnElement[bool]]:
+        if self.first is not None:
+            yield agent >= self.first
+        if self.end is not None:
+            yield agent < self.end
+
+
+_ALL_AGENTS = AgentRange()
 
 
 @dataclass(slots=True)
@@ -148,20 +164,22 @@ class Ledger:
         """Sum each hour that is ready, and delete what is older than the history's hours."""
         for hour in await self._database.read(unsettled_hours):
             if hour + HOUR_S + SETTLING_DELAY_S <= now:
-                extent = await self._database.read(partial(_extent_of, hour=hour))
-                sums = await self._database.read(partial(value_hour, hour=hour))
-                await self._database.run(partial(self._store, hour, sums, extent))
+                await self._settle_hour(hour)
 
-    def _store(
-        self, hour: int, sums: Mapping[EarningsSeries, HourOfEarnings], extent: object, connection: Connection
-    ) -> None:
+    async def _settle_hour(self, hour: int) -> None:
+        """Store an hour's sums part by part. Queries ignore them until the hour is marked as settled."""
+        extent = await self._database.read(partial(_extent_of, hour=hour))
+        for agents in await self._database.read(partial(_parts_of, hour=hour)):
+            if sums := await self._database.read(partial(value_hour, hour=hour, agents=agents)):
+                await self._database.run(partial(self._store_sums, hour, sums))
+            # Free this part before the next one is valued.
+            del sums
+        await self._database.run(partial(self._mark_settled, hour, extent))
+
+    def _mark_settled(self, hour: int, extent: object, connection: Connection) -> None:
         if _extent_of(connection, hour) != extent:
             # A rig's backlog has added to the hour since it was valued, so it waits for the next turn.
             return
-        names = list(sums)
-        for first in range(0, len(names), _SERIES_PER_WRITE):
-            batch = {series: sums[series] for series in names[first : first + _SERIES_PER_WRITE]}
-            self._store_sums(hour, batch, connection)
         time = market_samples.c.time
         connection.execute(
             update(market_samples).where(time >= hour, time < hour + HOUR_S).values(is_settled=True)
@@ -236,7 +254,18 @@ def _extent_of(connection: Connection, hour: int) -> object:
     return connection.scalar(select(func.count()).where(*in_hour)), round(connection.scalar(observed_s) or 0)
 
 
-def value_hour(connection: Connection, hour: int) -> dict[EarningsSeries, HourOfEarnings]:
+def _parts_of(connection: Connection, hour: int) -> list[AgentRange]:
+    """Divide all possible names into ranges, each of which holds a few of the hour's agents."""
+    worked = select(work_hours.c.series).where(work_hours.c.start == hour)
+    agent = work_series.c.agent
+    names = connection.scalars(select(agent).where(work_series.c.id.in_(worked)).distinct().order_by(agent))
+    edges = [None, *islice(names, _AGENTS_PER_PART, None, _AGENTS_PER_PART), None]
+    return [AgentRange(first, end) for first, end in pairwise(edges)]
+
+
+def value_hour(
+    connection: Connection, hour: int, agents: AgentRange = _ALL_AGENTS
+) -> dict[EarningsSeries, HourOfEarnings]:
     """Value one hour's accepted shares, claimed work and energy, as far as they have been recorded."""
     time = market_samples.c.time
     found = connection.execute(
@@ -248,7 +277,7 @@ def value_hour(connection: Connection, hour: int) -> dict[EarningsSeries, HourOf
     ]
     if not samples:
         return {}
-    valuation = _HourValuation(connection, hour, samples)
+    valuation = _HourValuation(connection, hour, samples, agents)
     valuation.add_shares()
     valuation.add_work()
     return valuation.sums
@@ -264,11 +293,14 @@ def _unsampled(pool: str) -> PoolSample:
 
 
 class _HourValuation:
-    def __init__(self, connection: Connection, hour: int, samples: Sequence[Sample]) -> None:
+    def __init__(
+        self, connection: Connection, hour: int, samples: Sequence[Sample], agents: AgentRange
+    ) -> None:
         self.sums: defaultdict[EarningsSeries, HourOfEarnings] = defaultdict(HourOfEarnings)
         self._connection = connection
         self._hour = hour
         self._samples = samples
+        self._agents = agents
         self._values: dict[tuple[int, str], PoolSample] = {}
         self._prices = {number: self._prices_of(number) for number in {each.revision for each in samples}}
 
@@ -298,6 +330,7 @@ class _HourValuation:
         query = (
             select(*names, func.sum(shares.c.difficulty), func.count())
             .where(shares.c.verdict.in_([Verdict.ACCEPTED.value, Verdict.SUBMITTED.value]))
+            .where(*self._agents.conditions(shares.c.agent))
             .group_by(*names)
         )
         edges = [self._hour, *(sample.time for sample in self._samples[1:]), self._hour + HOUR_S]
@@ -324,7 +357,8 @@ class _HourValuation:
             yield index, list(minutes)
 
     def add_work(self) -> None:
-        labels = {row.agent: row.labels for row in self._connection.execute(select(agent_labels))}
+        labelled = select(agent_labels).where(*self._agents.conditions(agent_labels.c.agent))
+        labels = {row.agent: row.labels for row in self._connection.execute(labelled)}
         start = work_minutes.c.start
         if self._connection.scalar(
             select(start).where(start >= self._hour, start < self._hour + HOUR_S).limit(1)
@@ -343,6 +377,9 @@ class _HourValuation:
             for name in ("observed_s", "claimed_work", "energy_j", "metered_s")
         )
         by_series = select(table.c.series, *amounts).where(table.c.start.between(first, last))
+        if self._agents != _ALL_AGENTS:
+            own_series = select(work_series.c.id).where(*self._agents.conditions(work_series.c.agent))
+            by_series = by_series.where(table.c.series.in_(own_series))
         summed = by_series.group_by(table.c.series).subquery()
         query = select(*work_series.c["agent", "device", "pool"], *list(summed.c)[1:])
         query = query.join_from(summed, work_series, work_series.c.id == summed.c.series)
