@@ -14,7 +14,14 @@ from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.tables.history import storable_time
 from hashfleet_coordinator.errors import DatabaseUnavailable
 from hashfleet_coordinator.history.retention import OrphanSweeper
-from hashfleet_coordinator.history.work_sums import MINUTE_S, MinuteOfWork, Series, WorkSums, storable_amount
+from hashfleet_coordinator.history.work_sums import (
+    MINUTE_S,
+    MinuteOfWork,
+    PackedMinute,
+    Series,
+    WorkSums,
+    storable_amount,
+)
 from hashfleet_coordinator.history.writing import AgentLabels, BatchWriter, Record
 from hashfleet_coordinator.mining.pool_terms import Verdict
 from hashfleet_coordinator.mining.records import EventKind, EventRecord, ShareRecord, WorkRecord
@@ -72,7 +79,8 @@ class Recorder:
         self._events: deque[_Entry] = deque(maxlen=limits.events)
         self._minutes: deque[_Entry] = deque(maxlen=limits.minutes_of_work)
         self._queues = (self._shares, self._events, self._minutes)
-        self._open_minutes: dict[tuple[int, Series], MinuteOfWork] = {}
+        # The figures of a `PackedMinute`, by its start and its series.
+        self._open_minutes: dict[int, dict[Series, bytes]] = {}
         # A batch keeps its number until it commits, so the database can skip a retry that it already has.
         self._batches: deque[_Batch] = deque()
         self._batch_number = 0
@@ -105,14 +113,20 @@ class Recorder:
     def work(self, record: WorkRecord) -> None:
         moment = storable_time(record.time)
         series = Series(record.agent, record.device, record.pool, record.algorithm)
-        key = (int(moment // MINUTE_S) * MINUTE_S, series)
-        minute = self._open_minutes.get(key)
-        if minute is None:
-            if len(self._open_minutes) >= self._limits.minutes_of_work:
+        start = int(moment // MINUTE_S) * MINUTE_S
+        if figures := self._open_minutes.get(start, {}).get(series):
+            minute = PackedMinute(start, series, figures).unpack()
+        else:
+            if self._open_sums >= self._limits.minutes_of_work:
                 self._close_minutes()
             began = storable_time(moment - storable_amount(record.observed_s))
-            minute = self._open_minutes[key] = MinuteOfWork(*key, began, WorkSums())
+            minute = MinuteOfWork(start, series, began, WorkSums())
         minute.sums.add_record(record)
+        self._open_minutes.setdefault(start, {})[series] = minute.pack().figures
+
+    @property
+    def _open_sums(self) -> int:
+        return sum(map(len, self._open_minutes.values()))
 
     @property
     def queued(self) -> int:
@@ -164,16 +178,17 @@ class Recorder:
             log.error("the history's queue is full, so new records are dropped until the database catches up")
 
     def _close_minutes(self) -> None:
-        for minute in self._open_minutes.values():
-            self._enqueue(self._minutes, minute)
+        for start, by_series in self._open_minutes.items():
+            for series, figures in by_series.items():
+                self._enqueue(self._minutes, PackedMinute(start, series, figures))
         self._open_minutes = {}
 
     async def _keep_closing_minutes(self) -> None:
         while True:
             to_next_minute_s = MINUTE_S - time.time() % MINUTE_S
             await asyncio.sleep(min(to_next_minute_s, self._limits.eager_interval_s))
-            is_eager = len(self._open_minutes) <= _EAGER_SERIES and not self.problem
-            oldest_start, _ = next(iter(self._open_minutes), (0, None))
+            is_eager = self._open_sums <= _EAGER_SERIES and not self.problem
+            oldest_start = next(iter(self._open_minutes), 0)
             if is_eager or not 0 <= time.time() - oldest_start < MINUTE_S:
                 self._close_minutes()
 

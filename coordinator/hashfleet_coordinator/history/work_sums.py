@@ -1,6 +1,8 @@
 """Work, energy and heat, added up over any stretch of time."""
 
 from dataclasses import dataclass, fields
+from operator import attrgetter
+from struct import Struct
 from typing import NamedTuple, Self
 
 from hashfleet_coordinator.mining.records import WorkRecord
@@ -68,6 +70,8 @@ class WorkSums:
 
 COLUMNS = tuple(each.name for each in fields(WorkSums))
 ADDITIVE = COLUMNS[:-1]
+_additive_sums = attrgetter(*ADDITIVE)
+_FIGURES = Struct(f"{1 + len(COLUMNS)}d")
 
 
 class MinuteOfWork(NamedTuple):
@@ -76,3 +80,22 @@ class MinuteOfWork(NamedTuple):
     # The start of the earliest record in the sum.
     first_seen: float
     sums: WorkSums
+
+    def pack(self) -> "PackedMinute":
+        # A highest temperature is above 0, so 0 can stand for none.
+        figures = _FIGURES.pack(self.first_seen, *_additive_sums(self.sums), self.sums.temperature_max_c or 0)
+        return PackedMinute(self.start, self.series, figures)
+
+
+class PackedMinute(NamedTuple):
+    """A `MinuteOfWork` in a third of the memory. A large fleet has thousands open, and replaces them all."""
+
+    start: int
+    series: Series
+    figures: bytes
+
+    def unpack(self) -> MinuteOfWork:
+        first_seen, *additive, temperature_max_c = _FIGURES.unpack(self.figures)
+        sums = WorkSums(*additive)
+        sums.temperature_max_c = temperature_max_c or None
+        return MinuteOfWork(self.start, self.series, first_seen, sums)

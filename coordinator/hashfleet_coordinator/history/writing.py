@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from cachetools import TLRUCache
 from sqlalchemy import Connection, select
 
 from hashfleet_coordinator.database.database import Database
@@ -25,6 +24,7 @@ from hashfleet_coordinator.history.work_sums import (
     HOUR_S,
     MINUTE_S,
     MinuteOfWork,
+    PackedMinute,
     Series,
     WorkSums,
     storable_amount,
@@ -33,6 +33,8 @@ from hashfleet_coordinator.mining.pool_terms import Verdict
 from hashfleet_coordinator.mining.records import EventRecord, ShareRecord
 
 _MOST_SERIES = 150_000
+# This is longer than the minute between two writes of a series, and divides an hour.
+_CACHE_PERIOD_S = 90
 
 
 class AgentLabels(NamedTuple):
@@ -40,20 +42,40 @@ class AgentLabels(NamedTuple):
     labels: Mapping[str, str]
 
 
-Record = ShareRecord | EventRecord | MinuteOfWork | AgentLabels
+Record = ShareRecord | EventRecord | MinuteOfWork | PackedMinute | AgentLabels
 
 
-def series_id_cache(clock: Callable[[], float] = time.monotonic) -> TLRUCache[Series, int]:
-    """Return a cache of the ids of the series that are being written to.
+class SeriesIdCache:
+    """The ids of the series that are being written to.
 
-    A live series is written every minute, so an entry that is unused for longer belongs to a departed device.
-    Every entry also expires on the hour, since looking a series up again is what updates its `last_seen`.
+    A live series is written every minute, so an entry that goes unused for a whole period belongs to a
+    departed device. Every entry also expires on the hour, since looking a series up again is what updates its
+    `last_seen`. Two dictionaries take a quarter of the memory of a cache that times each entry.
     """
 
-    def expiry(_series: Series, _id: int, now: float) -> float:
-        return min(now + 2 * MINUTE_S, now - now % HOUR_S + HOUR_S)
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._period_start = 0
+        self._this_period: dict[Series, int] = {}
+        self._last_period: dict[Series, int] = {}
 
-    return TLRUCache(_MOST_SERIES, expiry, clock)
+    def get(self, series: Series) -> int | None:
+        self._expire()
+        return self._this_period.get(series) or self._last_period.get(series)
+
+    def update(self, ids: Mapping[Series, int]) -> None:
+        self._expire()
+        for series, series_id in ids.items():
+            self._last_period.pop(series, None)
+            if len(self._this_period) < _MOST_SERIES:
+                self._this_period[series] = series_id
+
+    def _expire(self) -> None:
+        start = int(self._clock() // _CACHE_PERIOD_S) * _CACHE_PERIOD_S
+        if start != self._period_start:
+            follows_on = start == self._period_start + _CACHE_PERIOD_S and start % HOUR_S != 0
+            self._last_period = self._this_period if follows_on else {}
+            self._period_start, self._this_period = start, {}
 
 
 def _names(record: object, *fields: str) -> dict[str, str]:
@@ -65,7 +87,7 @@ class BatchWriter:
 
     def __init__(self, database: Database, run_id: int) -> None:
         self._run_id = run_id
-        self._series_ids = series_id_cache()
+        self._series_ids = SeriesIdCache()
         self._batch_claim = upserts.batch_claim(database)
         self._share_upsert = upserts.share_upsert(database, run_id)
         self._labels_upsert = upserts.labels_upsert(database)
@@ -82,7 +104,9 @@ class BatchWriter:
         self._write_shares(connection, [each for each in records if isinstance(each, ShareRecord)])
         self._write_events(connection, [each for each in records if isinstance(each, EventRecord)])
         self._write_labels(connection, [each for each in records if isinstance(each, AgentLabels)])
-        return self._write_work(connection, [each for each in records if isinstance(each, MinuteOfWork)])
+        minutes = [each for each in records if isinstance(each, MinuteOfWork)]
+        minutes += (each.unpack() for each in records if isinstance(each, PackedMinute))
+        return self._write_work(connection, minutes)
 
     def remember(self, series_ids: Mapping[Series, int]) -> None:
         self._series_ids.update(series_ids)
