@@ -175,3 +175,10 @@ def test_the_last_hashes_are_remembered_even_when_only_their_highest_bits_differ
     assert all(recent.add(number << 500) for number in range(60))
     assert not any(recent.add(number << 500) for number in range(10, 60))
     assert recent.add(0)
+
+
+def test_hashes_that_share_a_bucket_are_forgotten_oldest_first():
+    recent = RecentHashes(capacity=2000)
+    assert all(recent.add(number) for number in range(5000))
+    assert not any(recent.add(number) for number in range(3000, 5000))
+    assert all(recent.add(number) for number in range(3000))

@@ -3,7 +3,7 @@
 A share is hashed between `receive` and `judge`, so that an edge can do the hashing off the event loop.
 """
 
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,28 +27,37 @@ MAX_HASH_BYTES = 64
 # How many hashes to remember. At 400 shares a second (8,000 devices), they cover the time for which a
 # replaced job is kept.
 REMEMBERED_HASHES = 80_000
+_FINGERPRINT_BYTES = 8
 # The ids of an agent's committed shares matter only while their acknowledgement may be on its way.
 _REMEMBERED_SHARE_IDS = 256
 
 
 class RecentHashes:
-    """The hashes of the latest shares, kept as 64-bit fingerprints."""
+    """The hashes of the latest shares, kept as 64-bit fingerprints.
+
+    The fingerprints lie end to end in 256 buckets, chosen by their first byte. That takes 16 bytes for each,
+    where a set of integers takes over 100 and rebuilds its table every few minutes.
+    """
 
     def __init__(self, capacity: int = REMEMBERED_HASHES) -> None:
-        # A set and a queue take under half the memory of a cachetools cache, which keeps two dictionaries.
-        self._fingerprints: set[int] = set()
-        self._oldest_first: deque[int] = deque(maxlen=capacity)
+        # Both the fingerprints in a bucket and the queue of their bucket numbers have the oldest first.
+        self._buckets: defaultdict[int, bytearray] = defaultdict(bytearray)
+        self._bucket_numbers: deque[int] = deque(maxlen=capacity)
 
     def add(self, pow_hash: int) -> bool:
         """Remember a hash. Return False if it was there already."""
         # Python salts the hash of bytes, so an agent cannot make two fingerprints collide on purpose.
-        fingerprint = hash(pow_hash.to_bytes(MAX_HASH_BYTES))
-        if fingerprint in self._fingerprints:
+        fingerprint = hash(pow_hash.to_bytes(MAX_HASH_BYTES)).to_bytes(
+            _FINGERPRINT_BYTES, "little", signed=True
+        )
+        bucket = self._buckets[fingerprint[0]]
+        # A chance match across two neighbouring fingerprints is even rarer than a collision.
+        if fingerprint in bucket:
             return False
-        if len(self._oldest_first) == self._oldest_first.maxlen:
-            self._fingerprints.remove(self._oldest_first[0])
-        self._oldest_first.append(fingerprint)
-        self._fingerprints.add(fingerprint)
+        if len(self._bucket_numbers) == self._bucket_numbers.maxlen:
+            del self._buckets[self._bucket_numbers[0]][:_FINGERPRINT_BYTES]
+        self._bucket_numbers.append(fingerprint[0])
+        bucket += fingerprint
         return True
 
 
