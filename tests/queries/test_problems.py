@@ -221,6 +221,18 @@ def test_a_card_that_a_budget_cannot_limit_is_not_paused_on_purpose():
     assert [each.devices for each in budget_problems(FleetSnapshot(devices=views))] == [("a/cpu",)]
 
 
+def test_a_view_has_the_last_detail_and_its_log_and_race_only_on_request(farm):
+    brief = {"applied_revision": 3, "knobs": {"unroll": 2}, "last_xid": 0}
+    whole = pb.DeviceDetail(**brief, worker_log=["compiled"], race=pb.Race())
+    rig = Rig(farm)
+    rig.report(1, detail=whole)
+    rig.report(2)
+    assert [view.detail for view in farm.views.devices(2)] == [pb.DeviceDetail(**brief)]
+    assert [view.detail for view in farm.views.devices(2, with_worker_log=True)] == [whole]
+    rig.report(3, detail=pb.DeviceDetail())
+    assert [view.detail for view in farm.views.devices(3, with_worker_log=True)] == [pb.DeviceDetail()]
+
+
 def test_an_agents_row_sums_its_cards(farm):
     rig = Rig(farm, devices=3, rate=2)
     rig.report(1, telemetry={"power_w": 200, "temperature_c": 60})

@@ -20,6 +20,9 @@ NO_METER = "the cost is unknown: the device reports no watts"
 NO_TARIFF = "the cost is unknown: set per_kwh under prices"
 
 _IDLE = WorkValue("")
+# Merging this gives a view its `earnings`. Reading the unset field instead would attach a block of the C heap
+# to the view, as `LocalViews` explains.
+_EMPTY_EARNINGS = DeviceView(earnings=DeviceEarnings()).SerializeToString()
 
 
 def _fill(
@@ -63,6 +66,7 @@ def estimate_devices(
         if value.algorithm not in ("", view.algorithm):
             # The rate still belongs to the previous algorithm, so it cannot be valued in this coin.
             value = WorkValue(value.coin, "", None, None, "it is between two pools")
+        view.MergeFromString(_EMPTY_EARNINGS)
         _fill(view.earnings, value, view.claimed_rate, watts, tariffs[agent])
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from hashfleet_coordinator.mining.leases import DeviceLeases
 from hashfleet_coordinator.mining.limits import AgentLimits
@@ -37,6 +37,35 @@ class Totals:
     verified_rate: VerifiedRate = field(default_factory=VerifiedRate)
 
 
+@dataclass(frozen=True, slots=True)
+class StoredDetail:
+    """A device's latest `DeviceDetail`, serialised.
+
+    A parsed detail would keep the whole report that brought it in memory, for as long as its agent stays.
+    """
+
+    applied_revision: int = 0
+    refused_settings: int = 0
+    # The detail in two parts, since most listings leave out the worker log and the race.
+    summary_wire: bytes = b""
+    log_wire: bytes = b""
+
+    @classmethod
+    def of(cls, detail: DeviceDetail) -> Self:
+        log = DeviceDetail(
+            worker_log=detail.worker_log, race=detail.race if detail.HasField("race") else None
+        )
+        summary = DeviceDetail()
+        summary.CopyFrom(detail)
+        summary.ClearField("worker_log")
+        summary.ClearField("race")
+        refused = sum(bool(setting.refusal) for setting in detail.settings)
+        return cls(detail.applied_revision, refused, summary.SerializeToString(), log.SerializeToString())
+
+
+NO_DETAIL = StoredDetail()
+
+
 @dataclass(slots=True, eq=False)
 class FleetDevice:
     """One device of the fleet: what its agent reported, what was decided for it, and its counts."""
@@ -49,7 +78,7 @@ class FleetDevice:
 
     # What the agent reported.
     status: DeviceStatus = field(default_factory=DeviceStatus)
-    detail: DeviceDetail = field(default_factory=DeviceDetail)
+    detail: StoredDetail = NO_DETAIL
     reported_at: float = 0.0
     trend: Trend = field(default_factory=Trend)
 

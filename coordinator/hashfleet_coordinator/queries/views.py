@@ -20,6 +20,7 @@ from hashfleet_proto.v1.fleet_pb2 import (
     DeviceTrend,
     DeviceView,
     LeaseView,
+    ListAgentsResponse,
     ListDevicesResponse,
     PoolView,
 )
@@ -39,7 +40,12 @@ def is_on_backup_pool(device: FleetDevice) -> bool:
 
 
 class LocalViews:
-    """Builds views one at a time. The fleet may change between two of them."""
+    """Builds views one at a time. The fleet may change between two of them.
+
+    A listing's views are parts of one message, whose memory they share. Each view is fetched from that
+    message again once it is filled in, because protobuf gives the Python object that filled in its parts a
+    block of the C heap. Thousands of such small blocks, replaced with each snapshot, would fragment the heap.
+    """
 
     def __init__(self, fleet: Fleet, coordinator_name: str, is_revoked: Callable[[str], bool]) -> None:
         self._fleet = fleet
@@ -52,8 +58,9 @@ class LocalViews:
         return CoordinatorView(name=self._name, version=VERSION, started=self._started, problem=problem)
 
     def agents(self, now: float) -> Iterator[AgentView]:
+        listing = ListAgentsResponse()
         for agent in self._listed_agents():
-            yield AgentView(
+            listing.agents.add(
                 name=agent.name,
                 connected=agent.stream is not None,
                 coordinator=self._name,
@@ -68,17 +75,18 @@ class LocalViews:
                 rival_address=agent.evictions.rival_address(now),
                 worker_name=self._worker_name(agent),
             )
+            yield listing.agents[-1]
 
     def devices(
         self, now: float, only_agent: str = "", *, with_worker_log: bool = False
     ) -> Iterator[DeviceView]:
         """Yield the devices by agent, and then in PCI order."""
-        # Views that are parts of one message share its memory, and take under half of what separate ones do.
         listing = ListDevicesResponse()
         for agent in self._listed_agents():
             if only_agent in ("", agent.name):
                 for number, (_, device) in enumerate(sorted(agent.devices.items())):
-                    yield self._add_device(listing, device, number, now, with_worker_log)
+                    self._add_device(listing, device, number, now, with_worker_log)
+                    yield listing.devices[-1]
 
     def pools(self, now: float) -> list[PoolView]:
         pools = self._fleet.pools.values()
@@ -122,7 +130,7 @@ class LocalViews:
         number: int,
         now: float,
         with_worker_log: bool,
-    ) -> DeviceView:
+    ) -> None:
         status, state = device.status, device_state(device)
         algorithm = ALGORITHMS.get(status.algorithm if device.is_mining else device.algorithm)
         view = listing.devices.add(
@@ -138,28 +146,25 @@ class LocalViews:
             approximate_results=sum(totals.approximate_results for totals in device.totals.values()),
             restarts=device.restarts,
             revision=device.directive.revision if device.directive else 0,
-            detail=device.detail,
             labels=device.facts.labels,
             on_backup_pool=is_on_backup_pool(device),
             coordinator=self._name,
             number=number,
             first_pool=device.pool_names[0] if device.pool_names else "",
         )
-        if not with_worker_log:
-            view.detail.ClearField("worker_log")
-            view.detail.ClearField("race")
+        detail = device.detail
+        view.detail.MergeFromString(detail.summary_wire + (detail.log_wire if with_worker_log else b""))
         if algorithm:
             view.algorithm, view.unit = algorithm.name, algorithm.unit
         if device.agent.stream is None:
             view.reason = "its agent is not connected"
-            return view
+            return
         view.host_share = status.host_share
         view.telemetry.CopyFrom(status.telemetry)
-        view.settings_current = device.detail.applied_revision >= device.settings_revision
+        view.settings_current = detail.applied_revision >= device.settings_revision
         if (totals := device.totals.get(view.algorithm)) and (estimate := totals.verified_rate.estimate()):
             view.verified_rate, view.verified_rate_error = estimate
         _describe_trend(device.trend, view.trend, now)
-        return view
 
     def _pool(self, pool: Pool, now: float) -> PoolView:
         job, algorithm = pool.job, pool.algorithm

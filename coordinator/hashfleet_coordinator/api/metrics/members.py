@@ -186,7 +186,7 @@ def _settings_checksum(device: FleetDevice) -> int | None:
 _CONNECTED_READERS: dict[Metric, Callable[[FleetDevice], float | None]] = {
     Metric.DEVICE_PROFILE_REVISION: lambda device: device.directive.revision if device.directive else None,
     Metric.DEVICE_SETTINGS_CHECKSUM: _settings_checksum,
-    Metric.DEVICE_REFUSED_SETTINGS: lambda device: sum(bool(key.refusal) for key in device.detail.settings),
+    Metric.DEVICE_REFUSED_SETTINGS: lambda device: device.detail.refused_settings,
     Metric.DEVICE_ON_BACKUP_POOL: lambda device: int(is_on_backup_pool(device)),
     Metric.DEVICE_HOST_SHARE_RATIO: lambda device: device.status.host_share if device.is_mining else None,
 }
