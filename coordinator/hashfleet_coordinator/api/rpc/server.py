@@ -27,6 +27,8 @@ SERVER_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     # Each connection keeps a buffer of this size. The default of 16 kB is far more than an agent is sent.
     ("grpc.tsi.max_frame_size", 4096),
+    # Channelz keeps debugging records for each connection, and nothing here serves them.
+    ("grpc.enable_channelz", 0),
     # With gRPC's default limits, some agents are refused when a large fleet reconnects all at once.
     ("grpc.server.max_pending_requests", _PENDING_CALLS),
     ("grpc.server.max_pending_requests_hard_limit", _PENDING_CALLS),
