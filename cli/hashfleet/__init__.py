@@ -1,7 +1,11 @@
 """The `hashfleet` and `coordinatorctl` commands."""
 
+import atexit
+import gc
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import TracebackType
 
 # gRPC reads these variables at import. They silence its handshake errors, which we explain ourselves. They
@@ -21,3 +25,18 @@ def _report_unless_ctrl_c(
 
 # Imports take up to a second. Until they finish, only this hook can handle Ctrl-C quietly.
 sys.excepthook = _report_unless_ctrl_c
+
+
+@contextmanager
+def quick_start_and_exit() -> Iterator[None]:
+    """Skip garbage collection while the body imports a command, and again when the process exits.
+
+    Imports create almost no garbage, yet collecting at those two times takes a third of a short command.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        atexit.register(gc.freeze)

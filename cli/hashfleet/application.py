@@ -127,13 +127,14 @@ def _flush_output() -> None:
 
 def _exit_status(error: Exception) -> int | None:
     """Return the exit status for an expected error, or None for a bug, which should show its traceback."""
+    if isinstance(error, CommandError):
+        return error.status
+
     # Import these late, because they load NumPy, which would slow every command's start.
     from hashfleet_kernels.backends.base import DeviceError
     from hashfleet_kernels.knobs import KnobError
     from hashfleet_kernels.registry import UnknownAlgorithm
 
-    if isinstance(error, CommandError):
-        return error.status
     if isinstance(error, BadInput | BadUsage | KnobError | TokenError | UnknownAlgorithm):
         return 2
     return 1 if isinstance(error, AgentError | CoordinatorError | DeviceError) else None

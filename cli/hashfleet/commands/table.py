@@ -1,6 +1,6 @@
 """The subcommands of `hashfleet`, each loaded only when it is needed."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from importlib import import_module
 from typing import Annotated
 
@@ -34,6 +34,19 @@ def _root(
     ] = False,
 ) -> None:
     pass
+
+
+def commands_needed(words: Sequence[str]) -> Collection[str]:
+    """Return the words for `app_with` that load just enough to run this command line.
+
+    The coordinator's commands load SQLAlchemy and much more, which would cost every rig time and memory.
+    """
+    # A shell may ask for the completion script each time it starts. That script names no command.
+    if list(words) == ["--show-completion"]:
+        return ()
+    # All words count, because `service install agent` needs the command `agent` too. `--version` loads every
+    # command, since a joining rig runs it to check that an archive works there.
+    return words if words and words[0] in COMMAND_MODULES else COMMAND_MODULES
 
 
 def app_with(words: Collection[str]) -> typer.Typer:

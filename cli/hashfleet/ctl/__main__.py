@@ -1,15 +1,11 @@
 """Starts `coordinatorctl`."""
 
-import gc
+from hashfleet import quick_start_and_exit
 
 
 def run() -> None:
-    # Imports create almost no garbage, yet collecting during them takes a fifth of the start-up time.
-    gc.disable()
-    from hashfleet.ctl import main
-
-    gc.freeze()
-    gc.enable()
+    with quick_start_and_exit():
+        from hashfleet.ctl import main
     main.run()
 
 
