@@ -1,7 +1,7 @@
 """The size of every table, and of each round's shared memory."""
 
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, lru_cache
 from math import ceil, exp, sqrt
 
 from hashfleet_kernels.equihash.knobs import GROUP_SIZES, MOST_SHARED_KIB
@@ -147,24 +147,17 @@ class Layout:
         """The knob values that give this layout on any card that can run it."""
         return {field.name: getattr(self, field.name) for field in fields(self)[1:]}
 
-    @cached_property
+    @property
     def unchecked_bits(self) -> int:
         """The hash bits that the tables leave out: the fewest that give the smallest rows and buckets.
 
         Each such bit doubles the candidates, whose leaves are then hashed again.
         """
+        return self._best[0]
 
-        def cost(bits: int) -> tuple[bool, int, int]:
-            rounds = self._rounds(bits)
-            row_words = sum(each.source.row_words for each in rounds)
-            return not all(map(self._fits, rounds)), row_words, sum(each.source.buckets for each in rounds)
-
-        most = max(self.parameters.digit_bits - self.parameters.k - _REHASH_SHARE_BITS, 0)
-        return min(range(most + 1), key=cost)
-
-    @cached_property
+    @property
     def rounds(self) -> tuple[Round, ...]:
-        return self._rounds(self.unchecked_bits)
+        return self._best[1]
 
     @property
     def tables(self) -> tuple[Table, ...]:
@@ -234,6 +227,11 @@ class Layout:
         """The shared memory of the round that reads `table`."""
         return self.rounds[table.number].shared_bytes // WORD_BYTES
 
+    @cached_property
+    def _best(self) -> tuple[int, tuple[Round, ...]]:
+        # The batch changes no table, so layouts that differ only in their batch share one search.
+        return _best_rounds(replace(self, batch=1))
+
     def _rounds(self, unchecked_bits: int) -> tuple[Round, ...]:
         """Rows shrink from table to table, so the last tables get buckets of double the size where those fit.
 
@@ -295,3 +293,17 @@ class Layout:
         relative_variance = variance_per_row / mean + (4**table_number - 1) / 3 / leaves
         growth = min(exp(self.headroom * sqrt(relative_variance)), _MOST_ROOM)
         return RUN_SLOTS * ceil(mean * growth / RUN_SLOTS)
+
+
+# Fitting a card and choosing a race's candidates meet the same layouts many times.
+@lru_cache(maxsize=1024)
+def _best_rounds(layout: Layout) -> tuple[int, tuple[Round, ...]]:
+    """Return a layout's `unchecked_bits` and its `rounds`."""
+
+    def cost(choice: tuple[int, tuple[Round, ...]]) -> tuple[bool, int, int]:
+        _, rounds = choice
+        row_words = sum(each.source.row_words for each in rounds)
+        return not all(map(layout._fits, rounds)), row_words, sum(each.source.buckets for each in rounds)
+
+    most = max(layout.parameters.digit_bits - layout.parameters.k - _REHASH_SHARE_BITS, 0)
+    return min(((bits, layout._rounds(bits)) for bits in range(most + 1)), key=cost)
