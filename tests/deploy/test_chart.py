@@ -1,9 +1,12 @@
 """What the chart renders, with no cluster."""
 
 import base64
+import json
 import os
 import re
 import stat
+from copy import deepcopy
+from functools import cache
 
 import pytest
 from ruamel.yaml import YAML
@@ -18,8 +21,18 @@ TUNING = {"tuning": {"enabled": True}}
 SET_OWNER = {"state": {"setOwner": True}}
 
 
+@cache
+def _render_once(values_json):
+    return render(json.loads(values_json))
+
+
+def with_agent(agent):
+    """The chart's objects for these values of `agent`. Many tests ask for the same, so Helm runs once."""
+    return deepcopy(_render_once(json.dumps({"agent": agent})))
+
+
 def agent_pod(**agent):
-    return render({"agent": agent})["DaemonSet", "hashfleet-agent"]["spec"]["template"]["spec"]
+    return with_agent(agent)["DaemonSet", "hashfleet-agent"]["spec"]["template"]["spec"]
 
 
 def variables(pod):
@@ -138,7 +151,7 @@ def test_an_agent_gets_only_the_privileges_that_were_asked_for(agent, granted):
 
 def agent_volume(**agent):
     """The volume behind the agent's state folder, and the pod."""
-    objects = render({"agent": agent})
+    objects = with_agent(agent)
     pod = objects["DaemonSet", "hashfleet-agent"]["spec"]["template"]["spec"]
     mounts = {each["mountPath"]: each["name"] for each in pod["containers"][0]["volumeMounts"]}
     volumes = {each["name"]: each for each in pod["volumes"]}

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import secrets
 import shlex
 import ssl
@@ -26,6 +27,8 @@ def helm(*arguments, values=None):
     return subprocess.run(
         [require_program("helm"), *map(str, arguments), *(("--values", "-") if values is not None else ())],
         input=json.dumps(values),
+        # Helm ends within moments, so collecting its garbage only costs time.
+        env=os.environ | {"GOGC": "off"},
         capture_output=True,
         text=True,
         timeout=DEADLINE_S,
