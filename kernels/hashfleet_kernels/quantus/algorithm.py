@@ -53,9 +53,9 @@ class Quantus(Algorithm):
     knobs = (
         Knob(
             "group_size",
-            (32, 64, 128, 192),
+            (32, 64, 128, 192, 256),
             "Threads in a group. Not used with tensor_cores=2.",
-            candidates=(64, 128, 192),
+            candidates=(64, 128, 192, 256),
         ),
         Knob(
             "tensor_cores",

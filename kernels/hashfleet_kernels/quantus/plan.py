@@ -13,6 +13,9 @@ from hashfleet_kernels.quantus.searcher import QuantusSearcher
 from hashfleet_kernels.search.plan import KnownAnswer, Plan, Searcher
 
 _GPU_GROUP_SIZE = 128
+# The tiles of this many threads fill the 48 KB that a group may declare. NVIDIA's OpenCL needs a few of those
+# bytes itself, so only CUDA can run it.
+_CUDA_WARP_GROUP_SIZE = 256
 _CPU_GROUP_SIZE = 32
 # The first cards with the m16n8k32 byte product.
 _WARP_CAPABILITY = 80
@@ -21,11 +24,13 @@ _HOPPER_CAPABILITY = 90
 _HOPPER_FORM = Form(512, Arithmetic.DOUBLES, TensorCores.WARPGROUP)
 
 
-def _gpu_forms(language: Language, compute_capability: int, group_size: int) -> list[Form]:
-    forms = [Form(group_size)]
-    if compute_capability >= _WARP_CAPABILITY:
-        forms.append(Form(group_size, tensor_cores=TensorCores.WARP))
-    if compute_capability == _HOPPER_CAPABILITY and language is Language.CUDA:
+def _gpu_forms(language: Language, compute_capability: int, group_size: int | None = None) -> list[Form]:
+    forms = [Form(group_size or _GPU_GROUP_SIZE)]
+    is_cuda = language is Language.CUDA
+    if compute_capability >= _WARP_CAPABILITY and (is_cuda or group_size != _CUDA_WARP_GROUP_SIZE):
+        default_size = _CUDA_WARP_GROUP_SIZE if is_cuda else _GPU_GROUP_SIZE
+        forms.append(Form(group_size or default_size, tensor_cores=TensorCores.WARP))
+    if compute_capability == _HOPPER_CAPABILITY and is_cuda:
         forms.append(_HOPPER_FORM)
     return forms
 
@@ -34,13 +39,14 @@ def _allowed_forms(info: DeviceInfo, knobs: KnobValues) -> list[Form]:
     if info.is_cpu:
         forms = [Form(knobs.get("group_size", _CPU_GROUP_SIZE), Arithmetic.VECTORS)]
     else:
-        forms = _gpu_forms(info.language, info.compute_capability, knobs.get("group_size", _GPU_GROUP_SIZE))
+        forms = _gpu_forms(info.language, info.compute_capability, knobs.get("group_size"))
     if allowed := [form for form in forms if knobs.get("tensor_cores") in (None, form.tensor_cores)]:
         return allowed
     offered = " or ".join(f"{form.tensor_cores:d}" for form in forms)
+    groups = f" with group_size={knobs['group_size']}" if "group_size" in knobs else ""
     raise DeviceError(
-        f"{info.model} cannot run tensor_cores={knobs['tensor_cores']} through {info.language}; "
-        f"set that knob to {offered}, or leave it unset"
+        f"{info.model} cannot run tensor_cores={knobs['tensor_cores']} through {info.language}{groups}; "
+        f"set tensor_cores to {offered}, or leave it unset"
     )
 
 
@@ -59,19 +65,19 @@ class QuantusPlan(Plan):
         resizable = next(form for form in forms if not form.stays_resident)
         return [
             *({"tensor_cores": int(form.tensor_cores)} for form in forms),
-            {"tensor_cores": int(resizable.tensor_cores), "group_size": _GPU_GROUP_SIZE // 2},
+            {"tensor_cores": int(resizable.tensor_cores), "group_size": resizable.group_size // 2},
         ]
 
     def known_answers(self) -> Sequence[KnownAnswer]:
         return [_known_answer(self._algorithm)]
 
     def cuda_sources(self, compute_capability: int) -> Sequence[Source]:
-        return [form.source() for form in _gpu_forms(Language.CUDA, compute_capability, _GPU_GROUP_SIZE)]
+        return [form.source() for form in _gpu_forms(Language.CUDA, compute_capability)]
 
 
 @cache
 def _known_answer(algorithm: Algorithm) -> KnownAnswer:
-    """From the end of one line into the next, with more than a group of threads on the first."""
+    """From the end of one line into the next, with several warps of threads on the first."""
     work, target = algorithm.sample_work(Random(0)), algorithm.target_for(8)
     positions = range(LINE_LENGTH - 149, LINE_LENGTH + 42)
     proofs = [work.proof(position // LINE_LENGTH, nonce_at(position % LINE_LENGTH)) for position in positions]

@@ -22,6 +22,7 @@ typedef struct { Element low, high; } Sum;
 DEVICE Sum widen(Element a) { Sum sum = {a & LOW_HALF, a >> 32}; return sum; }
 #define widen(a) widen(as_element(a))
 DEVICE Sum add(Sum a, Sum b) { Sum sum = {a.low + b.low, a.high + b.high}; return sum; }
+#define add_inputs add
 DEVICE Sum add3(Sum a, Sum b, Sum c) { return add(add(a, b), c); }
 DEVICE Sum add_twice(Sum a, Sum b) { return add3(a, b, b); }
 

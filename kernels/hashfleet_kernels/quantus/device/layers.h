@@ -30,8 +30,8 @@ DEVICE Sum sbox_unfolded(Element x, u64 added) {
 
 // The rows (2 3 1 1), (1 2 3 1), (1 1 2 3) and (3 1 1 2).
 DEVICE void mix_four(const Sum *x, Sum *y) {
-    Sum x01 = add(x[0], x[1]), x23 = add(x[2], x[3]);
-    Sum x0123 = add(x01, x23), x01123 = add(x0123, x[1]), x01233 = add(x0123, x[3]);
+    Sum x01 = add_inputs(x[0], x[1]), x23 = add_inputs(x[2], x[3]);
+    Sum x01123 = add3(x01, x23, x[1]), x01233 = add3(x01, x23, x[3]);
     y[0] = add(x01123, x01);
     y[1] = add_twice(x01123, x[2]);
     y[2] = add(x01233, x23);

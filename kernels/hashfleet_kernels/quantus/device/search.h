@@ -52,7 +52,7 @@ DEVICE Element first_hash_element(Workspace workspace, const Line *line, Element
         ROLLED do {
             sbox_layer(round, state, outputs);
             external_layer(outputs, state);
-        } while (++round % 4 != 3);
+        } while ((++round & 3) != 3);
         sbox_layer(round++, state, outputs);
     }
     return first_of_external_layer(outputs);

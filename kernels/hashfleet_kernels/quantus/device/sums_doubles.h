@@ -13,6 +13,7 @@ typedef struct { double low, high; } Sum;
 
 DEVICE Sum widen(Element a) { Sum sum = {as_double((u64)(u32)a), as_double(a >> 32)}; return sum; }
 DEVICE Sum add(Sum a, Sum b) { Sum sum = {a.low + b.low, a.high + b.high}; return sum; }
+#define add_inputs add
 DEVICE Sum add3(Sum a, Sum b, Sum c) { return add(add(a, b), c); }
 
 DEVICE Sum add_twice(Sum a, Sum b) {

@@ -21,7 +21,24 @@ DEVICE Sum add3(Sum a, Sum b, Sum c) {
     return sum;
 }
 
-DEVICE Sum add_twice(Sum a, Sum b) { return add3(a, b, b); }
+// The external layer keeps NVIDIA's ALU busy and leaves its multiplier idle. The next two functions hide a
+// constant from the assembler, which then has to use the multiplier.
+
+// a + b, for two inputs of the layer. Their tops are 0.
+DEVICE Sum add_inputs(Sum a, Sum b) {
+    if (THREE_WAY_CARRIES) a.top += hidden_zero();
+    return add(a, b);
+}
+
+// a + 2 b.
+DEVICE Sum add_twice(Sum a, Sum b) {
+    if (!THREE_WAY_CARRIES) return add3(a, b, b);
+    u32 two = 2 + hidden_zero();
+    u32 top = carry_from_64(&a.low, product((u32)b.low, two), a.top, 2 * b.top);
+    u64 upper = product(high_word(b.low), two) + join(high_word(a.low), top);
+    Sum sum = {join((u32)a.low, (u32)upper), high_word(upper)};
+    return sum;
+}
 
 // fold(add(a, b)) in one instruction less. The low words are added last, together with the top's -1, so
 // their carry can wrap the high word: this is wrong for 1 more value of it.

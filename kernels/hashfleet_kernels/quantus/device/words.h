@@ -30,6 +30,13 @@ DEVICE u64 product(u32 a, u32 b) {
     return value;
 }
 
+// A 0 that the assembler does not know. Every launch has only one dimension, so this index is always 0.
+DEVICE u32 hidden_zero() {
+    u32 zero;
+    asm("mov.u32 %0, %%ctaid.y;" : "=r"(zero));
+    return zero;
+}
+
 DEVICE u32 carry_from_64(u64 *low, u64 added, u32 high, u32 more) {
     asm("add.cc.u64 %0, %0, %2; addc.u32 %1, %1, %3;" : "+l"(*low), "+r"(high) : "l"(added), "r"(more));
     return high;
@@ -72,6 +79,7 @@ DEVICE u64 join(u32 low, u32 high) { return as_ulong((uint2)(low, high)); }
 #endif
 DEVICE u32 high_word(u64 value) { return (u32)(value >> 32); }
 DEVICE u64 product(u32 a, u32 b) { return (u64)a * b; }
+DEVICE u32 hidden_zero() { return 0; }
 
 // a + b + *carry, which leaves the next carry in *carry. AMD's compiler uses its carry flag only for the
 // built-in function. A CPU's OpenCL takes the same path, so that the tests run it.
