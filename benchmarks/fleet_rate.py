@@ -272,7 +272,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add_device_options(parser)
     parser.add_argument("--launch-ms", type=float, help="for the fleet; the kernel alone uses the default")
-    parser.add_argument("--seconds", type=float, default=4, help="on the second pool; best a multiple of 4")
+    parser.add_argument("--seconds", type=float, default=8, help="on the second pool; best a multiple of 4")
     parser.add_argument("--switch-seconds", type=float, default=2, help="on the first pool")
     options = parser.parse_args()
     device = asyncio.run(first_device(options))
