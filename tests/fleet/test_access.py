@@ -20,15 +20,13 @@ from hashfleet_coordinator.auth.authority import (
     Authority,
     server_credentials,
 )
-from hashfleet_coordinator.config.startup import StartupConfiguration
-from hashfleet_coordinator.coordinator import run_coordinator
 from hashfleet_coordinator.errors import CoordinatorError
-from hashfleet_coordinator.options import CoordinatorOptions, WebOptions
 from hashfleet_coordinator.state_folder import StateFolder
 from hashfleet_proto import protocol
 from hashfleet_proto.channels import SERVER_NAME, Address, call_metadata, open_channel
 from hashfleet_proto.tokens import Token, TokenError, read_token
 from hashfleet_proto.v1 import agent_pb2, agent_pb2_grpc, device_pb2
+from tests.support.in_process import serving
 from tests.support.mocks.proxies import FaultProxy
 from tests.support.waiting import eventually
 
@@ -223,12 +221,8 @@ async def test_a_stream_that_is_ended_during_its_welcome_is_told_why(tmp_path, m
         await write(service, agent, *rest)
 
     monkeypatch.setattr(AgentService, "_write", end_once_writing)
-    anywhere = Address("127.0.0.1", 0)
-    options = CoordinatorOptions(
-        tmp_path, anywhere, anywhere, web=WebOptions(anywhere), invite_listen=anywhere
-    )
-    async with run_coordinator(options, StartupConfiguration()) as coordinator:
-        token = coordinator.credentials.join_token
+    async with serving(tmp_path) as served:
+        token = served.coordinator.credentials.join_token
         async with open_channel(StateFolder(tmp_path).address(), token) as channel:
             for number in range(10):
                 identity = {protocol.AGENT_NAME_KEY: f"rig{number}", protocol.AGENT_SECRET_KEY: new_key()}

@@ -10,9 +10,7 @@ from types import SimpleNamespace
 
 import grpc
 import pytest
-from typer.testing import CliRunner
 
-from hashfleet.ctl.main import app
 from hashfleet.failures import CommandError
 from hashfleet_coordinator.api.rpc.guard import Guard
 from hashfleet_coordinator.api.rpc.history import HistoryService
@@ -28,6 +26,7 @@ from hashfleet_coordinator.queries.history_rows import HistoryQuery, parse_momen
 from hashfleet_coordinator.queries.rows import to_json
 from hashfleet_proto.v1.history_pb2_grpc import add_HistoryServiceServicer_to_server
 from tests.history.records import DAY, HOUR, MONDAY, event, new_recorder, record, share, work
+from tests.support.in_process import invoke_ctl
 from tests.support.stand_in_coordinator import self_signed
 
 
@@ -49,9 +48,8 @@ class Control:
         return SimpleNamespace(name="viewer", role=Role.READ_ONLY)
 
     async def run(self, line):
-        arguments = [*self.options, *line.split()]
-        result = await asyncio.to_thread(CliRunner().invoke, app, arguments, catch_exceptions=False)
-        assert result.exit_code == 0, result.output
+        result = await asyncio.to_thread(invoke_ctl, *self.options, *line.split())
+        assert result.exit_code == 0, result.stderr
         return result
 
     async def pick(self, line, *keys):
