@@ -1,7 +1,7 @@
 import gc
 import os
 import signal
-from tempfile import mkdtemp
+from uuid import uuid4
 
 import pytest
 
@@ -24,6 +24,8 @@ def pytest_configure():
     os.environ["HASHFLEET_WEB_LISTEN"] = "127.0.0.1:0"
     # NumPy's idle threads spin for a moment in each of the hundreds of processes that tests start.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Pydantic would read the metadata of every installed package in each of them too, to look for plugins.
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
     # A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # Python's default of 700 new objects between garbage collections costs the tests several seconds.
@@ -57,8 +59,8 @@ def pytest_runtest_makereport():
 @pytest.fixture(autouse=True)
 def private_locks(tmp_path_factory, monkeypatch):
     """Holds and bench locks are host-wide, so tests that run at once would stop each other's agents."""
-    # Unlike `mktemp`, this does not list the thousands of folders that earlier tests made.
-    monkeypatch.setenv("HASHFLEET_LOCK_DIR", mkdtemp(prefix="locks", dir=tmp_path_factory.getbasetemp()))
+    # The first lock creates the folder, so the many tests that take no lock leave nothing to delete.
+    monkeypatch.setenv("HASHFLEET_LOCK_DIR", str(tmp_path_factory.getbasetemp() / f"locks-{uuid4().hex}"))
 
 
 @pytest.fixture
