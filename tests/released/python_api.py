@@ -24,6 +24,8 @@ EMBEDDED = {
     "hashfleet_coordinator.profiles.startup": ["StartupConfiguration"],
 }
 WHOLE_PACKAGES = ("hashfleet_kernels", "hashfleet_proto")
+# These mirror the Equihash kernels' rows and arguments, so their fields follow the device code.
+DEVICE_STRUCTURES = {"hashfleet_kernels.equihash.layout:Table", "hashfleet_kernels.equihash.solver:Order"}
 
 
 def parameters(value):
@@ -60,6 +62,23 @@ def describe(names):
             yield name, parameters(pkgutil.resolve_name(name))
         except (ImportError, AttributeError):
             continue
+
+
+def _still_fits(old, new):
+    kept, added = new[: len(old)], new[len(old) :]
+    same_names = [name for name, _ in kept] == [name for name, _ in old]
+    still_optional = all(now or not before for (_, before), (_, now) in zip(old, kept, strict=False))
+    return same_names and still_optional and all(is_optional for _, is_optional in added)
+
+
+def broken(released):
+    """The names of a release's API that are gone, or that no longer take the arguments that they took."""
+    today = dict(describe(released))
+    return [
+        name
+        for name, old in released.items()
+        if name not in today or not (name in DEVICE_STRUCTURES or _still_fits(old, today[name]))
+    ]
 
 
 if __name__ == "__main__":

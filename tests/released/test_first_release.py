@@ -6,14 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.released.python_api import EMBEDDED, describe
+from tests.released.python_api import EMBEDDED, broken
 from tests.support.cpu_device import POCL_VENDORS, opencl_cpu_info
 from tests.support.fleet import COORDINATORCTL, run
 from tests.support.requirements import REPOSITORY
 
 HERE = Path(__file__).parent
-# These mirror the Equihash kernels' rows and arguments, so their fields follow the device code.
-DEVICE_STRUCTURES = {"hashfleet_kernels.equihash.layout:Table", "hashfleet_kernels.equihash.solver:Order"}
 DECRED = {
     "pools": {"main": {"algorithm": "decred", "url": "practice://"}},
     "profiles": {"default": {"duty_cycle_percent": 20}},
@@ -23,18 +21,8 @@ DECRED = {
 def test_the_python_api_keeps_its_names_and_arguments(first_release):
     listing = run(sys.executable, "-P", HERE / "python_api.py", env=os.environ | first_release)
     released = json.loads(listing.stdout)
-    today = dict(describe(released))
     assert len(released) > 100
-    assert sorted(released.keys() - today.keys()) == []
-
-    def still_fits(old, new):
-        kept, added = new[: len(old)], new[len(old) :]
-        same_names = [name for name, _ in kept] == [name for name, _ in old]
-        still_optional = all(now or not before for (_, before), (_, now) in zip(old, kept, strict=False))
-        return same_names and still_optional and all(is_optional for _, is_optional in added)
-
-    changed = {name for name, old in released.items() if not still_fits(old, today[name])}
-    assert changed - DEVICE_STRUCTURES == set()
+    assert broken(released) == []
 
 
 def test_the_manual_lists_the_python_api():

@@ -10,7 +10,8 @@ from contextlib import closing
 import pytest
 
 from hashfleet_proto.protocol import VERSION
-from tests.support.releases import BUF, RELEASES, STATE_FILES, public_names, stored_listings
+from tests.released.python_api import broken
+from tests.support.releases import BUF, RELEASES, STATE_FILES, live_keys, public_names, stored_listings
 from tests.support.requirements import REPOSITORY
 
 KEEP_EVERYTHING = [
@@ -23,8 +24,28 @@ def release(request):
     return request.param
 
 
-def test_no_command_flag_key_metric_or_knob_is_gone(release):
+def test_no_command_flag_key_route_metric_or_knob_is_gone(release):
     assert set((release / "names.txt").read_text().splitlines()) - public_names() == set()
+
+
+@pytest.mark.parametrize(
+    "record", sorted(RELEASES.glob("*/python-api.jsonl")), ids=lambda file: file.parent.name
+)
+def test_a_recorded_python_api_is_not_broken(record):
+    released = dict(map(json.loads, record.read_text().splitlines()))
+    assert len(released) > 100
+    assert broken(released) == []
+
+
+@pytest.mark.parametrize("record", sorted(RELEASES.glob("*/keys.json")), ids=lambda file: file.parent.name)
+def test_no_recorded_key_of_a_live_listing_is_gone(fleet, record):
+    host = fleet.up("--algorithm", "decred")
+    host.wait_for_devices()
+    today = live_keys(host)
+    released = json.loads(record.read_text())
+    assert [
+        (command, key) for command in released for key in released[command] if key not in today[command]
+    ] == []
 
 
 def test_the_grpc_contract_is_not_broken(release):
@@ -42,7 +63,12 @@ def test_its_state_folder_opens_whole_and_its_credentials_work(fleet, release):
     coordinator = fleet.coordinator(*KEEP_EVERYTHING, name="state")
 
     today = stored_listings(coordinator)
-    for command, rows in json.loads((release / "listings.json").read_text()).items():
+    # An hour's earnings are summed again once it has passed, which can change their last digit.
+    released = json.loads(
+        (release / "listings.json").read_text(),
+        parse_float=lambda text: pytest.approx(float(text), rel=1e-12, abs=0),
+    )
+    for command, rows in released.items():
         assert rows
         assert [{key: new[key] for key in old} for old, new in zip(rows, today[command], strict=True)] == rows
 
