@@ -21,7 +21,7 @@ from hashfleet_coordinator.api.metrics.exporter import Exporter
 from hashfleet_coordinator.api.metrics.server import serve_metrics
 from hashfleet_coordinator.mining.effects import Effects
 from hashfleet_coordinator.mining.fleet import Fleet
-from hashfleet_coordinator.mining.members import StreamState, Totals
+from hashfleet_coordinator.mining.members import StoredStatus, StreamState, Totals
 from hashfleet_coordinator.mining.policy import Directive
 from hashfleet_proto.v1.agent_pb2 import Hello
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING, DeviceInfo, DeviceStatus, Telemetry, Throttling
@@ -44,9 +44,8 @@ def made_up_fleet(agents: int) -> Fleet:
             telemetry = Telemetry(throttling=Throttling(power_cap=True))
             for sensor in sensors:
                 setattr(telemetry, sensor, rng.uniform(40, 100))
-            device.status = DeviceStatus(
-                state=DEVICE_STATE_MINING, telemetry=telemetry, host_share=rng.random()
-            )
+            status = DeviceStatus(state=DEVICE_STATE_MINING, telemetry=telemetry, host_share=rng.random())
+            device.status = StoredStatus.of(status)
             device.algorithm, device.energy_j = "quantus", rng.uniform(1e6, 1e8)
             device.directive = Directive(Settings(power_limit_w=250), 1)
             work = rng.getrandbits(48)

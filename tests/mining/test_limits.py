@@ -48,13 +48,13 @@ def test_a_cards_impossible_figures_cost_only_themselves(bench, rig, figure):
     (device,) = rig.agent.devices.values()
     algorithm = device.status.algorithm
     tally = WorkTally(algorithm=algorithm, work=7, mining_s=figure, job_switch_s=[figure])
-    odd = DeviceStatus()
-    odd.CopyFrom(device.status)
-    odd.MergeFrom(DeviceStatus(rate=figure, host_share=figure, tallies=[tally]))
-    bench.fleet.agent_reported(rig.agent, ConnectRequest(statuses=[odd]), 1)
+    same = {name: getattr(device.status, name) for name in ("state", "worker_id", "algorithm")}
+    odd = DeviceStatus(address=device.address, **same, rate=figure, host_share=figure, tallies=[tally])
+    report = ConnectRequest(statuses=[odd])
+    bench.fleet.agent_reported(rig.agent, report, 1)
     assert not bench.ended
     assert (device.status.rate, device.status.host_share) == (0, 0)
-    assert device.status.tallies[-1] == WorkTally(algorithm=algorithm, work=7)
+    assert report.statuses[0].tallies[-1] == WorkTally(algorithm=algorithm, work=7)
     assert "impossible speed" in device.status.reason
     rig.send(rig.find(), now=2)
     assert len(bench.submissions) == 1

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from hashfleet_coordinator.api.metrics.members import earnings_series
 from hashfleet_coordinator.budgets.controller import budget_problems
 from hashfleet_coordinator.config.policy import NO_POWER_CONTROL
 from hashfleet_coordinator.errors import Conflict
@@ -15,13 +16,14 @@ from hashfleet_coordinator.queries.diagnosis import diagnose
 from hashfleet_coordinator.queries.fleet import FleetQueries
 from hashfleet_coordinator.queries.problems import Problem, ProblemTracker, Severity
 from hashfleet_coordinator.queries.rows import agent_rows
-from hashfleet_coordinator.queries.snapshot import FleetSnapshot
+from hashfleet_coordinator.queries.snapshot import Earning, FleetSnapshot
 from hashfleet_coordinator.queries.views import LocalViews
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.v1 import device_pb2 as pb
 from tests.support.requirements import REPOSITORY
 from tests.support.simulation.bench import Bench, Rig
 from tests.support.simulation.toy import TOY
+from tests.support.waiting import eventually
 from tests.top.screens import device, pool
 
 
@@ -236,7 +238,10 @@ def test_a_view_has_the_last_detail_and_its_log_and_race_only_on_request(farm):
 def test_an_agents_row_sums_its_cards(farm):
     rig = Rig(farm, devices=3, rate=2)
     rig.report(1, telemetry={"power_w": 200, "temperature_c": 60})
-    rig.agent.devices["0000:01:00.0"].status.telemetry.temperature_c = 71
+    hot = rig.agent.devices["0000:01:00.0"]
+    hot.status = hot.status._replace(
+        telemetry_wire=pb.Telemetry(power_w=200, temperature_c=71).SerializeToString()
+    )
     [row] = agent_rows(farm.snapshot(1))
     assert (row["rates"], row["power_w"], row["temperature_c"], row["hottest_number"]) == (
         {"toy": 6},
@@ -256,6 +261,29 @@ def test_a_problem_keeps_the_earliest_time_that_any_coordinator_saw_it():
         ([problem], 50, []),
     ]
     assert [[each.since for each in tracker.dated(*step)] for step in steps] == [[10], [10], [5], [], [50]]
+
+
+async def test_a_snapshot_that_nobody_asked_for_is_the_same_and_chores_leave_it_packed(farm, monkeypatch):
+    monkeypatch.setattr("hashfleet_coordinator.queries.fleet._SHORTEST_IDLE_S", 0.01)
+    monkeypatch.setattr("hashfleet_coordinator.queries.fleet._BATCH", 4)
+    for name in "abc":
+        Rig(farm, name, devices=3).report(1, telemetry={"temperature_c": 90})
+    backlog = SimpleNamespace(problem="", lag_s=0, dropped=0)
+    queries = FleetQueries(farm.views, Peers(None, "head", None, lambda: True), backlog)
+    queries.add_problem_rule(budget_problems)
+    running = asyncio.create_task(queries.run())
+    await eventually(lambda: queries.latest.taken_at, "a snapshot")
+    running.cancel()
+    idle = queries.latest
+    assert idle.earning is Earning.YES
+    assert list(earnings_series(idle, "head"))
+    assert "_unpacked" not in vars(idle.devices)
+
+    asked = await queries.snapshot(max_age_s=0)
+    assert idle.problems == asked.problems != []
+    for view in (*idle.devices, *asked.devices):
+        view.trend.ClearField("state_age_s")
+    assert list(idle.devices) == list(asked.devices)
 
 
 async def test_readers_share_a_snapshot_to_which_features_add_problems(farm, caplog):

@@ -88,7 +88,7 @@ class BudgetController:
 
 def budget_problems(fleet: FleetSnapshot) -> Iterator[Problem]:
     """Report the devices that a budget keeps idle for good, which would otherwise look paused on purpose."""
-    paused = (view for view in fleet.devices if view.state == DeviceState.DEVICE_STATE_PAUSED)
+    paused = (view for view in fleet.scan_devices() if view.state == DeviceState.DEVICE_STATE_PAUSED)
     if names := [name_of(view) for view in paused if NO_POWER_CONTROL in view.reason]:
         yield Problem.of_devices(
             "budget-unenforceable",

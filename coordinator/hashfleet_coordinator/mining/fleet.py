@@ -10,7 +10,7 @@ from hashfleet_coordinator.mining.cursors import Reservation
 from hashfleet_coordinator.mining.dispatch import Dispatcher
 from hashfleet_coordinator.mining.effects import Effects
 from hashfleet_coordinator.mining.jobs import JobRegistry
-from hashfleet_coordinator.mining.members import NO_DETAIL, Agent, FleetDevice, StreamState
+from hashfleet_coordinator.mining.members import NO_DETAIL, NO_STATUS, Agent, FleetDevice, StreamState
 from hashfleet_coordinator.mining.policy import DeviceFacts, Policy
 from hashfleet_coordinator.mining.pool_terms import DisconnectCause, PoolJob, PoolState
 from hashfleet_coordinator.mining.pools import (
@@ -27,7 +27,6 @@ from hashfleet_coordinator.mining.shares import ShareValidator, UnhashedShare
 from hashfleet_coordinator.mining.spaces import NO_SPACE, NarrowSpace
 from hashfleet_coordinator.mining.spreading import balancing_moves, connections_needed
 from hashfleet_proto.v1.agent_pb2 import ConnectRequest, Hello
-from hashfleet_proto.v1.device_pb2 import DeviceStatus
 from hashfleet_proto.v1.tasks_pb2 import Task
 
 _BALANCE_INTERVAL_S = 5
@@ -122,7 +121,7 @@ class Fleet:
             raise OverLimit(agent.limits.refusal)
         agent.stream, agent.since, agent.is_listed = StreamState(peer_address), now, True
         for device in agent.devices.values():
-            device.status, device.detail, device.reported_at = DeviceStatus(), NO_DETAIL, now
+            device.status, device.detail, device.reported_at = NO_STATUS, NO_DETAIL, now
             device.directive = None
             device.trend.enter(device.status.state, now)
         self._describe(agent, hello, now)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from hashfleet_coordinator.mining.leases import DeviceLeases
 from hashfleet_coordinator.mining.limits import AgentLimits
@@ -13,7 +13,14 @@ from hashfleet_coordinator.mining.policy import DeviceFacts, Directive
 from hashfleet_coordinator.mining.proofs import ReportTargets, VerifiedRate
 from hashfleet_coordinator.mining.trends import Evictions, Trend
 from hashfleet_proto.v1 import agent_pb2
-from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING, DeviceDetail, DeviceStatus
+from hashfleet_proto.v1.device_pb2 import (
+    DEVICE_STATE_MINING,
+    DEVICE_STATE_UNSPECIFIED,
+    DeviceDetail,
+    DeviceState,
+    DeviceStatus,
+    Telemetry,
+)
 from hashfleet_proto.v1.tasks_pb2 import Task
 
 if TYPE_CHECKING:
@@ -37,12 +44,43 @@ class Totals:
     verified_rate: VerifiedRate = field(default_factory=VerifiedRate)
 
 
-@dataclass(frozen=True, slots=True)
-class StoredDetail:
-    """A device's latest `DeviceDetail`, serialised.
+class StoredStatus(NamedTuple):
+    """The lasting part of a device's latest `DeviceStatus`.
 
-    A parsed detail would keep the whole report that brought it in memory, for as long as its agent stays.
+    It is copied out because any part of a parsed report keeps that whole report in memory, shares and all.
     """
+
+    state: DeviceState.ValueType = DEVICE_STATE_UNSPECIFIED
+    reason: str = ""
+    worker_id: int = 0
+    algorithm: str = ""
+    backend: str = ""
+    rate: float = 0.0
+    host_share: float = 0.0
+    finished_lease: int = 0
+    telemetry_wire: bytes = b""
+
+    @classmethod
+    def of(cls, status: DeviceStatus) -> Self:
+        return cls(
+            status.state,
+            status.reason,
+            status.worker_id,
+            status.algorithm,
+            status.backend,
+            status.rate,
+            status.host_share,
+            status.finished_lease,
+            status.telemetry.SerializeToString(),
+        )
+
+    @property
+    def telemetry(self) -> Telemetry:
+        return Telemetry.FromString(self.telemetry_wire)
+
+
+class StoredDetail(NamedTuple):
+    """A device's latest `DeviceDetail`, copied out of its report as `StoredStatus` is."""
 
     applied_revision: int = 0
     refused_settings: int = 0
@@ -63,6 +101,7 @@ class StoredDetail:
         return cls(detail.applied_revision, refused, summary.SerializeToString(), log.SerializeToString())
 
 
+NO_STATUS = StoredStatus()
 NO_DETAIL = StoredDetail()
 
 
@@ -77,7 +116,7 @@ class FleetDevice:
     facts: DeviceFacts
 
     # What the agent reported.
-    status: DeviceStatus = field(default_factory=DeviceStatus)
+    status: StoredStatus = NO_STATUS
     detail: StoredDetail = NO_DETAIL
     reported_at: float = 0.0
     trend: Trend = field(default_factory=Trend)

@@ -2,7 +2,7 @@
 
 from hashfleet_coordinator.mining.effects import Effects
 from hashfleet_coordinator.mining.limits import vet_status
-from hashfleet_coordinator.mining.members import FleetDevice, StoredDetail
+from hashfleet_coordinator.mining.members import FleetDevice, StoredDetail, StoredStatus
 from hashfleet_coordinator.mining.records import EventKind, WorkRecord
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_proto.v1.agent_pb2 import DeviceEvent
@@ -34,7 +34,7 @@ def take_status(device: FleetDevice, status: DeviceStatus, effects: Effects, now
         device.leases.finish(status.finished_lease)
     if status.HasField("detail"):
         device.detail = StoredDetail.of(status.detail)
-    device.status = status
+    device.status = StoredStatus.of(status)
     device.trend.update(status, device.directive.settings if device.directive else None, now)
     device.restarts += status.restarts
     if status.HasField("energy_j"):

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 from zlib import crc32
@@ -62,14 +62,19 @@ class Diagnosis:
         self._fleet = fleet
         self._pools = {pool.name: pool for pool in fleet.merged_pools}
         self._found: dict[tuple[ProblemKind, str], tuple[_Symptom, list[str]]] = {}
-        self._by_model: defaultdict[tuple[str, str], list[DeviceView]] = defaultdict(list)
+        # The rates of the cards of each model and algorithm, by position in the fleet. Keeping their views
+        # instead would hold all of a packed snapshot in memory.
+        self._by_model: defaultdict[tuple[str, str], dict[int, float]] = defaultdict(dict)
+        self._position = -1
         self._offline: defaultdict[str, list[str]] = defaultdict(list)
         self._mined_pools: set[str] = set()
         # The pools whose failure is already part of a problem of their devices.
         self._blamed_pools: set[str] = set()
 
     def examine(self, views: Iterable[DeviceView]) -> None:
+        """Take the snapshot's next devices."""
         for view in views:
+            self._position += 1
             if view.state == pb.DEVICE_STATE_OFFLINE:
                 self._offline[view.agent].append(device_name(view))
                 continue
@@ -79,8 +84,8 @@ class Diagnosis:
 
     def problems(self) -> Iterator[Problem]:
         """Call this once, after every device has been examined."""
-        for views in self._by_model.values():
-            for view, symptom in _slower_than_their_model(views):
+        for rates in self._by_model.values():
+            for view, symptom in _slower_than_their_model(self._fleet, rates):
                 self._note(view, symptom)
         for (kind, cause, note, pool_name), names in self._found.values():
             yield Problem.of_devices(
@@ -148,7 +153,7 @@ class Diagnosis:
         elif view.claimed_rate and (info := view.info).model and info.address != "cpu":
             # A throttled card is left out, since its slowness is explained. So is a CPU, whose rate depends
             # on how many cores it is given.
-            self._by_model[info.model, view.algorithm].append(view)
+            self._by_model[info.model, view.algorithm][self._position] = view.claimed_rate
         if view.reason and view.reason != _HELD_FOR_HEAT:
             yield _Symptom(kinds.DEVICE_WARNING, _cause_in(view.reason), view.reason)
         if why := view.detail.backend_reason:
@@ -242,13 +247,16 @@ def _why_passed_over(first: PoolView | None) -> str:
     return f", while {first.name} is on probation after a failure" if first and first.on_probation else ""
 
 
-def _slower_than_their_model(views: list[DeviceView]) -> Iterator[tuple[DeviceView, _Symptom]]:
-    """Compare cards of one model and algorithm with the median card among them."""
-    views.sort(key=lambda view: view.claimed_rate)
-    median = views[len(views) // 2]
-    for view in views:
-        if view.claimed_rate >= median.claimed_rate * _SLOW_AGAINST_MODEL:
-            return
+def _slower_than_their_model(
+    fleet: FleetSnapshot, rates: Mapping[int, float]
+) -> Iterator[tuple[DeviceView, _Symptom]]:
+    """Compare cards of one model and algorithm with the median card among them. `rates` is by position."""
+    middle = sorted(rates, key=rates.__getitem__)[len(rates) // 2]
+    least_rate = rates[middle] * _SLOW_AGAINST_MODEL
+    suspects = [position for position, rate in rates.items() if rate < least_rate]
+    views = fleet.pick_devices({middle, *suspects})
+    median = views[middle]
+    for view in (views[position] for position in suspects):
         own_w, usual_w = reading(view, "power_limit_w"), reading(median, "power_limit_w")
         allowed = (own_w / usual_w) ** _POWER_EXPONENT if own_w and usual_w and 0 < own_w < usual_w else 1
         is_slow = view.claimed_rate < median.claimed_rate * allowed * _SLOW_AGAINST_MODEL

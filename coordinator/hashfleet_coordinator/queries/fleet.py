@@ -3,14 +3,16 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any, Protocol, TypeVar
 
 from hashfleet_coordinator.peers import Peers
 from hashfleet_coordinator.queries import kinds
 from hashfleet_coordinator.queries.diagnosis import Diagnosis
 from hashfleet_coordinator.queries.login_problems import without_repeated_no_job
+from hashfleet_coordinator.queries.packed_views import PackedViews
 from hashfleet_coordinator.queries.problems import Problem, ProblemSource, ProblemTracker, Severity, merged
 from hashfleet_coordinator.queries.snapshot import FleetSnapshot, number_devices
 from hashfleet_coordinator.queries.views import LocalViews
@@ -25,6 +27,7 @@ T = TypeVar("T")
 # A function that finds problems in a snapshot of the whole fleet. The snapshot's `problems` are not filled in
 # yet.
 ProblemRule = Callable[[FleetSnapshot], Iterable[Problem]]
+_ListDevices = Callable[[], Awaitable[Sequence[pb.DeviceView]]]
 
 # A snapshot's cost grows with the fleet, and so does the time for which readers share it.
 _SHARED_S_PER_DEVICE = 5 / 8000
@@ -98,10 +101,13 @@ class FleetQueries:
 
     async def snapshot(self, max_age_s: float | None = None) -> FleetSnapshot:
         """Return the fleet with its problems. By default a small fleet's is new, and none is over 5 s old."""
-        if time.monotonic() - self._latest_at < (self._shared_s if max_age_s is None else max_age_s):
+        return await self._recent_snapshot(self._shared_s if max_age_s is None else max_age_s, self.devices)
+
+    async def _recent_snapshot(self, max_age_s: float, list_devices: _ListDevices) -> FleetSnapshot:
+        if time.monotonic() - self._latest_at < max_age_s:
             return self.latest
         if self._taking is None or self._taking.done():
-            self._taking = asyncio.create_task(self._take_snapshot())
+            self._taking = asyncio.create_task(self._take_snapshot(list_devices))
         # One reader that hangs up must not cancel the snapshot that the others wait for.
         return await asyncio.shield(self._taking)
 
@@ -111,7 +117,7 @@ class FleetQueries:
             interval_s = max(_IDLE_FACTOR * self._shared_s, _SHORTEST_IDLE_S)
             await asyncio.sleep(interval_s)
             try:
-                await self.snapshot(interval_s / 2)
+                await self._recent_snapshot(interval_s / 2, self._packed_devices)
             except Exception:
                 # Mining must go on, whatever is wrong with a report about it.
                 log.exception("the fleet's problems could not be worked out")
@@ -120,19 +126,19 @@ class FleetQueries:
     def _shared_s(self) -> float:
         return min(len(self.latest.devices) * _SHARED_S_PER_DEVICE, _LONGEST_SHARED_S)
 
-    async def _take_snapshot(self) -> FleetSnapshot:
+    async def _take_snapshot(self, list_devices: _ListDevices) -> FleetSnapshot:
         coordinators, agents, devices, pools, reports = await asyncio.gather(
             self.coordinators(),
             self.agents(),
-            self.devices(),
+            list_devices(),
             self.pools(),
             self._answers("ListProblems", pb.ListProblemsRequest()),
         )
         coins = self._estimator.coins() if self._estimator else []
         fleet = FleetSnapshot(coordinators, agents, devices, pools, taken_at=time.time(), coins=coins)
-        diagnosis = Diagnosis(fleet)
-        for first in range(0, len(devices), _BATCH):
-            diagnosis.examine(devices[first : first + _BATCH])
+        diagnosis, unexamined = Diagnosis(fleet), fleet.scan_devices()
+        for _ in range(0, len(devices), _BATCH):
+            diagnosis.examine(islice(unexamined, _BATCH))
             await asyncio.sleep(0)
         problems = [*await _gathered(diagnosis.problems()), *self._contributed()]
         problems += (problem for rule in self._rules for problem in _guarded(rule, fleet))
@@ -175,12 +181,19 @@ class FleetQueries:
             await self._estimator.estimate(views)
         request = pb.ListDevicesRequest(agent=agent, with_worker_log=with_worker_log)
         answers = await self._answers("ListDevices", request, own_only)
-        if not any(answer.devices for answer in answers):
-            return views
-        views += (view for answer in answers for view in answer.devices)
-        views.sort(key=lambda view: (view.agent, view.info.address, view.state != DEVICE_STATE_OFFLINE))
-        views = list({(view.agent, view.info.address): view for view in views}.values())
-        number_devices(views)
+        return _merged_devices(views, answers) if any(answer.devices for answer in answers) else views
+
+    async def _packed_devices(self) -> Sequence[pb.DeviceView]:
+        """List the fleet's devices for a snapshot that may never be read, a few agents at a time."""
+        views = PackedViews()
+        for batch in self.local.device_batches(time.monotonic(), _BATCH):
+            if self._estimator:
+                await self._estimator.estimate(batch.devices)
+            views.add(batch)
+            await asyncio.sleep(0)
+        answers = await self._answers("ListDevices", pb.ListDevicesRequest())
+        if any(answer.devices for answer in answers):
+            return _merged_devices(await _gathered(views.scan()), answers)
         return views
 
     async def pools(self, *, own_only: bool = False) -> list[pb.PoolView]:
@@ -235,6 +248,17 @@ class FleetQueries:
         return await self._peers.ask(
             lambda peer: getattr(FleetServiceStub(peer.channel), method)(request, metadata=peer.metadata)
         )
+
+
+def _merged_devices(
+    own: Iterable[pb.DeviceView], answers: Iterable[pb.ListDevicesResponse]
+) -> list[pb.DeviceView]:
+    """Join our devices and our peers'. Where two coordinators list a device, the connected one wins."""
+    views = [*own, *(view for answer in answers for view in answer.devices)]
+    views.sort(key=lambda view: (view.agent, view.info.address, view.state != DEVICE_STATE_OFFLINE))
+    views = list({(view.agent, view.info.address): view for view in views}.values())
+    number_devices(views)
+    return views
 
 
 async def _gathered(views: Iterable[T]) -> list[T]:

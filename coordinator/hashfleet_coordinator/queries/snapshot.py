@@ -1,7 +1,7 @@
 """The whole fleet at one moment, with its totals."""
 
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol, Self
 
 from google.protobuf.message import Message
 
+from hashfleet_coordinator.queries.packed_views import PackedViews
 from hashfleet_coordinator.queries.problems import Problem
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING, DeviceState
 from hashfleet_proto.v1.earnings_pb2 import CoinView, DeviceEarnings
@@ -139,6 +140,16 @@ class FleetSnapshot:
     # The inputs behind each device's `earnings`. The module `profit` turns both into rows.
     coins: Sequence[CoinView] = ()
 
+    def scan_devices(self) -> Iterator[DeviceView]:
+        """Yield the devices, and leave them packed if they are. Chores use this in place of `devices`."""
+        return self.devices.scan() if isinstance(self.devices, PackedViews) else iter(self.devices)
+
+    def pick_devices(self, positions: Set[int]) -> Mapping[int, DeviceView]:
+        """Return the devices at some positions, and leave them packed if they are."""
+        if isinstance(self.devices, PackedViews):
+            return self.devices.pick(positions)
+        return {position: self.devices[position] for position in positions}
+
     @cached_property
     def totals(self) -> DeviceTotals:
         return DeviceTotals.of(self.devices)
@@ -150,7 +161,7 @@ class FleetSnapshot:
 
     @cached_property
     def earning(self) -> Earning:
-        mined = {view.pool for view in self.devices if view.state == DEVICE_STATE_MINING}
+        mined = {view.pool for view in self.scan_devices() if view.state == DEVICE_STATE_MINING}
         if any(pool.name in mined and not pool.practice for pool in self.pools):
             return Earning.YES
         return Earning.PRACTICE if mined else Earning.NO

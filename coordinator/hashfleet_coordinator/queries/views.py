@@ -88,6 +88,18 @@ class LocalViews:
                     self._add_device(listing, device, number, now, with_worker_log)
                     yield listing.devices[-1]
 
+    def device_batches(self, now: float, least_size: int) -> Iterator[ListDevicesResponse]:
+        """Yield what `devices` does, in separate messages. Each holds whole agents."""
+        listing = ListDevicesResponse()
+        for agent in self._listed_agents():
+            for number, (_, device) in enumerate(sorted(agent.devices.items())):
+                self._add_device(listing, device, number, now, with_worker_log=False)
+            if len(listing.devices) >= least_size:
+                yield listing
+                listing = ListDevicesResponse()
+        if listing.devices:
+            yield listing
+
     def pools(self, now: float) -> list[PoolView]:
         pools = self._fleet.pools.values()
         self._recent_shares = {pool: self._recent_shares.get(pool) or _RecentShares(now) for pool in pools}
@@ -160,7 +172,7 @@ class LocalViews:
             view.reason = "its agent is not connected"
             return
         view.host_share = status.host_share
-        view.telemetry.CopyFrom(status.telemetry)
+        view.telemetry.MergeFromString(status.telemetry_wire)
         view.settings_current = detail.applied_revision >= device.settings_revision
         if (totals := device.totals.get(view.algorithm)) and (estimate := totals.verified_rate.estimate()):
             view.verified_rate, view.verified_rate_error = estimate

@@ -216,7 +216,7 @@ def problem_series(problems: Sequence[Problem]) -> Iterator[str]:
 def earnings_series(fleet: FleetSnapshot, coordinator: str) -> Iterator[str]:
     """Yield the estimates for one coordinator's own devices, so that a sum over coordinators is right."""
     profits = {}
-    for number, view in enumerate(fleet.devices):
+    for number, view in enumerate(fleet.scan_devices()):
         if view.coordinator == coordinator and view.HasField("earnings"):
             labels = f'agent="{_escaped(view.agent)}",device="{_escaped(view.info.address)}"'
             profits[labels] = Profit.of([view.earnings])

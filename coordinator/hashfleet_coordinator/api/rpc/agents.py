@@ -171,6 +171,8 @@ class AgentService:
                 channel.standby.receive(message.backlog)
             if message.HasField("hello"):
                 self._greeted(agent)
+            # Without this, every stream would hold its last report while it waits for the next.
+            del message
             message = await channel.context.read()
 
     async def _write(self, agent: Agent, channel: _Channel, welcome: Welcome) -> None:
