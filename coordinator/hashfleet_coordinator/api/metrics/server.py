@@ -23,7 +23,7 @@ Scrape = Callable[[], Iterable[str]]
 
 # How long a scrape may hold the event loop before it yields.
 _TURN_S = 0.0005
-_CHUNK_CHARACTERS = 1 << 19
+_CHUNK_CHARACTERS = 1 << 17
 _GZIP_FRAMING = 16 + zlib.MAX_WBITS
 
 
