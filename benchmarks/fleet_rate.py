@@ -6,6 +6,10 @@ same knobs, as processes on loopback, on two practice pools in turn:
 - The first sends a job every half second, which gives enough job switches to take their mean.
 - The second sends a job every 4 s, twice as often as Quantus does. The kept rate and the CPU are taken there.
 
+A card's speed can shift by most of a percent between two timings, even while its reported clock stays the
+same. So the fleet's rate is also compared with the card's speed in the same seconds, which the device's own
+timer gives for each launch that ran to its end.
+
 Rates are in nonces, since the solutions that an Equihash nonce yields vary by chance.
 """
 
@@ -13,11 +17,12 @@ import argparse
 import asyncio
 import ctypes
 import json
+import os
 import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -57,6 +62,9 @@ STEADY_JOB_S = 4
 # For a device to move to another pool, and for that pool to settle its difficulty. A worker's counts lag, so
 # a shorter wait would charge those job switches to the steady pool.
 _NEW_POOL_S = 0.5 + PROGRESS_INTERVAL_S
+# How old a worker's counts are, on average, when the coordinator shows them.
+_COUNTS_LAG_S = PROGRESS_INTERVAL_S / 2
+_LAUNCH_TIMES = "launch-times"
 _POLL_S = 0.1
 _LONGEST_WAIT_S = 120
 
@@ -123,6 +131,7 @@ class Fleet:
         self._connection = Connection(None, None, folder)
         self._metrics_url = metrics_url
         self._agent = agent
+        self._launch_times = folder / _LAUNCH_TIMES
 
     def apply(self, fleet_file: bytes) -> None:
         request = ApplyRequest(file=fleet_file, file_name="fleet.yaml", prune=True)
@@ -160,6 +169,12 @@ class Fleet:
         wanted = earlier.samples["mining_seconds_total"] + mining_s
         return self.read_when(algorithm, lambda reading: reading.samples["mining_seconds_total"] > wanted)
 
+    def device_rate(self, before: Reading, after: Reading) -> float:
+        """Return the nonces a second of the whole launches that the counts between two readings cover."""
+        launches = [tuple(map(float, line.split())) for line in self._launch_times.read_text().splitlines()]
+        covered = [launch for launch in launches if before.at < launch[0] + _COUNTS_LAG_S <= after.at]
+        return sum(positions for _, positions, _ in covered) / sum(seconds for _, _, seconds in covered)
+
 
 def fleet_file(config: KernelConfig, speed: Speed, job_s: float, launch_ms: float | None) -> bytes:
     # A practice pool sends a job when half of max_job_age has passed.
@@ -175,8 +190,9 @@ def fleet_file(config: KernelConfig, speed: Speed, job_s: float, launch_ms: floa
 
 
 @contextmanager
-def running(*arguments: object) -> Iterator[psutil.Process]:
-    with subprocess.Popen([*HASHFLEET, *map(str, arguments), "--log-level", "warning"]) as process:
+def running(*arguments: object, variables: Mapping[str, str] = {}) -> Iterator[psutil.Process]:
+    command = [*HASHFLEET, *map(str, arguments), "--log-level", "warning"]
+    with subprocess.Popen(command, env={**os.environ, **variables}) as process:
         try:
             yield psutil.Process(process.pid)
         finally:
@@ -212,7 +228,11 @@ def running_fleet(device: DiscoveredDevice, first_fleet_file: bytes) -> Iterator
                 if coordinator.status() == psutil.STATUS_ZOMBIE:
                     sys.exit("the coordinator did not start")
                 time.sleep(_POLL_S)
-            with running("agent", *joining, "--state-dir", folder) as agent:
+            paths = filter(
+                None, (str(Path(__file__).with_name("launch_timer")), os.environ.get("PYTHONPATH"))
+            )
+            timing = {"PYTHONPATH": os.pathsep.join(paths), "LAUNCH_TIMES_FILE": str(folder / _LAUNCH_TIMES)}
+            with running("agent", *joining, "--state-dir", folder, variables=timing) as agent:
                 yield Fleet(folder, f"http://{metrics_address}/metrics", agent)
 
 
@@ -250,7 +270,8 @@ def measure(
         "backend": config.backend,
         "knobs": speed.knobs,
         "kernel_nonces_per_s": round(speed.positions_per_s, 1),
-        "kept_percent": round(100 * fleet_rate / speed.positions_per_s, 2),
+        "kept_percent": round(100 * fleet_rate / fleet.device_rate(before, after), 2),
+        "percent_of_kernel_alone": round(100 * fleet_rate / speed.positions_per_s, 2),
         "core_percent": round(100 * (after.cpu_s - before.cpu_s) / seconds, 2),
         "agent_core_percent": round(100 * (after.agent_cpu_s - before.agent_cpu_s) / seconds, 2),
         "worker_core_percent": round(100 * (after.worker_cpu_s - before.worker_cpu_s) / seconds, 2),
