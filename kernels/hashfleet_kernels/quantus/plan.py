@@ -13,8 +13,8 @@ from hashfleet_kernels.quantus.searcher import QuantusSearcher
 from hashfleet_kernels.search.plan import KnownAnswer, Plan, Searcher
 
 _GPU_GROUP_SIZE = 128
-# The tiles of this many threads fill the 48 KB that a group may declare. NVIDIA's OpenCL needs a few of those
-# bytes itself, so only CUDA can run it.
+# The tiles of this many threads fill all 48 KB that a group may declare. An OpenCL driver is allowed to need
+# some of those bytes itself, so this is the default only for CUDA.
 _CUDA_WARP_GROUP_SIZE = 256
 _CPU_GROUP_SIZE = 32
 # The first cards with the m16n8k32 byte product.
@@ -27,7 +27,7 @@ _HOPPER_FORM = Form(512, Arithmetic.DOUBLES, TensorCores.WARPGROUP)
 def _gpu_forms(language: Language, compute_capability: int, group_size: int | None = None) -> list[Form]:
     forms = [Form(group_size or _GPU_GROUP_SIZE)]
     is_cuda = language is Language.CUDA
-    if compute_capability >= _WARP_CAPABILITY and (is_cuda or group_size != _CUDA_WARP_GROUP_SIZE):
+    if compute_capability >= _WARP_CAPABILITY:
         default_size = _CUDA_WARP_GROUP_SIZE if is_cuda else _GPU_GROUP_SIZE
         forms.append(Form(group_size or default_size, tensor_cores=TensorCores.WARP))
     if compute_capability == _HOPPER_CAPABILITY and is_cuda:
@@ -43,10 +43,9 @@ def _allowed_forms(info: DeviceInfo, knobs: KnobValues) -> list[Form]:
     if allowed := [form for form in forms if knobs.get("tensor_cores") in (None, form.tensor_cores)]:
         return allowed
     offered = " or ".join(f"{form.tensor_cores:d}" for form in forms)
-    groups = f" with group_size={knobs['group_size']}" if "group_size" in knobs else ""
     raise DeviceError(
-        f"{info.model} cannot run tensor_cores={knobs['tensor_cores']} through {info.language}{groups}; "
-        f"set tensor_cores to {offered}, or leave it unset"
+        f"{info.model} cannot run tensor_cores={knobs['tensor_cores']} through {info.language}; "
+        f"set that knob to {offered}, or leave it unset"
     )
 
 

@@ -107,14 +107,10 @@ def test_tensor_cores_that_a_card_lacks_through_opencl_are_refused(capability, c
         PLAN.open(device, {"tensor_cores": choice})
 
 
-def test_the_largest_groups_on_tensor_cores_are_left_to_cuda():
-    device = open_device(cpu_info())
-    device.info = replace(device.info, is_cpu=False, compute_capability=86)
-    with pytest.raises(DeviceError, match="through opencl with group_size=256; set tensor_cores to 0,"):
-        PLAN.open(device, {"tensor_cores": 1, "group_size": 256})
-    assert {"tensor_cores": 1, "group_size": 64} in PLAN.race_candidates(device.info)
-    on_cuda = replace(device.info, language=Language.CUDA)
-    assert {"tensor_cores": 1, "group_size": 128} in PLAN.race_candidates(on_cuda)
+@pytest.mark.parametrize(("language", "smaller"), [(Language.CUDA, 128), (Language.OPENCL, 64)])
+def test_the_race_tries_half_the_default_group_on_tensor_cores(language, smaller):
+    card = replace(cpu_info(), is_cpu=False, compute_capability=86, language=language)
+    assert {"tensor_cores": 1, "group_size": smaller} in PLAN.race_candidates(card)
 
 
 def test_a_group_size_that_is_not_offered_is_refused():
