@@ -4,12 +4,13 @@ A large fleet has hundreds of thousands, so they are written straight as text, a
 prometheus-client would take several times as long, and all in one piece.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import islice
-from math import isfinite
-from operator import attrgetter
-from typing import NamedTuple, TypeVar
+from math import isfinite, isnan, nan
+from operator import add, attrgetter
+from typing import Generic, NamedTuple, TypeVar
 from zlib import crc32
 
 from hashfleet_coordinator.api.metrics.catalog import Metric
@@ -74,45 +75,75 @@ def _escaped(text: str) -> str:
     return text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
 
 
+# A device's labels come in two halves, each of which many devices share.
+
+
+@lru_cache(maxsize=1)
+def _agent_label(name: str) -> str:
+    return f'agent="{_escaped(name)}"'
+
+
+@lru_cache(maxsize=1024)
+def _device_labels(address: str, algorithm: str = "") -> str:
+    return f',device="{_escaped(address)}"' + (algorithm and f',algorithm="{algorithm}"')
+
+
+class _Table(Generic[T]):
+    """Subjects with their labels, which are joined only as they are read.
+
+    A string or a tuple for each subject would take megabytes in a large fleet, which Python would then keep.
+    """
+
+    def __init__(self) -> None:
+        self._starts: list[str] = []
+        self._ends: list[str] = []
+        self._subjects: list[T] = []
+
+    def add(self, start: str, ends: Sequence[str], subjects: Iterable[T]) -> None:
+        self._starts += [start] * len(ends)
+        self._ends += ends
+        self._subjects += subjects
+
+    def items(self) -> Iterator[Labelled[T]]:
+        return zip(map(add, self._starts, self._ends), self._subjects, strict=True)
+
+
 class _Subjects:
-    """The agents, devices and work totals of one scrape, keyed by the text of their labels.
+    """The agents, devices and work totals of one scrape.
 
     A counter stays with the coordinator that counted it. A gauge comes only from the coordinator that lists
-    its agent. A sum over coordinators therefore counts nothing twice. They are kept in dictionaries,
-    since making a tuple for each would set off a full garbage collection.
+    its agent. A sum over coordinators therefore counts nothing twice.
     """
 
     def __init__(self) -> None:
         self.listed_agents: dict[str, Agent] = {}
-        self.devices: dict[str, FleetDevice] = {}
-        self.listed: dict[str, FleetDevice] = {}
-        self.connected: dict[str, FleetDevice] = {}
-        self.work: dict[str, Totals] = {}
-        self.solver_work: dict[str, Totals] = {}
+        self.devices = _Table[FleetDevice]()
+        self.listed = _Table[FleetDevice]()
+        self.connected = _Table[FleetDevice]()
+        self.work = _Table[Totals]()
+        self.solver_work = _Table[Totals]()
 
     def add(self, agent: Agent) -> None:
-        agent_label = f'agent="{_escaped(agent.name)}"'
-        devices = {
-            f'{agent_label},device="{_escaped(address)}"': device for address, device in agent.devices.items()
-        }
-        self.devices |= devices
+        agent_label, devices = _agent_label(agent.name), agent.devices.values()
+        labels = [_device_labels(address) for address in agent.devices]
+        self.devices.add(agent_label, labels, devices)
         if agent.is_listed:
             self.listed_agents[agent_label] = agent
-            self.listed |= devices
+            self.listed.add(agent_label, labels, devices)
         if agent.stream:
-            self.connected |= devices
-        for labels, device in devices.items():
-            self._add_work(labels, device)
-
-    def _add_work(self, labels: str, device: FleetDevice) -> None:
-        # Export zeros for the assigned algorithm, so that Prometheus sees the first wrong result as an
-        # increase.
-        for name, totals in ({device.algorithm: _NO_WORK} | device.totals).items():
-            if algorithm := ALGORITHMS.get(name):
-                work_labels = f'{labels},algorithm="{name}"'
-                self.work[work_labels] = totals
-                if algorithm.unit is Unit.SOLUTIONS:
-                    self.solver_work[work_labels] = totals
+            self.connected.add(agent_label, labels, devices)
+        work, solver_work = {}, {}
+        for device in devices:
+            # Export zeros for the assigned algorithm, so that Prometheus sees the first wrong result as an
+            # increase.
+            for name, totals in ({device.algorithm: _NO_WORK} | device.totals).items():
+                if algorithm := ALGORITHMS.get(name):
+                    work_labels = _device_labels(device.address, name)
+                    work[work_labels] = totals
+                    if algorithm.unit is Unit.SOLUTIONS:
+                        solver_work[work_labels] = totals
+        self.work.add(agent_label, list(work), work.values())
+        self.solver_work.add(agent_label, list(solver_work), solver_work.values())
 
 
 def _values(read: Callable[[T], float | None]) -> Writer[T]:
@@ -192,10 +223,10 @@ _CONNECTED_READERS: dict[Metric, Callable[[FleetDevice], float | None]] = {
 }
 
 
-def _family(metric: Metric, subjects: dict[str, T], write: Writer[T]) -> Iterator[str]:
+def _family(metric: Metric, subjects: Iterable[Labelled[T]], write: Writer[T]) -> Iterator[str]:
     name = metric.exported_name
     yield f"# HELP {name} {metric.description}\n# TYPE {name} {metric.kind}\n"
-    remaining = iter(subjects.items())
+    remaining = iter(subjects)
     while some := list(islice(remaining, _SLICE)):
         yield "".join(write(name, some))
 
@@ -208,26 +239,36 @@ def problem_series(problems: Sequence[Problem]) -> Iterator[str]:
     counts = {
         f'severity="{each}"': sum(problem.severity is each for problem in problems) for each in Severity
     }
-    yield from _family(Metric.PROBLEMS, counts, _values(int))
+    yield from _family(Metric.PROBLEMS, counts.items(), _values(int))
     by_labels = {labels_of(problem): problem for problem in problems}
-    yield from _family(Metric.PROBLEM_START_TIME_SECONDS, by_labels, _values(attrgetter("since")))
+    yield from _family(Metric.PROBLEM_START_TIME_SECONDS, by_labels.items(), _values(attrgetter("since")))
+
+
+def _unless_nan(amount: float) -> float | None:
+    return None if isnan(amount) else amount
 
 
 def earnings_series(fleet: FleetSnapshot, coordinator: str) -> Iterator[str]:
     """Yield the estimates for one coordinator's own devices, so that a sum over coordinators is right."""
-    profits = {}
+    agent_labels, device_labels = list[str](), list[str]()
+    # Each device's fields of `Profit` in turn, with NaN for unknown.
+    amounts = array("d")
     for number, view in enumerate(fleet.scan_devices()):
         if view.coordinator == coordinator and view.HasField("earnings"):
-            labels = f'agent="{_escaped(view.agent)}",device="{_escaped(view.info.address)}"'
-            profits[labels] = Profit.of([view.earnings])
+            agent_labels.append(_agent_label(view.agent))
+            device_labels.append(_device_labels(view.info.address))
+            amounts.extend([nan if each is None else each for each in Profit.of([view.earnings])])
         if number % _SLICE == 0:
             yield ""
-    for metric in (Metric.DEVICE_REVENUE_PER_DAY, Metric.DEVICE_COST_PER_DAY, Metric.DEVICE_PROFIT_PER_DAY):
-        yield from _family(metric, profits, _values(attrgetter(metric.name.lower().removeprefix("device_"))))
+    for index, field in enumerate(Profit._fields):
+        column = zip(
+            map(add, agent_labels, device_labels), amounts[index :: len(Profit._fields)], strict=True
+        )
+        yield from _family(Metric[f"DEVICE_{field.upper()}"], column, _values(_unless_nan))
     prices = {
         f'coin="{_escaped(coin.name)}"': coin.price.value for coin in fleet.coins if coin.HasField("price")
     }
-    yield from _family(Metric.COIN_PRICE, prices, _values(float))
+    yield from _family(Metric.COIN_PRICE, prices.items(), _values(float))
 
 
 def member_series(agents: Sequence[Agent]) -> Iterator[str]:
@@ -243,23 +284,29 @@ def member_series(agents: Sequence[Agent]) -> Iterator[str]:
 def _counters(subjects: _Subjects) -> Iterator[str]:
     for fields, work in ((_WORK_FIELDS, subjects.work), (_SOLVER_FIELDS, subjects.solver_work)):
         for metric, field in fields.items():
-            yield from _family(metric, work, _values(attrgetter(field)))
-    yield from _family(Metric.DEVICE_SHARES_TOTAL, subjects.devices, _shares)
-    yield from _family(Metric.DEVICE_RESTARTS_TOTAL, subjects.devices, _values(attrgetter("restarts")))
-    yield from _family(Metric.DEVICE_ENERGY_JOULES_TOTAL, subjects.devices, _values(attrgetter("energy_j")))
+            yield from _family(metric, work.items(), _values(attrgetter(field)))
+    yield from _family(Metric.DEVICE_SHARES_TOTAL, subjects.devices.items(), _shares)
+    yield from _family(
+        Metric.DEVICE_RESTARTS_TOTAL, subjects.devices.items(), _values(attrgetter("restarts"))
+    )
+    yield from _family(
+        Metric.DEVICE_ENERGY_JOULES_TOTAL, subjects.devices.items(), _values(attrgetter("energy_j"))
+    )
 
 
 def _gauges(subjects: _Subjects) -> Iterator[str]:
     agents = subjects.listed_agents
-    yield from _family(Metric.AGENT_CONNECTED, agents, _values(lambda agent: int(agent.stream is not None)))
     yield from _family(
-        Metric.AGENT_INFO, agents, _ones(lambda agent: f'version="{_escaped(agent.hello.version)}"')
+        Metric.AGENT_CONNECTED, agents.items(), _values(lambda agent: int(agent.stream is not None))
     )
-    yield from _family(Metric.DEVICE_INFO, subjects.listed, _ones(_identity))
-    yield from _family(Metric.DEVICE_ASSIGNMENT_INFO, subjects.listed, _ones(_assignment))
-    yield from _family(Metric.DEVICE_STATE, subjects.listed, _ones(_state))
+    yield from _family(
+        Metric.AGENT_INFO, agents.items(), _ones(lambda agent: f'version="{_escaped(agent.hello.version)}"')
+    )
+    yield from _family(Metric.DEVICE_INFO, subjects.listed.items(), _ones(_identity))
+    yield from _family(Metric.DEVICE_ASSIGNMENT_INFO, subjects.listed.items(), _ones(_assignment))
+    yield from _family(Metric.DEVICE_STATE, subjects.listed.items(), _ones(_state))
     for metric, read in _CONNECTED_READERS.items():
-        yield from _family(metric, subjects.connected, _values(read))
+        yield from _family(metric, subjects.connected.items(), _values(read))
     for metric, sensors in _SENSORS.items():
-        yield from _family(metric, subjects.connected, partial(_readings, sensors))
-    yield from _family(Metric.DEVICE_THROTTLED, subjects.connected, _throttling)
+        yield from _family(metric, subjects.connected.items(), partial(_readings, sensors))
+    yield from _family(Metric.DEVICE_THROTTLED, subjects.connected.items(), _throttling)
