@@ -129,6 +129,23 @@ async def test_it_catches_up_after_an_outage_and_counts_the_overflow(postgres_se
         assert len(stored(database, shares.c.hash)) == 5
 
 
+async def test_minutes_of_work_wait_out_an_outage_up_to_their_limit(database, monkeypatch):
+    async def refuse(_function):
+        raise DatabaseUnavailable("it is down")
+
+    recorder = new_recorder(database, minutes_of_work=3)
+    with monkeypatch.context() as outage:
+        outage.setattr(database, "run", refuse)
+        # The first minute goes into the batch that fails, which leaves the queue empty.
+        await record(database, work(), recorder=recorder)
+        minutes = [work(MONDAY + 60 * minute, device=device) for minute in (1, 2, 3) for device in "ab"]
+        await record(database, *minutes, recorder=recorder)
+        assert (recorder.queued, recorder.dropped, recorder.lag_s > 0) == (4, 3, True)
+    await recorder.flush()
+    assert (recorder.queued, recorder.lag_s) == (0, 0)
+    assert stored(database, work_minutes.c.start) == [MONDAY, MONDAY + 60, MONDAY + 60, MONDAY + 120]
+
+
 async def test_it_catches_up_after_a_full_disk(tmp_path):
     most_pages = 1
     with closing(open_database(tmp_path / "history.db")) as database:

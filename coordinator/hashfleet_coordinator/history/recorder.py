@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from typing import NamedTuple
 
 from hashfleet_coordinator.database.database import Database
@@ -29,7 +30,8 @@ from hashfleet_coordinator.mining.records import EventKind, EventRecord, ShareRe
 log = logging.getLogger(__name__)
 _event_log = logging.getLogger("hashfleet_coordinator")
 
-_BATCH_RECORDS = 500
+# The most shares, events and minutes of work in one batch. A minute makes two wide rows.
+_BATCH_LIMITS = (500, 500, 250)
 # With up to this many series, the current minute is written every few seconds. With more, only when it ends.
 _EAGER_SERIES = 200
 
@@ -62,6 +64,38 @@ class _Batch(NamedTuple):
     entries: list[_Entry]
 
 
+class _ClosedMinutes:
+    """The queue of finished minutes of work. It makes each entry only when that is taken.
+
+    A large fleet's minute ends all at once, and its entries would take megabytes.
+    """
+
+    def __init__(self) -> None:
+        # Each minute's start, its figures by series, and when it was queued. None is empty.
+        self._minutes: deque[tuple[int, dict[Series, bytes], float]] = deque()
+        self._length = 0
+
+    def __len__(self) -> int:
+        return self._length
+
+    @property
+    def oldest_queued_at(self) -> float:
+        return self._minutes[0][2] if self._minutes else inf
+
+    def add(self, start: int, by_series: dict[Series, bytes]) -> None:
+        if by_series:
+            self._minutes.append((start, by_series, time.monotonic()))
+            self._length += len(by_series)
+
+    def popleft(self) -> _Entry:
+        start, by_series, queued_at = self._minutes[0]
+        entry = _Entry(PackedMinute(start, *by_series.popitem()), queued_at)
+        self._length -= 1
+        if not by_series:
+            self._minutes.popleft()
+        return entry
+
+
 class Recorder:
     """The history's write queue. Call every method on the event loop."""
 
@@ -77,8 +111,8 @@ class Recorder:
         self._sweeper = OrphanSweeper(run_id, limits.dead_after_s if database.is_shared else 0)
         self._shares: deque[_Entry] = deque()
         self._events: deque[_Entry] = deque(maxlen=limits.events)
-        self._minutes: deque[_Entry] = deque(maxlen=limits.minutes_of_work)
-        self._queues = (self._shares, self._events, self._minutes)
+        self._minutes = _ClosedMinutes()
+        self._queues: tuple[deque[_Entry] | _ClosedMinutes, ...] = (self._shares, self._events, self._minutes)
         # The figures of a `PackedMinute`, by its start and its series.
         self._open_minutes: dict[int, dict[Series, bytes]] = {}
         # A batch keeps its number until it commits, so the database can skip a retry that it already has.
@@ -104,11 +138,11 @@ class Recorder:
         return True
 
     def event(self, record: EventRecord) -> None:
-        self._enqueue(self._events, record)
+        self._enqueue_event(record)
 
     def labels(self, agent: str, labels: Mapping[str, str]) -> None:
         """Store an agent's latest labels, which choose its electricity prices even after it is forgotten."""
-        self._enqueue(self._events, AgentLabels(agent, dict(labels)))
+        self._enqueue_event(AgentLabels(agent, dict(labels)))
 
     def work(self, record: WorkRecord) -> None:
         moment = storable_time(record.time)
@@ -135,10 +169,10 @@ class Recorder:
     @property
     def lag_s(self) -> float:
         """How long the oldest queued record has waited."""
-        waiting = [queue[0] for queue in self._queues if queue]
+        waiting = [queue[0] for queue in (self._shares, self._events) if queue]
         waiting += [entry for batch in self._batches for entry in batch.entries]
         now = time.monotonic()
-        return now - min((entry.queued_at for entry in waiting), default=now)
+        return now - min(now, self._minutes.oldest_queued_at, *(entry.queued_at for entry in waiting))
 
     async def run(self) -> None:
         """Write until cancelled."""
@@ -165,11 +199,11 @@ class Recorder:
             cause = self.problem or "the database does not answer"
             log.warning("%d history records are not written: %s", self.queued, cause)
 
-    def _enqueue(self, queue: deque[_Entry], record: Record) -> None:
-        if len(queue) == queue.maxlen:
+    def _enqueue_event(self, record: EventRecord | AgentLabels) -> None:
+        if len(self._events) == self._events.maxlen:
             self._note_dropped()
         else:
-            queue.append(_Entry(record, time.monotonic()))
+            self._events.append(_Entry(record, time.monotonic()))
 
     def _note_dropped(self) -> None:
         self.dropped += 1
@@ -179,8 +213,10 @@ class Recorder:
 
     def _close_minutes(self) -> None:
         for start, by_series in self._open_minutes.items():
-            for series, figures in by_series.items():
-                self._enqueue(self._minutes, PackedMinute(start, series, figures))
+            while len(self._minutes) + len(by_series) > self._limits.minutes_of_work and by_series:
+                by_series.popitem()
+                self._note_dropped()
+            self._minutes.add(start, by_series)
         self._open_minutes = {}
 
     async def _keep_closing_minutes(self) -> None:
@@ -222,8 +258,8 @@ class Recorder:
                     self._add_batch(
                         [
                             queue.popleft()
-                            for queue in self._queues
-                            for _ in range(min(len(queue), _BATCH_RECORDS))
+                            for queue, most in zip(self._queues, _BATCH_LIMITS, strict=True)
+                            for _ in range(min(len(queue), most))
                         ]
                     )
                 try:
