@@ -130,6 +130,27 @@ async def test_an_hour_that_grows_between_two_parts_is_valued_again(database, mo
         assert row["revenue"] == pytest.approx(9)
 
 
+async def test_a_stalled_coordinator_does_not_spoil_an_hour_that_another_has_settled(database, monkeypatch):
+    books, run = Books(database), database.run
+    await books.sample(
+        NOW, {"price": 10, "block_reward": 2, "work_per_block": 1000}, {"flat": {"per_kwh": 1}}
+    )
+    await record(database, *mining(NOW, 30), share(1, time=NOW + 5, difficulty=500))
+
+    async def store_late_and_die(function):
+        monkeypatch.setattr(database, "run", run)
+        await record(database, *mining(NOW + 1800, 30))
+        await Ledger(database, 400 * DAY).settle(NOW + DAY)
+        await run(function)
+        raise SystemError
+
+    monkeypatch.setattr(database, "run", store_late_and_die)
+    with pytest.raises(SystemError):
+        await books.ledger.settle(NOW + DAY)
+    (row,) = await books.rows(NOW + DAY)
+    assert row["cost"] == pytest.approx(0.2)
+
+
 async def test_unknown_hours_are_named_and_solo_shows_luck(database):
     books, node = Books(database), job("quantus", 2**512 // 12_000, solo=True)
     await books.sample(NOW, {}, seen=node)

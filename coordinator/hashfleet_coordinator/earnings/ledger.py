@@ -177,13 +177,14 @@ class Ledger:
         await self._database.run(partial(self._mark_settled, hour, extent))
 
     def _mark_settled(self, hour: int, extent: object, connection: Connection) -> None:
-        if _extent_of(connection, hour) != extent:
-            # A rig's backlog has added to the hour since it was valued, so it waits for the next turn.
-            return
-        time = market_samples.c.time
+        # If a rig's backlog has added to the hour since it was valued, the next turn must value it again.
+        # That holds even if another coordinator has settled it, since our parts may have replaced its own.
+        is_whole, time = _extent_of(connection, hour) == extent, market_samples.c.time
         connection.execute(
-            update(market_samples).where(time >= hour, time < hour + HOUR_S).values(is_settled=True)
+            update(market_samples).where(time >= hour, time < hour + HOUR_S).values(is_settled=is_whole)
         )
+        if not is_whole:
+            return
         # At most one day is deleted each time, so a clock that jumps ahead cannot wipe out the whole record.
         oldest = connection.scalar(select(func.min(time))) or 0
         cutoff = hour_of(min(hour - self._retention_s, oldest + 24 * HOUR_S))
@@ -193,6 +194,9 @@ class Ledger:
     def _store_sums(
         self, hour: int, sums: Mapping[EarningsSeries, HourOfEarnings], connection: Connection
     ) -> None:
+        if hour not in unsettled_hours(connection):
+            # Another coordinator has settled the hour since these sums were made.
+            return
         of_these_agents = earnings_series.c.agent.in_({series.agent for series in sums})
         ids = series_ids(connection, of_these_agents)
         if new := [series._asdict() for series in sums if series not in ids]:
