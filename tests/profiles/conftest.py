@@ -13,11 +13,11 @@ def sqlite(tmp_path):
 
 
 @pytest.fixture
-def fleet():
+def modelled():
     return ModelledFleet()
 
 
 @pytest.fixture
-async def steering(fleet, sqlite):
-    async with fleet.steered(sqlite) as running:
+async def steering(modelled, sqlite):
+    async with modelled.steered(sqlite) as running:
         yield running

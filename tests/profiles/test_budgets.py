@@ -79,50 +79,50 @@ def test_no_order_of_steps_exceeds_a_budget_and_all_end_in_the_fair_shares(seed)
     assert all(device.is_mining for device in devices)
 
 
-async def test_a_budget_is_shared_cut_and_lifted(steering, fleet):
-    *tunable, locked = fleet.devices.values()
+async def test_a_budget_is_shared_cut_and_lifted(steering, modelled):
+    *tunable, locked = modelled.devices.values()
     locked.card.is_tunable = False
     for watts, parts in [(900, [300] * 3), (600, [200] * 3), (400, [200, 200, 0])]:
         await apply(steering, f"budgets: {{site: {{watts: {watts}}}}}")
         await eventually(lambda parts=parts: limits(tunable) == parts, f"the parts of {watts} W")
         assert "cannot be set" in locked.taken.pause_reason
     await steering.rollback(0, "alice")
-    assert limits(fleet.devices.values()) == [450] * 4
+    assert limits(modelled.devices.values()) == [450] * 4
     await eventually(lambda: not steering.live.snapshot.state.grants, "the grants to go")
 
 
-async def test_an_absent_agents_watts_are_held_until_it_has_been_forgotten(steering, fleet, monkeypatch):
+async def test_an_absent_agents_watts_are_held_until_it_has_been_forgotten(steering, modelled, monkeypatch):
     await apply(steering, "budgets: {site: {watts: 800}}")
-    await eventually(lambda: limits(fleet.devices.values()) == [200] * 4, "the first parts")
+    await eventually(lambda: limits(modelled.devices.values()) == [200] * 4, "the first parts")
     for name in ("rig1/0000:00:00.0", "rig1/0000:01:00.0"):
-        del fleet.devices[name]
+        del modelled.devices[name]
     await apply(steering, "budgets: {site: {watts: 900}}")
-    await eventually(lambda: limits(fleet.devices.values()) == [250] * 2, "parts that leave 400 W alone")
+    await eventually(lambda: limits(modelled.devices.values()) == [250] * 2, "parts that leave 400 W alone")
     monkeypatch.setattr(controller, "FORGOTTEN_AFTER_S", 0)
-    await eventually(lambda: limits(fleet.devices.values()) == [450] * 2, "the whole budget")
+    await eventually(lambda: limits(modelled.devices.values()) == [450] * 2, "the whole budget")
 
 
-async def test_only_the_leader_shares_and_devices_idle_until_it_does(sqlite, fleet):
-    async with fleet.steered(sqlite, is_leader=False) as follower:
+async def test_only_the_leader_shares_and_devices_idle_until_it_does(sqlite, modelled):
+    async with modelled.steered(sqlite, is_leader=False) as follower:
         await apply(follower, "budgets: {site: {watts: 1000}}")
-        assert limits(fleet.devices.values()) == [0] * 4
-    async with fleet.steered(sqlite):
-        await eventually(lambda: limits(fleet.devices.values()) == [250] * 4, "the leader's parts")
+        assert limits(modelled.devices.values()) == [0] * 4
+    async with modelled.steered(sqlite):
+        await eventually(lambda: limits(modelled.devices.values()) == [250] * 4, "the leader's parts")
 
 
-async def test_a_cut_is_not_reported_in_force_before_the_parts_have_moved(sqlite, fleet):
+async def test_a_cut_is_not_reported_in_force_before_the_parts_have_moved(sqlite, modelled):
     def pending(steering):
-        views = [device.view() for device in fleet.devices.values()]
+        views = [device.view() for device in modelled.devices.values()]
         return reports.progress(steering.live.policy_at(0), views).pending
 
-    async with fleet.steered(sqlite) as leader:
+    async with modelled.steered(sqlite) as leader:
         await apply(leader, "budgets: {site: {watts: 1000}}")
         await eventually(lambda: not pending(leader), "the first parts")
-    async with fleet.steered(sqlite, is_leader=False) as follower:
+    async with modelled.steered(sqlite, is_leader=False) as follower:
         await apply(follower, "budgets: {site: {watts: 800}}")
-        assert pending(follower) == sorted(fleet.devices)
-    async with fleet.steered(sqlite) as leader:
+        assert pending(follower) == sorted(modelled.devices)
+    async with modelled.steered(sqlite) as leader:
         await eventually(lambda: not pending(leader), "the new parts")
-        assert limits(fleet.devices.values()) == [200] * 4
+        assert limits(modelled.devices.values()) == [200] * 4
         await apply(leader, "profiles: {all: {launch_ms: 4}}")
         await eventually(lambda: not pending(leader), "a change that moves no part")

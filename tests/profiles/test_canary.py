@@ -20,7 +20,7 @@ CANARIES = {"rig0/0000:00:00.0", "rig1/0000:00:00.0"}
 
 
 @pytest.fixture
-def fleet():
+def modelled():
     return ModelledFleet(agents=4, cards=3)
 
 
@@ -28,9 +28,11 @@ def change(keys):
     return f"profiles: {{tuned: {{{keys}}}}}"
 
 
-def touched(fleet):
+def touched(modelled):
     return {
-        name for name, device in fleet.devices.items() if any(each != Settings() for each in device.history)
+        name
+        for name, device in modelled.devices.items()
+        if any(each != Settings() for each in device.history)
     }
 
 
@@ -49,77 +51,77 @@ async def verdict(steering):
         ("knobs: {group_size: 32}, launch_ms: 8", "slowed by"),
     ],
 )
-async def test_a_bad_change_rolls_back_with_no_other_device_touched(steering, fleet, keys, reason):
+async def test_a_bad_change_rolls_back_with_no_other_device_touched(steering, modelled, keys, reason):
     if "knobs" in keys:
         await apply(steering, change("knobs: {group_size: 256}"))
-    before = {name: device.card.settings for name, device in fleet.devices.items()}
-    for device in fleet.devices.values():
+    before = {name: device.card.settings for name, device in modelled.devices.items()}
+    for device in modelled.devices.values():
         device.history.clear()
     await apply(steering, change(keys), canary=QUICK)
     rollout = await verdict(steering)
     assert rollout.phase is Phase.ROLLED_BACK
     assert reason in rollout.message
     assert {
-        name for name, each in fleet.devices.items() if any(s != before[name] for s in each.history)
+        name for name, each in modelled.devices.items() if any(s != before[name] for s in each.history)
     } == CANARIES
-    assert {name: device.card.settings for name, device in fleet.devices.items()} == before
-    assert any(event.message == rollout.message and event.actor == "alice" for event in fleet.events)
+    assert {name: device.card.settings for name, device in modelled.devices.items()} == before
+    assert any(event.message == rollout.message and event.actor == "alice" for event in modelled.events)
 
 
 @pytest.mark.parametrize(
     "keys", ["core_offset_mhz: 195", "power_limit_w: 200", "duty_cycle_percent: 40", "core_offset_mhz: -400"]
 )
-async def test_a_sound_change_spreads_in_waves_even_if_it_asks_for_less(steering, fleet, keys):
+async def test_a_sound_change_spreads_in_waves_even_if_it_asks_for_less(steering, modelled, keys):
     await apply(steering, change(keys), canary=QUICK)
     assert (await verdict(steering)).phase is Phase.COMPLETED
     reached = [
-        sum(each.history[n] != Settings() for each in fleet.devices.values())
-        for n in range(len(fleet.policies))
+        sum(each.history[n] != Settings() for each in modelled.devices.values())
+        for n in range(len(modelled.policies))
     ]
     assert sorted(set(reached)) == [0, 2, 8, 12]
 
 
-async def test_a_weak_card_in_a_later_wave_stops_the_spread(steering, fleet):
-    fleet.devices["rig2/0000:00:00.0"].card.core_cliff_mhz = 0
+async def test_a_weak_card_in_a_later_wave_stops_the_spread(steering, modelled):
+    modelled.devices["rig2/0000:00:00.0"].card.core_cliff_mhz = 0
     await apply(steering, change("core_offset_mhz: 150"), canary=QUICK)
     assert "rig2/0000:00:00.0 crashed" in (await verdict(steering)).message
-    assert len(touched(fleet)) == 8
+    assert len(touched(modelled)) == 8
 
 
-async def test_a_canary_survives_a_restart(database, fleet):
-    release, trial = False, fleet.trial
+async def test_a_canary_survives_a_restart(database, modelled):
+    release, trial = False, modelled.trial
 
     async def second_trial_stalls(names):
-        await eventually(lambda: release or not touched(fleet), "the restart")
+        await eventually(lambda: release or not touched(modelled), "the restart")
         return await trial(names)
 
-    fleet.trial = second_trial_stalls
-    async with fleet.steered(database) as steering:
+    modelled.trial = second_trial_stalls
+    async with modelled.steered(database) as steering:
         await apply(steering, change("core_offset_mhz: 100"), canary=QUICK)
         await eventually(lambda: steering.live.snapshot.state.rollout.phase is Phase.TRIAL, "the trial")
-    async with fleet.steered(database) as steering:
-        assert touched(fleet) == CANARIES
+    async with modelled.steered(database) as steering:
+        assert touched(modelled) == CANARIES
         release = True
         assert (await verdict(steering)).phase is Phase.COMPLETED
-    assert touched(fleet) == fleet.devices.keys()
+    assert touched(modelled) == modelled.devices.keys()
 
 
-async def test_a_running_canary_blocks_other_changes_until_a_rollback(steering, fleet):
+async def test_a_running_canary_blocks_other_changes_until_a_rollback(steering, modelled):
     await apply(steering, change("core_offset_mhz: 100"), canary=CanaryPlan(percent=10, watch_s=3600))
-    await eventually(lambda: touched(fleet) == CANARIES, "the first wave")
+    await eventually(lambda: touched(modelled) == CANARIES, "the first wave")
     with pytest.raises(Conflict, match="still running"):
         await apply(steering, change("launch_ms: 5"), "bob")
     await steering.rollback(None, "bob")
     assert "bob ended the canary" in (await verdict(steering)).message
-    assert all(device.card.settings == Settings() for device in fleet.devices.values())
+    assert all(device.card.settings == Settings() for device in modelled.devices.values())
 
 
-async def test_too_few_checked_hits_are_no_verdict(sqlite, fleet):
+async def test_too_few_checked_hits_are_no_verdict(sqlite, modelled):
     async def short_trial(names):
         return dict.fromkeys(names, TrialResult(1e9, hits_checked=299))
 
-    fleet.trial = short_trial
-    async with fleet.steered(sqlite) as steering:
+    modelled.trial = short_trial
+    async with modelled.steered(sqlite) as steering:
         await apply(steering, change("launch_ms: 20"), canary=QUICK)
         assert "only 299 hits" in (await verdict(steering)).message
 
@@ -131,8 +133,8 @@ async def test_what_cannot_be_tried_on_a_few_devices_is_refused(steering):
         await apply(steering, change("enabled: false"), canary=QUICK)
 
 
-async def test_patience_and_counters_start_again_with_the_coordinator(steering, fleet):
-    view = (await fleet.list_devices())[0]
+async def test_patience_and_counters_start_again_with_the_coordinator(steering, modelled):
+    view = (await modelled.list_devices())[0]
     view.wrong_results = 7
     rollout = canary.begin(1, "alice", CanaryPlan(devices=1), [view], now=0)
     rollout = rollout.model_copy(update={"phase": Phase.WATCHING, "reached": tuple(rollout.wave)})

@@ -61,17 +61,17 @@ async def ctl(steering, sqlite, tmp_path, capsys, monkeypatch):
     await server.stop(None)
 
 
-async def test_apply_get_revisions_and_rollback(ctl, fleet, tmp_path):
+async def test_apply_get_revisions_and_rollback(ctl, modelled, tmp_path):
     (tmp_path / "secret").write_text("hunter2\n")
     status, out, _ = await ctl("apply", "--dry-run", file=POOL + "profiles: {a: {launch_ms: 5}}")
-    assert (status, fleet.events) == (0, [])
+    assert (status, modelled.events) == (0, [])
     assert [DEVICE, "launch_ms", "-", "5"] in map(str.split, out.splitlines())
     outputs = [out, *await ctl("apply", "--wait", file=POOL + "profiles: {a: {launch_ms: 5}}")]
     assert "in force on every connected device (4)" in outputs[-1]
     _, printed, _ = await ctl("get", token="viewer")
     assert await ctl("apply", file=printed) == (0, "", "no change from revision 1\n")
-    assert fleet.pools["p"].password == "hunter2"
-    assert "hunter2" not in str([outputs, printed, fleet.events])
+    assert modelled.pools["p"].password == "hunter2"
+    assert "hunter2" not in str([outputs, printed, modelled.events])
     assert (await ctl("rollback", "0", "--wait"))[0] == 0
     rows = json.loads((await ctl("revisions", "--format", "json"))[1])
     assert [(row["revision"], row["status"], row["actor"]) for row in rows] == [
@@ -80,9 +80,9 @@ async def test_apply_get_revisions_and_rollback(ctl, fleet, tmp_path):
     ]
 
 
-async def test_wait_names_a_device_that_refused_and_explain_says_why(ctl, fleet):
-    fleet.devices[DEVICE].card.is_tunable = False
-    fleet.devices["rig0/0000:00:00.0"].is_online = False
+async def test_wait_names_a_device_that_refused_and_explain_says_why(ctl, modelled):
+    modelled.devices[DEVICE].card.is_tunable = False
+    modelled.devices["rig0/0000:00:00.0"].is_online = False
     profiles = (
         "profiles:\n  a: {power_limit_w: 250}\n  b: {match: {when: {days: sat, zone: UTC}}, launch_ms: 50}"
     )
@@ -107,14 +107,14 @@ async def test_wait_follows_a_canary_to_its_verdict(ctl):
     assert (status, "revision 3 passed its canary" in err) == (0, True)
 
 
-async def test_pause_resume_and_restart(ctl, fleet):
+async def test_pause_resume_and_restart(ctl, modelled):
     assert await ctl("pause", DEVICE, "--for", "2h") == (0, f"{DEVICE} paused for 2 h\n", "")
-    assert fleet.paused() == {DEVICE}
+    assert modelled.paused() == {DEVICE}
     assert (await ctl("resume", "rig1"))[0] == (await ctl("restart", DEVICE))[0] == 0
-    assert (fleet.paused(), fleet.devices[DEVICE].taken.restart_count) == (set(), 1)
+    assert (modelled.paused(), modelled.devices[DEVICE].taken.restart_count) == (set(), 1)
 
 
-async def test_failures_have_their_exit_status_and_change_nothing(ctl, fleet):
+async def test_failures_have_their_exit_status_and_change_nothing(ctl, modelled):
     for arguments, options, status, words in [
         (("pause", "rig-1"), {}, 1, "did you mean rig1?"),
         (("pause", "all", "--for", "0"), {}, 2, "longer than 0"),
@@ -128,7 +128,7 @@ async def test_failures_have_their_exit_status_and_change_nothing(ctl, fleet):
     ]:
         code, out, err = await ctl(*arguments, **options)
         assert (code, out, words in err) == (status, "", True), err
-    assert fleet.events == []
+    assert modelled.events == []
 
 
 async def test_apply_warns_of_what_will_not_take_effect(ctl):
@@ -158,7 +158,7 @@ async def test_wait_judges_only_the_devices_and_keys_that_the_change_touches(ctl
     assert (await ctl("apply", "--wait", file=refused))[0] == 1
 
 
-async def test_delete(ctl, fleet, tmp_path):
+async def test_delete(ctl, modelled, tmp_path):
     (tmp_path / "secret").write_text("x")
     await ctl("apply", file=POOL + "profiles: {a: {pools: [p]}}")
     for arguments, status, words in [
@@ -171,7 +171,7 @@ async def test_delete(ctl, fleet, tmp_path):
     ]:
         code, _, err = await ctl("delete", *arguments)
         assert (code, words in err) == (status, True), err
-    assert list(fleet.pools) == ["practice"]
+    assert list(modelled.pools) == ["practice"]
 
 
 async def test_a_backup_is_private_and_replaces_only_a_backup(ctl, tmp_path):

@@ -28,28 +28,28 @@ def config(tmp_path):
 
 
 @pytest.fixture
-def restart(fleet, sqlite, config):
+def restart(modelled, sqlite, config):
     """Return a function that edits the file, and gives a context in which a coordinator runs with it."""
 
     def start(*edit):
         if edit:
             config.write_text(config.read_text().replace(*edit))
-        fleet.events.clear()
-        return fleet.steered(sqlite, startup_configuration(config=config))
+        modelled.events.clear()
+        return modelled.steered(sqlite, startup_configuration(config=config))
 
     return start
 
 
-def logins(fleet):
-    return {name: pool.user for name, pool in fleet.pools.items()}
+def logins(modelled):
+    return {name: pool.user for name, pool in modelled.pools.items()}
 
 
-def offsets(fleet):
-    return {device.card.settings.core_offset_mhz for device in fleet.devices.values()}
+def offsets(modelled):
+    return {device.card.settings.core_offset_mhz for device in modelled.devices.values()}
 
 
-def clashes(fleet):
-    return [event.message for event in fleet.events if event.kind is EventKind.CONFIG_CLASH]
+def clashes(modelled):
+    return [event.message for event in modelled.events if event.kind is EventKind.CONFIG_CLASH]
 
 
 @pytest.mark.parametrize(
@@ -61,39 +61,39 @@ def clashes(fleet):
         (("main", "primary"), "primary"),
     ],
 )
-async def test_an_edit_to_something_else_keeps_an_applied_login(restart, fleet, edit, name):
+async def test_an_edit_to_something_else_keeps_an_applied_login(restart, modelled, edit, name):
     async with restart() as steering:
         await apply(steering, NEW_WALLET)
     async with restart(*edit) as steering:
-        assert (logins(fleet), steering.live.snapshot.state.revision) == ({name: "new"}, 3)
-        assert bool(clashes(fleet)) is (name != "main")
+        assert (logins(modelled), steering.live.snapshot.state.revision) == ({name: "new"}, 3)
+        assert bool(clashes(modelled)) is (name != "main")
     async with restart() as steering:
-        assert (logins(fleet), steering.live.snapshot.state.revision) == ({name: "new"}, 3)
+        assert (logins(modelled), steering.live.snapshot.state.revision) == ({name: "new"}, 3)
 
 
-async def test_another_flag_keeps_an_applied_login(fleet, sqlite):
+async def test_another_flag_keeps_an_applied_login(modelled, sqlite):
     flags = {"algorithm": "decred", "pool": ["a.example:1"], "user": "old"}
-    async with fleet.steered(sqlite, startup_configuration(**flags)) as steering:
+    async with modelled.steered(sqlite, startup_configuration(**flags)) as steering:
         await apply(steering, NEW_WALLET.replace("main", "'a.example:1'"))
-    async with fleet.steered(sqlite, startup_configuration(**flags | {"pool": ["a.example:2"]})):
-        assert logins(fleet) == {"a.example:2": "new"}
+    async with modelled.steered(sqlite, startup_configuration(**flags | {"pool": ["a.example:2"]})):
+        assert logins(modelled) == {"a.example:2": "new"}
 
 
-async def test_in_a_clash_the_later_change_wins_and_an_event_says_so(restart, fleet, config):
+async def test_in_a_clash_the_later_change_wins_and_an_event_says_so(restart, modelled, config):
     async with restart() as steering:
         await apply(steering, NEW_WALLET)
     async with restart("old", "edited") as steering:
-        assert logins(fleet) == {"main": "edited"}
-        assert "pools.main.user was changed both in the file and by a command" in clashes(fleet)[0]
+        assert logins(modelled) == {"main": "edited"}
+        assert "pools.main.user was changed both in the file and by a command" in clashes(modelled)[0]
         config.write_text(FILE.replace("old", "forgotten"))
         await eventually(lambda: time.time() > config.stat().st_ctime + 0.05, "the edit to be in the past")
         await apply(steering, NEW_WALLET)
     async with restart():
-        assert logins(fleet) == {"main": "new"}
-        assert "after the file was saved" in clashes(fleet)[0]
+        assert logins(modelled) == {"main": "new"}
+        assert "after the file was saved" in clashes(modelled)[0]
 
 
-async def test_a_file_that_was_applied_and_then_edited_back_takes_effect(restart, fleet, config):
+async def test_a_file_that_was_applied_and_then_edited_back_takes_effect(restart, modelled, config):
     async with restart() as steering:
         config.write_text(FILE.replace("old", "new"))
         await eventually(lambda: steering.config_file.unapplied == ["pools.main"], "the edit to be noticed")
@@ -103,31 +103,31 @@ async def test_a_file_that_was_applied_and_then_edited_back_takes_effect(restart
         await eventually(lambda: "fleet.yaml:" in steering.config_file.error, "the mistake to be noticed")
     config.write_text(FILE)
     async with restart():
-        assert logins(fleet) == {"main": "old"}
+        assert logins(modelled) == {"main": "old"}
 
 
-async def test_what_a_command_removed_or_reordered_stays_so(restart, fleet):
+async def test_what_a_command_removed_or_reordered_stays_so(restart, modelled):
     async with restart() as steering:
         await apply(steering, NEW_WALLET.replace("main", "other") + POOL.removeprefix("pools:\n"))
     async with restart("0.3", "0.4") as steering:
-        assert list(fleet.pools) == ["other", "main"]
+        assert list(modelled.pools) == ["other", "main"]
         await steering.apply(Deletion("pool", "main", "alice"))
     async with restart("a.example", "b.example"):
-        assert (logins(fleet), len(clashes(fleet))) == ({"other": "new"}, 1)
+        assert (logins(modelled), len(clashes(modelled))) == ({"other": "new"}, 1)
 
 
-async def test_renaming_an_entry_in_the_file_undoes_no_command(restart, fleet):
+async def test_renaming_an_entry_in_the_file_undoes_no_command(restart, modelled):
     async with restart() as steering:
         await apply(steering, NEW_WALLET.replace("main", "other") + "profiles: {oc: {core_offset_mhz: 10}}")
         await steering.apply(Deletion("pool", "main", "alice"))
     async with restart("oc:", "overclock:") as steering:
         assert list(steering.live.snapshot.configuration.profiles) == ["overclock"]
-        assert (offsets(fleet), len(clashes(fleet))) == ({10}, 1)
+        assert (offsets(modelled), len(clashes(modelled))) == ({10}, 1)
     async with restart("main", "primary"):
-        assert (logins(fleet), len(clashes(fleet))) == ({"other": "new"}, 1)
+        assert (logins(modelled), len(clashes(modelled))) == ({"other": "new"}, 1)
 
 
-async def test_keys_of_one_profile_merge(restart, fleet):
+async def test_keys_of_one_profile_merge(restart, modelled):
     async with restart() as steering:
         await apply(steering, "profiles: {oc: {core_offset_mhz: 60, temperature_target_c: 65}}")
     async with restart("fan_percent: 70", "fan_percent: 80, launch_ms: 5") as steering:
@@ -135,40 +135,42 @@ async def test_keys_of_one_profile_merge(restart, fleet):
         assert settings == {"core_offset_mhz": 60, "fan_percent": 80, "launch_ms": 5}
 
 
-async def test_an_edit_that_cannot_go_with_a_commands_change_leaves_the_entry_alone(restart, fleet, config):
+async def test_an_edit_that_cannot_go_with_a_commands_change_leaves_the_entry_alone(
+    restart, modelled, config
+):
     pin = "a" * 64
     node = f"pools: {{main: {{algorithm: quantus, url: 'quic://a:1', cert_sha256: {pin}, password: one}}}}"
     config.write_text(node)
     async with restart() as steering:
         await apply(steering, node.replace("password: one", "user: wallet"))
     async with restart("one", "two"):
-        assert (fleet.pools["main"].user, fleet.pools["main"].password) == ("wallet", "")
-        assert ["stays as it is" in each for each in clashes(fleet)] == [True]
+        assert (modelled.pools["main"].user, modelled.pools["main"].password) == ("wallet", "")
+        assert ["stays as it is" in each for each in clashes(modelled)] == [True]
 
 
-async def test_a_redacted_password_in_the_file_stays_with_its_pool(restart, fleet, config):
+async def test_a_redacted_password_in_the_file_stays_with_its_pool(restart, modelled, config):
     config.write_text(FILE.replace("user: old", "user: old, password: hunter2"))
     for edit in [(), ("hunter2", "<redacted>"), ("old", "new")]:
         async with restart(*edit):
-            assert fleet.pools["main"].password == "hunter2"
+            assert modelled.pools["main"].password == "hunter2"
     with pytest.raises(BadInput, match="give it again"):
         async with restart("a.example", "b.example"):
             pass
 
 
-async def test_a_database_of_release_0_1_0_keeps_an_applied_login(restart, fleet, sqlite):
+async def test_a_database_of_release_0_1_0_keeps_an_applied_login(restart, modelled, sqlite):
     async with restart() as steering:
         await apply(steering, NEW_WALLET)
     await sqlite.run(lambda connection: connection.execute(delete(fleet_values)))
     async with restart("0.3", "0.4") as steering:
-        assert (logins(fleet), steering.prices()["day"].per_kwh) == ({"main": "new"}, 0.4)
+        assert (logins(modelled), steering.prices()["day"].per_kwh) == ({"main": "new"}, 0.4)
 
 
-async def test_a_coordinator_with_an_outdated_copy_of_the_file_changes_no_login(database, fleet, config):
+async def test_a_coordinator_with_an_outdated_copy_of_the_file_changes_no_login(database, modelled, config):
     async def start(origin, text):
         config.write_text(text)
-        await fleet.started(database, startup_configuration(config=config), origin)
-        return logins(fleet)["main"]
+        await modelled.started(database, startup_configuration(config=config), origin)
+        return logins(modelled)["main"]
 
     new = FILE.replace("old", "new")
     starts = [
@@ -182,23 +184,23 @@ async def test_a_coordinator_with_an_outdated_copy_of_the_file_changes_no_login(
     assert [await start(*each) for each in starts] == ["old"] * 2 + ["new"] * 4
 
 
-async def test_a_failed_canary_returns_only_by_its_number(restart, fleet):
+async def test_a_failed_canary_returns_only_by_its_number(restart, modelled):
     async with restart() as steering:
         await apply(steering, "profiles: {oc: {core_offset_mhz: 400, fan_percent: 70}}", canary=QUICK)
         await verdict(steering)
         result = await steering.rollback(None, "bob")
-        assert (offsets(fleet), result.changes) == ({50}, [])
+        assert (offsets(modelled), result.changes) == ({50}, [])
         assert "revision 2 failed a canary" in result.warnings[0]
     async with restart("50", "400") as steering:
-        assert (offsets(fleet), len(clashes(fleet))) == ({50}, 1)
+        assert (offsets(modelled), len(clashes(modelled))) == ({50}, 1)
         assert "failed its canary" in (await steering.rollback(2, "bob")).warnings[0]
-        assert offsets(fleet) == {400}
+        assert offsets(modelled) == {400}
         for _ in range(2):
             await steering.rollback(None, "bob")
-            assert offsets(fleet) == {50}
+            assert offsets(modelled) == {50}
 
 
-async def test_a_rollback_or_an_old_file_that_changes_a_login_says_so(steering, fleet):
+async def test_a_rollback_or_an_old_file_that_changes_a_login_says_so(steering, modelled):
     await apply(steering, FILE)
     assert (await apply(steering, NEW_WALLET, name="wallet.yaml")).warnings == []
     (warning,) = (await apply(steering, FILE.replace("0.3", "0.4"))).warnings
@@ -206,20 +208,20 @@ async def test_a_rollback_or_an_old_file_that_changes_a_login_says_so(steering, 
     assert (await steering.rollback(None, "bob")).warnings == [
         "the login of pools.main changes from old to new"
     ]
-    assert fleet.events[-1].kind is EventKind.LOGIN_CHANGED
+    assert modelled.events[-1].kind is EventKind.LOGIN_CHANGED
 
 
-async def test_a_stored_revision_loads_whatever_would_refuse_it_today(fleet, sqlite, caplog):
+async def test_a_stored_revision_loads_whatever_would_refuse_it_today(modelled, sqlite, caplog):
     async def store(document):
         await sqlite.run(lambda connection: connection.execute(update(revisions).values(document=document)))
 
-    async with fleet.steered(sqlite) as steering:
+    async with modelled.steered(sqlite) as steering:
         await apply(steering, FILE)
     pool = {"algorithm": "decred", "url": "a.example:1", "user": "\u201cold\u201d"}
     profiles = {"a": {"knobs": {"gone": 1}}, "b": {"match": {"when": {"zone": "Atlantis"}}, "launch_ms": 5}}
     await store(json.dumps({"pools": {"main": pool}, "profiles": profiles}))
-    async with fleet.steered(sqlite) as steering:
-        assert logins(fleet) == {"main": pool["user"]}
+    async with modelled.steered(sqlite) as steering:
+        assert logins(modelled) == {"main": pool["user"]}
         for words in ("pools.main.user: this holds a pasted", "knobs.gone", "profiles.b cannot be read"):
             assert words in caplog.text
         assert [problem.kind for problem in steering.problems()] == ["config-warning"]
@@ -227,5 +229,5 @@ async def test_a_stored_revision_loads_whatever_would_refuse_it_today(fleet, sql
         assert steering.live.snapshot.warnings == ()
     await store("{")
     with pytest.raises(CoordinatorError, match="damaged: revision 2"):
-        async with fleet.steered(sqlite):
+        async with modelled.steered(sqlite):
             pass

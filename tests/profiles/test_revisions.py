@@ -28,7 +28,7 @@ def printed(steering):
     return to_yaml(steering.live.snapshot.configuration, steering.live.snapshot.state.revision)
 
 
-async def test_profiles_layer_key_by_key_and_explain_names_each_source(steering, fleet):
+async def test_profiles_layer_key_by_key_and_explain_names_each_source(steering, modelled):
     layers = """
 profiles:
   strong: {match: {agent: RIG1, device: "01:00.0"}, priority: 5, fan_percent: 70, core_offset_mhz: 900}
@@ -36,7 +36,7 @@ profiles:
   default: {launch_ms: 10, temperature_target_c: 65, yield_quiet_time: 2m}
 """
     await apply(steering, POOLS + layers)
-    first, last, policy = fleet.devices[FIRST], fleet.devices[LAST], fleet.policies[-1]
+    first, last, policy = modelled.devices[FIRST], modelled.devices[LAST], modelled.policies[-1]
     assert (policy.pools_for(first.facts), policy.pools_for(last.facts)) == (("b", "a"), ("a",))
     assert (first.card.settings.launch_ms, first.card.settings.temperature_target_c) == (10, 65)
     settings = last.card.settings
@@ -45,16 +45,16 @@ profiles:
     assert settings.knobs == {"group_size": 64, "reserve_memory_mb": 1024}
     rows = {row.key: row for row in reports.explain(policy, last.view(), is_preview=False).settings}
     assert (rows["launch_ms"].source, rows["core_offset_mhz"].refusal) == ("profiles.host", "out of range")
-    progress = reports.progress(policy, await fleet.list_devices())
+    progress = reports.progress(policy, await modelled.list_devices())
     assert [(each.device, each.key) for each in progress.refusals] == [(LAST, "core_offset_mhz")]
 
 
-async def test_only_a_windows_edge_changes_the_fingerprint(steering, fleet):
+async def test_only_a_windows_edge_changes_the_fingerprint(steering, modelled):
     await apply(steering, "profiles: {peak: {match: {when: {hours: 16-21, zone: UTC}}, enabled: no}}")
     early, before, after = (
         datetime.fromisoformat(f"2027-01-04T{each}Z").timestamp() for each in ("09:00", "15:59", "16:00")
     )
-    snapshot, device = steering.live.snapshot, fleet.devices[FIRST].facts
+    snapshot, device = steering.live.snapshot, modelled.devices[FIRST].facts
     assert fingerprint(snapshot, early) == fingerprint(snapshot, before) != fingerprint(snapshot, after)
     reasons = [
         steering.live.policy_at(each).directive_for(device, "").pause_reason for each in (before, after)
@@ -62,7 +62,7 @@ async def test_only_a_windows_edge_changes_the_fingerprint(steering, fleet):
     assert reasons == ["", "disabled by the profile peak"]
 
 
-async def test_a_refused_dry_or_repeated_apply_changes_nothing(steering, fleet):
+async def test_a_refused_dry_or_repeated_apply_changes_nothing(steering, modelled):
     await apply(steering, POOLS)
     with pytest.raises(BadInput, match=r'fleet.yaml:3: .*"bb" is not a defined pool; did you mean b\?'):
         await apply(steering, "profiles:\n  x:\n    pools: [a, bb]")
@@ -72,8 +72,8 @@ async def test_a_refused_dry_or_repeated_apply_changes_nothing(steering, fleet):
     ] * 2
     assert (await apply(steering, printed(steering))).changes == []
     await steering.live.refresh()
-    assert (steering.live.snapshot.state.revision, len(fleet.policies)) == (1, 2)
-    assert fleet.pools["b"].password == "hunter2"
+    assert (steering.live.snapshot.state.revision, len(modelled.policies)) == (1, 2)
+    assert modelled.pools["b"].password == "hunter2"
 
 
 async def test_a_stored_password_never_goes_to_a_changed_url_or_proxy(steering):
@@ -87,22 +87,22 @@ async def test_a_stored_password_never_goes_to_a_changed_url_or_proxy(steering):
             await apply(steering, printed(steering).replace(old, new))
 
 
-async def test_prune_and_rollback(steering, fleet):
+async def test_prune_and_rollback(steering, modelled):
     await apply(steering, POOLS + launch(5))
     await apply(steering, launch(6, "other"), prune=True)
-    assert (list(fleet.pools), fleet.devices[FIRST].card.settings.launch_ms) == (["practice"], 6)
+    assert (list(modelled.pools), modelled.devices[FIRST].card.settings.launch_ms) == (["practice"], 6)
     assert (await steering.rollback(None, "bob")).revision == 3
-    assert (list(fleet.pools), fleet.devices[FIRST].card.settings.launch_ms) == (["b", "a"], 5)
-    assert [event.actor for event in fleet.events] == ["alice", "alice", "bob", "bob"]
+    assert (list(modelled.pools), modelled.devices[FIRST].card.settings.launch_ms) == (["b", "a"], 5)
+    assert [event.actor for event in modelled.events] == ["alice", "alice", "bob", "bob"]
     with pytest.raises(NotFound):
         await steering.rollback(9, "bob")
 
 
-async def test_reordering_pools_is_a_revision(steering, fleet):
+async def test_reordering_pools_is_a_revision(steering, modelled):
     await apply(steering, POOLS)
     _, section, b, a = POOLS.splitlines()
     await apply(steering, "\n".join([section, a, b]))
-    assert fleet.policies[-1].pools_for(fleet.devices[FIRST].facts) == ("a", "b")
+    assert modelled.policies[-1].pools_for(modelled.devices[FIRST].facts) == ("a", "b")
 
 
 async def test_an_edit_of_an_older_get_cannot_overwrite_another_operators(steering):
@@ -125,21 +125,21 @@ async def test_two_coordinators_lose_no_revision_and_follow_each_other(database)
         assert len(other.live.snapshot.configuration.profiles) == 8
 
 
-async def test_a_pause_expires_while_the_database_is_down(postgres_server, fleet):
+async def test_a_pause_expires_while_the_database_is_down(postgres_server, modelled):
     database = open_database(postgres_server.create_database())
-    async with fleet.steered(database) as steering:
+    async with modelled.steered(database) as steering:
         await apply(steering, launch(5))
         await steering.pause(Selector.parse("all"), 1.5, "alice")
         await asyncio.to_thread(postgres_server.stop)
         with pytest.raises(DatabaseUnavailable):
             await apply(steering, launch(6))
-        await eventually(lambda: not fleet.paused(), "the pause to expire")
-        assert fleet.devices[FIRST].card.settings.launch_ms == 5
+        await eventually(lambda: not modelled.paused(), "the pause to expire")
+        assert modelled.devices[FIRST].card.settings.launch_ms == 5
     database.close()
 
 
-async def test_a_pause_outlasts_apply_rollback_and_a_restart(sqlite, fleet):
-    async with fleet.steered(sqlite) as steering:
+async def test_a_pause_outlasts_apply_rollback_and_a_restart(sqlite, modelled):
+    async with modelled.steered(sqlite) as steering:
         await steering.pause(Selector.parse("all"), None, "alice")
         await steering.resume(Selector.parse("rig1"), "alice")
         await steering.pause(Selector.parse(LAST), 3600, "bob")
@@ -153,30 +153,35 @@ async def test_a_pause_outlasts_apply_rollback_and_a_restart(sqlite, fleet):
         assert (larger.paused(), steering.live.snapshot.state.pauses) == (set(), ())
 
 
-async def test_restart_raises_only_the_selected_counts(steering, fleet):
+async def test_restart_raises_only_the_selected_counts(steering, modelled):
     await steering.restart(Selector.parse(LAST), "alice")
-    assert [device.taken.restart_count for device in fleet.devices.values()] == [0, 0, 0, 1]
-    assert (fleet.events[-1].agent, fleet.events[-1].actor) == ("rig1", "alice")
+    assert [device.taken.restart_count for device in modelled.devices.values()] == [0, 0, 0, 1]
+    assert (modelled.events[-1].agent, modelled.events[-1].actor) == ("rig1", "alice")
 
 
-async def test_a_devices_own_keys_outrank_others_and_can_be_removed(steering, fleet):
+async def test_a_devices_own_keys_outrank_others_and_can_be_removed(steering, modelled):
     await apply(steering, "profiles: {default: {priority: 50, power_limit_w: 300}}")
     await steering.set_device_keys(LAST, {"power_limit_w": "250W"}, "alice", "set")
     await steering.set_device_keys(LAST, {"knobs.group_size": 64}, "alice", "set")
-    assert [device.card.settings.power_limit_w for device in fleet.devices.values()] == [300, 300, 300, 250]
+    assert [device.card.settings.power_limit_w for device in modelled.devices.values()] == [
+        300,
+        300,
+        300,
+        250,
+    ]
     with pytest.raises(BadInput, match="fan_percent: 400 is out of range"):
         await steering.set_device_keys(LAST, {"fan_percent": 400}, "alice", "set")
     await steering.set_device_keys(LAST, {"power_limit_w": "", "knobs.group_size": None}, "alice", "set")
     assert list(steering.live.snapshot.configuration.profiles) == ["default"]
 
 
-async def test_tuned_knobs_apply_to_their_algorithm_alone(steering, fleet):
+async def test_tuned_knobs_apply_to_their_algorithm_alone(steering, modelled):
     outcome = await steering.set_device_keys(
         LAST, {"knobs.group_size": 64, "launch_ms": 16}, "a", "tune", "decred"
     )
     assert outcome.revision == 1
     tuned, other = (
-        fleet.policies[-1].directive_for(fleet.devices[LAST].facts, name).settings
+        modelled.policies[-1].directive_for(modelled.devices[LAST].facts, name).settings
         for name in ("decred", "quantus")
     )
     assert (dict(tuned.knobs), tuned.launch_ms) == ({"group_size": 64}, 16)
@@ -188,21 +193,21 @@ async def test_tuned_knobs_apply_to_their_algorithm_alone(steering, fleet):
     [("all", 4), ("rig*", 4), ("rig0", 2), ("rig1/01:00.0", 1), ("rig0,rig1", 4), ("*/0000:01:*", 2),
      ("model=*rtx,site=barn", 1), ("labels.site=b*", 1), ("algorithm=Decred,vendor=nvidia", 4)],
 )  # fmt: skip
-async def test_selectors(fleet, text, count):
-    fleet.devices[LAST].labels["site"] = "barn"
-    assert len(Selector.parse(text).select(await fleet.list_devices())) == count
+async def test_selectors(modelled, text, count):
+    modelled.devices[LAST].labels["site"] = "barn"
+    assert len(Selector.parse(text).select(await modelled.list_devices())) == count
 
 
-async def test_a_selector_that_matches_nothing_suggests_a_name(fleet):
+async def test_a_selector_that_matches_nothing_suggests_a_name(modelled):
     with pytest.raises(NotFound, match=r"did you mean rig1\?"):
-        Selector.parse("rig-1").select(await fleet.list_devices())
+        Selector.parse("rig-1").select(await modelled.list_devices())
     for text in ("", "rig0,", "model=", "rig0,rig1/cpu"):
         with pytest.raises(BadInput):
             Selector.parse(text)
 
 
-async def test_a_misspelt_part_of_a_selector_is_found(fleet):
-    views = await fleet.list_devices()
+async def test_a_misspelt_part_of_a_selector_is_found(modelled):
+    views = await modelled.list_devices()
     assert Selector.parse("rig0, rig9").unmatched_parts(views) == ["rig9"]
     assert Selector.parse("rig0/0000:00:00.0,rig1/5").unmatched_parts(views) == ["rig1/5"]
     assert Selector.parse("rig0,rig1,vendor=nvidia").unmatched_parts(views) == []

@@ -12,21 +12,21 @@ POOL = "pools: {NAME: {algorithm: decred, url: 'NAME.example:1', user: u}}\n"
 
 
 @pytest.fixture
-def start(fleet, sqlite, caplog):
+def start(modelled, sqlite, caplog):
     async def run(then_apply="", **flags):
         caplog.clear()
         with caplog.at_level(logging.INFO):
-            async with fleet.steered(sqlite, startup_configuration(**flags)) as steering:
+            async with modelled.steered(sqlite, startup_configuration(**flags)) as steering:
                 if then_apply:
                     await apply(steering, then_apply)
-        return list(fleet.pools), caplog.text
+        return list(modelled.pools), caplog.text
 
     return run
 
 
-async def test_flags_replace_earlier_flags_and_none_keeps_them(start, fleet):
+async def test_flags_replace_earlier_flags_and_none_keeps_them(start, modelled):
     pools, said = await start()
-    assert (pools, fleet.pools["practice"].algorithm.name) == (["practice"], "quantus")
+    assert (pools, modelled.pools["practice"].algorithm.name) == (["practice"], "quantus")
     assert "earns nothing" in said
     assert (await start(algorithm="decred", pool=["a:1", "b:2"], user="u"))[0] == ["a:1", "b:2"]
     assert (await start(algorithm="decred", pool=["c:1", "a:1"], user="u"))[0] == ["c:1", "a:1"]
@@ -34,11 +34,11 @@ async def test_flags_replace_earlier_flags_and_none_keeps_them(start, fleet):
     assert pools == ["c:1", "a:1"]
     assert "keeping the pools stored earlier: c:1, a:1" in said
     pools, said = await start(algorithm="bitcoin-gold")
-    assert (pools, fleet.pools["practice"].personalization) == (["practice"], b"BgoldPoW")
+    assert (pools, modelled.pools["practice"].personalization) == (["practice"], b"BgoldPoW")
     assert "pools.c:1 removed" in said
 
 
-async def test_a_restart_undoes_nothing_until_the_config_changes(start, fleet, tmp_path):
+async def test_a_restart_undoes_nothing_until_the_config_changes(start, modelled, tmp_path):
     config = tmp_path / "fleet.yaml"
     config.write_text(
         POOL.replace("NAME", "a") + "profiles: {own: {launch_ms: 5}, dropped: {fan_percent: 50}}"
@@ -46,7 +46,7 @@ async def test_a_restart_undoes_nothing_until_the_config_changes(start, fleet, t
     await start("profiles: {own: {launch_ms: 9}, applied: {pools: [a]}}", config=config)
     config.write_text("# a comment\n" + config.read_text())
     _, said = await start(config=config)
-    device = next(iter(fleet.devices.values()))
+    device = next(iter(modelled.devices.values()))
     assert device.card.settings.launch_ms == 9
     assert "later changes stay in force: profiles.own" in said
     config.write_text(POOL.replace("NAME", "b") + "profiles: {own: {launch_ms: 6}}")
@@ -85,7 +85,7 @@ def test_every_pool_key_has_a_flag():
     assert set(PoolEntry.known_keys()) - {each.name for each in _PARAMETERS} == {"url", "ca_certificate"}
 
 
-async def test_pasted_text_stops_a_start_only_when_it_is_new(start, fleet, tmp_path, monkeypatch):
+async def test_pasted_text_stops_a_start_only_when_it_is_new(start, modelled, tmp_path, monkeypatch):
     config = tmp_path / "fleet.yaml"
     config.write_text(POOL.replace("NAME", "a") + "profiles:\n  old: {match: {model: \u201c*4090*\u201d}}\n")
     with pytest.raises(BadInput, match=r"fleet\.yaml:3"):
