@@ -42,3 +42,9 @@ def test_a_worker_that_dies_fails_the_run_and_names_its_test(run_beside_sound_te
     result = run_beside_sound_tests("os._exit(0)")
     assert result.returncode == 1
     assert "a worker crashed in test_faulty.py::test_it" in result.stdout
+
+
+def test_a_worker_that_dies_after_its_last_test_fails_the_run(run_beside_sound_tests):
+    result = run_beside_sound_tests("import atexit; atexit.register(os.kill, os.getpid(), 9)")
+    assert result.returncode == 1
+    assert "a worker crashed after its last test, with signal 9" in result.stdout

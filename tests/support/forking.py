@@ -95,21 +95,24 @@ class _Worker:
             self._warnings.append((str(each.message), each.category, each.filename, each.lineno))
 
 
-def _messages(workers):
-    """Yield what the workers send, until they have all ended."""
+def _messages(workers, signals):
+    """Yield what the workers send, until they have all ended. Any signal that ended one goes in `signals`."""
     while workers:
         for receiver in wait(list(workers)):
             try:
                 yield receiver.recv()
             except EOFError:
-                os.waitpid(workers.pop(receiver), 0)
+                _, status = os.waitpid(workers.pop(receiver), 0)
+                if os.WIFSIGNALED(status):
+                    signals.append(os.WTERMSIG(status))
 
 
 def _report(session, workers):
     """Pass the workers' results to this process's plugins. Fail unless every test has a result."""
     config, hook = session.config, session.config.hook
     unfinished = {item.nodeid: item for item in session.items}
-    for nodeid, reports, caught in _messages(workers):
+    signals = []
+    for nodeid, reports, caught in _messages(workers, signals):
         location = unfinished.pop(nodeid).location
         hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
         for data in reports:
@@ -127,4 +130,7 @@ def _report(session, workers):
     if unfinished:
         culprit = next(iter(unfinished))
         session.shouldfail = f"a worker crashed in {culprit}; {len(unfinished)} tests have no result"
+    elif signals:
+        session.shouldfail = f"a worker crashed after its last test, with signal {signals[0]}"
+    if session.shouldfail:
         raise session.Failed(session.shouldfail)
