@@ -76,9 +76,9 @@ class QuantusPlan(Plan):
 
 @cache
 def _known_answer(algorithm: Algorithm) -> KnownAnswer:
-    """From the end of one line into the next, with several warps of threads on the first."""
+    """From the end of one line into the next, with more than the largest group of threads on the first."""
     work, target = algorithm.sample_work(Random(0)), algorithm.target_for(8)
-    positions = range(LINE_LENGTH - 149, LINE_LENGTH + 42)
+    positions = range(LINE_LENGTH - 533, LINE_LENGTH + 42)
     proofs = [work.proof(position // LINE_LENGTH, nonce_at(position % LINE_LENGTH)) for position in positions]
     hashes = frozenset(found for found in algorithm.pow_hashes(proofs) if found and found <= target)
     return KnownAnswer(work, positions.start, len(positions), target, hashes)
