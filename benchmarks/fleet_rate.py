@@ -8,7 +8,7 @@ same knobs, as processes on loopback, on two practice pools in turn:
 
 A card's speed can shift by most of a percent between two timings, even while its reported clock stays the
 same. So the fleet's rate is also compared with the card's speed in the same seconds, which the device's own
-timer gives for each launch that ran to its end.
+timer gives for each launch that ran to its end. That comparison cannot see a slowdown inside a launch.
 
 Rates are in nonces, since the solutions that an Equihash nonce yields vary by chance.
 """
@@ -270,8 +270,8 @@ def measure(
         "backend": config.backend,
         "knobs": speed.knobs,
         "kernel_nonces_per_s": round(speed.positions_per_s, 1),
-        "kept_percent": round(100 * fleet_rate / fleet.device_rate(before, after), 2),
-        "percent_of_kernel_alone": round(100 * fleet_rate / speed.positions_per_s, 2),
+        "percent_of_launch_speed": round(100 * fleet_rate / fleet.device_rate(before, after), 2),
+        "kept_percent": round(100 * fleet_rate / speed.positions_per_s, 2),
         "core_percent": round(100 * (after.cpu_s - before.cpu_s) / seconds, 2),
         "agent_core_percent": round(100 * (after.agent_cpu_s - before.agent_cpu_s) / seconds, 2),
         "worker_core_percent": round(100 * (after.worker_cpu_s - before.worker_cpu_s) / seconds, 2),

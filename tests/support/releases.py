@@ -155,4 +155,6 @@ def record(folder):
 
 
 if __name__ == "__main__":
+    if (RELEASES / VERSION).exists():
+        sys.exit(f"release {VERSION} is already recorded; raise the version first")
     record(RELEASES / VERSION)

@@ -30,7 +30,8 @@ from hashfleet_coordinator.mining.records import EventKind, EventRecord, ShareRe
 log = logging.getLogger(__name__)
 _event_log = logging.getLogger("hashfleet_coordinator")
 
-# The most shares, events and minutes of work in one batch. A minute makes two wide rows.
+# The most shares, events and minutes of work in one batch.
+# Fewer minutes fit, because each is written to both `work_minutes` and `work_hours`.
 _BATCH_LIMITS = (500, 500, 250)
 # With up to this many series, the current minute is written every few seconds. With more, only when it ends.
 _EAGER_SERIES = 200
@@ -71,7 +72,7 @@ class _ClosedMinutes:
     """
 
     def __init__(self) -> None:
-        # Each minute's start, its figures by series, and when it was queued. None is empty.
+        # Each minute's start, its figures by series, and when it was queued. Each has at least one series.
         self._minutes: deque[tuple[int, dict[Series, bytes], float]] = deque()
         self._length = 0
 

@@ -141,7 +141,7 @@ class FleetSnapshot:
     coins: Sequence[CoinView] = ()
 
     def scan_devices(self) -> Iterator[DeviceView]:
-        """Yield the devices, and leave them packed if they are. Chores use this in place of `devices`."""
+        """Yield the devices, and leave them packed if they are. Background tasks use this."""
         return self.devices.scan() if isinstance(self.devices, PackedViews) else iter(self.devices)
 
     def pick_devices(self, positions: Set[int]) -> Mapping[int, DeviceView]:
