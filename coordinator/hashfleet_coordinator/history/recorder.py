@@ -17,11 +17,12 @@ from hashfleet_coordinator.errors import DatabaseUnavailable
 from hashfleet_coordinator.history.retention import OrphanSweeper
 from hashfleet_coordinator.history.work_sums import (
     MINUTE_S,
-    MinuteOfWork,
     PackedMinute,
     Series,
     WorkSums,
+    pack_figures,
     storable_amount,
+    unpack_figures,
 )
 from hashfleet_coordinator.history.writing import AgentLabels, BatchWriter, Record
 from hashfleet_coordinator.mining.pool_terms import Verdict
@@ -150,14 +151,14 @@ class Recorder:
         series = Series(record.agent, record.device, record.pool, record.algorithm)
         start = int(moment // MINUTE_S) * MINUTE_S
         if figures := self._open_minutes.get(start, {}).get(series):
-            minute = PackedMinute(start, series, figures).unpack()
+            began, sums = unpack_figures(figures)
         else:
             if self._open_sums >= self._limits.minutes_of_work:
                 self._close_minutes()
             began = storable_time(moment - storable_amount(record.observed_s))
-            minute = MinuteOfWork(start, series, began, WorkSums())
-        minute.sums.add_record(record)
-        self._open_minutes.setdefault(start, {})[series] = minute.pack().figures
+            sums = WorkSums()
+        sums.add_record(record)
+        self._open_minutes.setdefault(start, {})[series] = pack_figures(began, sums)
 
     @property
     def _open_sums(self) -> int:

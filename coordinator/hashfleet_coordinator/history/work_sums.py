@@ -81,10 +81,17 @@ class MinuteOfWork(NamedTuple):
     first_seen: float
     sums: WorkSums
 
-    def pack(self) -> "PackedMinute":
-        # A highest temperature is above 0, so 0 can stand for none.
-        figures = _FIGURES.pack(self.first_seen, *_additive_sums(self.sums), self.sums.temperature_max_c or 0)
-        return PackedMinute(self.start, self.series, figures)
+
+def pack_figures(first_seen: float, sums: WorkSums) -> bytes:
+    # A highest temperature is above 0, so 0 can stand for none.
+    return _FIGURES.pack(first_seen, *_additive_sums(sums), sums.temperature_max_c or 0)
+
+
+def unpack_figures(figures: bytes) -> tuple[float, WorkSums]:
+    values = _FIGURES.unpack(figures)
+    sums = WorkSums(*values[1:])
+    sums.temperature_max_c = sums.temperature_max_c or None
+    return values[0], sums
 
 
 class PackedMinute(NamedTuple):
@@ -92,10 +99,8 @@ class PackedMinute(NamedTuple):
 
     start: int
     series: Series
+    # From `pack_figures`.
     figures: bytes
 
     def unpack(self) -> MinuteOfWork:
-        first_seen, *additive, temperature_max_c = _FIGURES.unpack(self.figures)
-        sums = WorkSums(*additive)
-        sums.temperature_max_c = temperature_max_c or None
-        return MinuteOfWork(self.start, self.series, first_seen, sums)
+        return MinuteOfWork(self.start, self.series, *unpack_figures(self.figures))

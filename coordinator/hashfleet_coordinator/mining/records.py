@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import StrEnum
 from math import inf
+from typing import NamedTuple
 
 from hashfleet_coordinator.mining.pool_terms import Verdict
 
@@ -32,8 +33,8 @@ class ShareRecord:
     latency_s: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class WorkRecord:
+# Every status makes one, and a named tuple is several times quicker to make than a frozen dataclass.
+class WorkRecord(NamedTuple):
     """What one device did since its previous record. The history sums these by the minute."""
 
     time: float
