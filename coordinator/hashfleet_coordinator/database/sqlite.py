@@ -47,6 +47,12 @@ def _configure(connection: sqlite3.Connection, _record: object) -> None:
     connection.execute(f"PRAGMA journal_size_limit = {_LOG_SIZE_LIMIT}")
 
 
+def _free_page_cache(connection: sqlite3.Connection | None, _record: object) -> None:
+    """Each pooled connection would keep up to 2 MB of pages, which the system's file cache holds anyway."""
+    if connection:
+        connection.execute("PRAGMA shrink_memory")
+
+
 class SqliteDatabase(Database):
     is_shared = False
 
@@ -61,6 +67,7 @@ class SqliteDatabase(Database):
         )
         event.listen(engine, "do_connect", self._refuse_another_file)
         event.listen(engine, "connect", _configure)
+        event.listen(engine, "checkin", _free_page_cache)
         super().__init__(engine, str(path), writer_threads=1)
 
     def _refuse_another_file(self, *_: object) -> None:
