@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from datetime import datetime
 from types import SimpleNamespace
 
@@ -159,6 +159,17 @@ async def test_a_standby_ends_a_timed_pause_fails_over_and_follows_a_new_login(t
             assert backup.workers == ["w.rig7"]
             standby.follow(document("new"))
             await eventually(lambda: backup.workers == ["new.rig7"], "the new login")
+
+
+async def test_a_standby_records_that_it_mines_alone_before_its_first_tick(tmp_path, monkeypatch):
+    monkeypatch.setattr("hashfleet_coordinator.standby.runner._TICK_S", 3600)
+    async with Dcrpool() as pool:
+        text = str({"pools": {"main": pool.keys | {"user": "wallet", "direct_fallback": True}}})
+        devices = [DeviceFacts("rig7", DeviceInfo(address="cpu"), {}, 0)]
+        async with standby_of(PlanMaker(snapshot_of(text)).plan_for(devices).document, tmp_path):
+            await eventually(lambda: pool.workers, "a login")
+            with closing(Backlog(tmp_path / "backlog.db")) as backlog:
+                assert "mined-alone" in [each.event.kind for each in backlog.next_batch().records]
 
 
 async def test_a_plan_from_a_newer_coordinator_is_refused_whole_and_never_quoted(tmp_path):

@@ -98,6 +98,8 @@ class Standby:
 
     async def run(self) -> None:
         """Run until cancelled. Raises CoordinatorError if the core cuts the agent off."""
+        # A share can be stored before the first tick. If the rig then lost power, no event would explain it.
+        self._recorder.flush()
         await asyncio.gather(self._hasher.run(), self._keep_writing(), self._keep_ticking())
 
     async def finish(self) -> None:
