@@ -62,7 +62,9 @@ class SqliteDatabase(Database):
         self._identity: tuple[int, int] | None = None
         engine = create_engine(
             URL.create("sqlite", database=str(path)),
-            connect_args={"timeout": _BUSY_TIMEOUT_S},
+            # Each length of an `IN (...)` list makes a new statement, and Python would keep 128 of them for
+            # each connection. One with 800 values takes about 100 kB.
+            connect_args={"timeout": _BUSY_TIMEOUT_S, "cached_statements": 0},
             hide_parameters=True,
         )
         event.listen(engine, "do_connect", self._refuse_another_file)
