@@ -5,7 +5,7 @@ from random import Random
 
 from hashfleet_kernels.algorithm import Algorithm, Unit
 from hashfleet_kernels.knobs import Knob
-from hashfleet_kernels.quantus.batch import pow_digests
+from hashfleet_kernels.quantus.batch import SMALLEST_BATCH, pow_digests
 from hashfleet_kernels.quantus.nonce_line import LINE_LENGTH
 from hashfleet_kernels.quantus.reference import BLOCK_BYTES, MESSAGE_BYTES, PREFIX_BYTES, pow_digest
 from hashfleet_kernels.work import Proof, Span, Work
@@ -15,8 +15,6 @@ MINING_HASH = Span(0, BLOCK_BYTES)
 # What nodes and pools call the nonce. Leases divide its first half, and kernels fill the second.
 WHOLE_NONCE = Span(BLOCK_BYTES, 2 * BLOCK_BYTES)
 
-# NumPy's fixed cost is that of hashing about this many proofs one by one.
-_SMALLEST_BATCH = 24
 # The arrays of a batch this large still fit a core's cache.
 _LARGEST_BATCH = 1024
 
@@ -71,7 +69,7 @@ class Quantus(Algorithm):
 
     def pow_hashes(self, proofs: Sequence[Proof]) -> list[int | None]:
         messages = [proof.header for proof in proofs if _is_well_formed(proof)]
-        if len(messages) < _SMALLEST_BATCH:
+        if len(messages) < SMALLEST_BATCH:
             return super().pow_hashes(proofs)
         digests = (
             digest

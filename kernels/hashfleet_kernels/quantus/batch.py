@@ -10,13 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashfleet_kernels.quantus.constants import RATE, WIDTH, P, constants
-from hashfleet_kernels.quantus.reference import PADDING_BLOCK
+from hashfleet_kernels.quantus.reference import BLOCK_BYTES, PADDING_BLOCK, absorb, words_of
 
 Elements = NDArray[np.uint64]
 
 _HALF_BITS = np.uint64(32)
 # Both the low half's mask and 2^64 mod p.
 _EPSILON = np.uint64(2**32 - 1)
+# NumPy's fixed cost is that of hashing about this many messages one by one.
+SMALLEST_BATCH = 24
 
 
 def _add(any_value: Elements, below_p: Elements) -> Elements:
@@ -30,7 +32,9 @@ def _reduce(low: Elements, high: Elements) -> Elements:
     """low + 2^64 high, by 2^64 = 2^32 - 1 and 2^96 = -1."""
     top = high >> _HALF_BITS
     difference = low - top
-    difference -= (low < top) * _EPSILON
+    # Only one value in 2^32 borrows, and finding that none does is quicker than correcting them all.
+    if (borrows := low < top).any():
+        difference -= borrows * _EPSILON
     return _add(difference, (high & _EPSILON) * _EPSILON)
 
 
@@ -81,11 +85,25 @@ def permute(state: Elements) -> Elements:
     return state
 
 
+def _after_mining_hashes(messages: Sequence[bytes]) -> Elements:
+    """The state after each message's first block. All the proofs of a job share it, so it is made once."""
+    columns: dict[bytes, int] = {}
+    column_of = [columns.setdefault(message[:BLOCK_BYTES], len(columns)) for message in messages]
+    if len(columns) < SMALLEST_BATCH:
+        states = np.array([absorb([0] * WIDTH, words_of(block)) for block in columns], np.uint64).T
+    else:
+        states = np.zeros((WIDTH, len(columns)), np.uint64)
+        states[:RATE] = np.frombuffer(b"".join(columns), "<u4").reshape(-1, RATE).T
+        states = permute(states)
+    return states.take(column_of, axis=1)
+
+
 def pow_digests(messages: Sequence[bytes]) -> list[bytes]:
     """`reference.pow_digest` of each 96-byte message."""
     words = np.frombuffer(b"".join(messages), "<u4").reshape(len(messages), -1, RATE)
-    state = np.zeros((WIDTH, len(messages)), np.uint64)
-    for block in (*words.transpose(1, 2, 0).astype(np.uint64), np.array(PADDING_BLOCK, np.uint64)[:, None]):
+    nonce_blocks = words[:, 1:].transpose(1, 2, 0).astype(np.uint64, order="C")
+    state = _after_mining_hashes(messages)
+    for block in (*nonce_blocks, np.array(PADDING_BLOCK, np.uint64)[:, None]):
         state[:RATE] = _add(state[:RATE], block)
         state = permute(state)
     squeezed = np.concatenate([state[:4], permute(state)[:4]]) % np.uint64(P)

@@ -91,6 +91,14 @@ def test_batches_agree_with_single_proofs_and_keep_invalid_ones_in_place(size):
     assert QUANTUS.pow_hashes(proofs) == [expected[proof] for proof in proofs]
 
 
+@pytest.mark.parametrize("jobs", [1, 3, 2 * batch.SMALLEST_BATCH])
+def test_a_batch_is_right_however_many_jobs_its_proofs_belong_to(jobs):
+    rng = Random(jobs)
+    mining_hashes = [rng.randbytes(32) for _ in range(jobs)]
+    messages = [rng.choice(mining_hashes) + rng.randbytes(64) for _ in range(60)]
+    assert batch.pow_digests(messages) == [ref.pow_digest(message) for message in messages]
+
+
 def test_batch_arithmetic_is_exact_at_the_edges_of_the_field():
     a, b = np.array(list(product(EDGES, repeat=2)), np.uint64).T
     assert [int(x) % P for x in batch.multiply(a, b)] == [x * y % P for x, y in product(EDGES, repeat=2)]
