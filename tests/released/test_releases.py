@@ -63,12 +63,11 @@ def test_its_state_folder_opens_whole_and_its_credentials_work(fleet, release):
     coordinator = fleet.coordinator(*KEEP_EVERYTHING, name="state")
 
     today = stored_listings(coordinator)
+    text = (release / "listings.json").read_text()
     # An hour's earnings are summed again once it has passed, which can change their last digit.
-    released = json.loads(
-        (release / "listings.json").read_text(),
-        parse_float=lambda text: pytest.approx(float(text), rel=1e-12, abs=0),
-    )
-    for command, rows in released.items():
+    nearly = json.loads(text, parse_float=lambda number: pytest.approx(float(number), rel=1e-12, abs=0))
+    for command, exactly in json.loads(text).items():
+        rows = nearly[command] if command.startswith("profit") else exactly
         assert rows
         assert [{key: new[key] for key in old} for old, new in zip(rows, today[command], strict=True)] == rows
 
