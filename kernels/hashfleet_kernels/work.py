@@ -53,7 +53,9 @@ class Work:
         return Proof(self.nonce.write(self.header_for(extranonce), nonce), solution, self.personalization)
 
     def with_time(self, time: bytes) -> Self:
-        return replace(self, header=self.time.write(self.header, time))
+        header = self.time.write(self.header, time)
+        # Every share passes through here, and few have moved their time.
+        return self if header == self.header else replace(self, header=header)
 
     def rolled(self, seconds: int) -> Self:
         """This work with its time field moved on by `seconds`."""

@@ -29,9 +29,9 @@ _MAX_MEMORY_BYTES = 1 << 44
 
 def drop_implausible(telemetry: Telemetry) -> Telemetry:
     """Clear each reading that no card can give. Changes `telemetry` in place, and returns it."""
-    for field, value in telemetry.ListFields():
-        if (limits := _PLAUSIBLE_RANGES.get(field.name)) and not limits[0] <= value <= limits[1]:
-            telemetry.ClearField(field.name)  # type: ignore[arg-type]
+    for field, (lowest, highest) in _PLAUSIBLE_RANGES.items():
+        if not lowest <= getattr(telemetry, field) <= highest and telemetry.HasField(field):  # type: ignore[arg-type]
+            telemetry.ClearField(field)  # type: ignore[arg-type]
     return telemetry
 
 

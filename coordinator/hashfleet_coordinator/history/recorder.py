@@ -75,10 +75,9 @@ class _ClosedMinutes:
     def __init__(self) -> None:
         # Each minute's start, its figures by series, and when it was queued. Each has at least one series.
         self._minutes: deque[tuple[int, dict[Series, bytes], float]] = deque()
-        self._length = 0
 
     def __len__(self) -> int:
-        return self._length
+        return sum(len(by_series) for _, by_series, _ in self._minutes)
 
     @property
     def oldest_queued_at(self) -> float:
@@ -87,12 +86,10 @@ class _ClosedMinutes:
     def add(self, start: int, by_series: dict[Series, bytes]) -> None:
         if by_series:
             self._minutes.append((start, by_series, time.monotonic()))
-            self._length += len(by_series)
 
     def popleft(self) -> _Entry:
         start, by_series, queued_at = self._minutes[0]
         entry = _Entry(PackedMinute(start, *by_series.popitem()), queued_at)
-        self._length -= 1
         if not by_series:
             self._minutes.popleft()
         return entry
@@ -215,7 +212,8 @@ class Recorder:
 
     def _close_minutes(self) -> None:
         for start, by_series in self._open_minutes.items():
-            while len(self._minutes) + len(by_series) > self._limits.minutes_of_work and by_series:
+            room = max(self._limits.minutes_of_work - len(self._minutes), 0)
+            while len(by_series) > room:
                 by_series.popitem()
                 self._note_dropped()
             self._minutes.add(start, by_series)

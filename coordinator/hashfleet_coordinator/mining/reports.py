@@ -26,8 +26,11 @@ def take_event(agent: str, event: DeviceEvent, effects: Effects, now: float) -> 
 
 
 def take_status(device: FleetDevice, status: DeviceStatus, effects: Effects, now: float) -> None:
-    vet_status(status, now - device.reported_at)
-    device.leases.note_report(now - device.reported_at)
+    # protobuf makes a new Python object for a part each time it is read, unless the last one is still held.
+    telemetry, all_tallies = status.telemetry, [*status.tallies]
+    elapsed_s = now - device.reported_at
+    vet_status(status, elapsed_s)
+    device.leases.note_report(elapsed_s)
     if status.worker_id != device.status.worker_id:
         device.leases.finish()
     elif status.finished_lease != device.status.finished_lease:
@@ -37,10 +40,11 @@ def take_status(device: FleetDevice, status: DeviceStatus, effects: Effects, now
     device.status = StoredStatus.of(status)
     device.trend.update(status, device.directive.settings if device.directive else None, now)
     device.restarts += status.restarts
-    if status.HasField("energy_j"):
-        device.energy_j = (device.energy_j or 0.0) + status.energy_j
+    energy_j = status.energy_j if status.HasField("energy_j") else None
+    if energy_j is not None:
+        device.energy_j = (device.energy_j or 0.0) + energy_j
 
-    tallies = [tally for tally in status.tallies if tally.algorithm in ALGORITHMS]
+    tallies = [tally for tally in all_tallies if tally.algorithm in ALGORITHMS]
     for tally in tallies:
         _add_up(device, tally)
         for switch_s in tally.job_switch_s:
@@ -53,9 +57,10 @@ def take_status(device: FleetDevice, status: DeviceStatus, effects: Effects, now
         device,
         last,
         now + effects.unix_offset,
-        observed_s=now - device.reported_at,
-        energy_j=status.energy_j if status.HasField("energy_j") else None,
-        temperature_c=status.telemetry.temperature_c if status.telemetry.HasField("temperature_c") else None,
+        observed_s=elapsed_s,
+        energy_j=energy_j,
+        # An unset reading is 0, which `vet_status` never lets through as a temperature.
+        temperature_c=telemetry.temperature_c or None,
     )
     effects.history.work(record)
     device.reported_at = now

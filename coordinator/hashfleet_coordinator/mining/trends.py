@@ -41,7 +41,8 @@ class Trend:
     def update(self, status: pb.DeviceStatus, settings: Settings | None, now: float) -> None:
         if status.state != self.state:
             self.enter(status.state, now)
-        algorithm = status.algorithm or self._algorithm
+        loaded, rate = status.algorithm, status.rate
+        algorithm = loaded or self._algorithm
         if algorithm != self._algorithm or (settings is not self._settings and settings != self._settings):
             self._mining_s, self._wrong_results = 0.0, 0
             self._positions = self._positions_s = 0.0
@@ -50,11 +51,11 @@ class Trend:
             if tally.wrong_results:
                 self._wrong_results = self.wrong_results(now) + tally.wrong_results
                 self._last_wrong_at = now
-            if tally.mining_s and tally.algorithm == status.algorithm and status.rate:
-                self._mined(status.rate, tally.mining_s)
-                fading = exp(-tally.mining_s / _POSITIONS_S)
+            if (mining_s := tally.mining_s) and tally.algorithm == loaded and rate:
+                self._mined(rate, mining_s)
+                fading = exp(-mining_s / _POSITIONS_S)
                 self._positions = self._positions * fading + tally.positions
-                self._positions_s = self._positions_s * fading + tally.mining_s
+                self._positions_s = self._positions_s * fading + mining_s
 
     def enter(self, state: pb.DeviceState.ValueType, now: float) -> None:
         is_retry = state == pb.DEVICE_STATE_STARTING and self.state in _FAULTS

@@ -254,6 +254,8 @@ def _slower_than_their_model(
     middle = sorted(rates, key=rates.__getitem__)[len(rates) // 2]
     least_rate = rates[middle] * _SLOW_AGAINST_MODEL
     suspects = [position for position, rate in rates.items() if rate < least_rate]
+    if not suspects:
+        return
     views = fleet.pick_devices({middle, *suspects})
     median = views[middle]
     for view in (views[position] for position in suspects):

@@ -104,7 +104,7 @@ class _Table(Generic[T]):
         self._ends += ends
         self._subjects += subjects
 
-    def items(self) -> Iterator[Labelled[T]]:
+    def __iter__(self) -> Iterator[Labelled[T]]:
         return zip(map(add, self._starts, self._ends), self._subjects, strict=True)
 
 
@@ -284,14 +284,10 @@ def member_series(agents: Sequence[Agent]) -> Iterator[str]:
 def _counters(subjects: _Subjects) -> Iterator[str]:
     for fields, work in ((_WORK_FIELDS, subjects.work), (_SOLVER_FIELDS, subjects.solver_work)):
         for metric, field in fields.items():
-            yield from _family(metric, work.items(), _values(attrgetter(field)))
-    yield from _family(Metric.DEVICE_SHARES_TOTAL, subjects.devices.items(), _shares)
-    yield from _family(
-        Metric.DEVICE_RESTARTS_TOTAL, subjects.devices.items(), _values(attrgetter("restarts"))
-    )
-    yield from _family(
-        Metric.DEVICE_ENERGY_JOULES_TOTAL, subjects.devices.items(), _values(attrgetter("energy_j"))
-    )
+            yield from _family(metric, work, _values(attrgetter(field)))
+    yield from _family(Metric.DEVICE_SHARES_TOTAL, subjects.devices, _shares)
+    yield from _family(Metric.DEVICE_RESTARTS_TOTAL, subjects.devices, _values(attrgetter("restarts")))
+    yield from _family(Metric.DEVICE_ENERGY_JOULES_TOTAL, subjects.devices, _values(attrgetter("energy_j")))
 
 
 def _gauges(subjects: _Subjects) -> Iterator[str]:
@@ -302,11 +298,11 @@ def _gauges(subjects: _Subjects) -> Iterator[str]:
     yield from _family(
         Metric.AGENT_INFO, agents.items(), _ones(lambda agent: f'version="{_escaped(agent.hello.version)}"')
     )
-    yield from _family(Metric.DEVICE_INFO, subjects.listed.items(), _ones(_identity))
-    yield from _family(Metric.DEVICE_ASSIGNMENT_INFO, subjects.listed.items(), _ones(_assignment))
-    yield from _family(Metric.DEVICE_STATE, subjects.listed.items(), _ones(_state))
+    yield from _family(Metric.DEVICE_INFO, subjects.listed, _ones(_identity))
+    yield from _family(Metric.DEVICE_ASSIGNMENT_INFO, subjects.listed, _ones(_assignment))
+    yield from _family(Metric.DEVICE_STATE, subjects.listed, _ones(_state))
     for metric, read in _CONNECTED_READERS.items():
-        yield from _family(metric, subjects.connected.items(), _values(read))
+        yield from _family(metric, subjects.connected, _values(read))
     for metric, sensors in _SENSORS.items():
-        yield from _family(metric, subjects.connected.items(), partial(_readings, sensors))
-    yield from _family(Metric.DEVICE_THROTTLED, subjects.connected.items(), _throttling)
+        yield from _family(metric, subjects.connected, partial(_readings, sensors))
+    yield from _family(Metric.DEVICE_THROTTLED, subjects.connected, _throttling)
