@@ -22,13 +22,12 @@ from benchmarks.metrics_scrape import made_up_fleet
 from hashfleet_coordinator.api.web.charts import DEFAULT_SPAN, SPANS
 from hashfleet_coordinator.api.web.reading import summarize
 from hashfleet_coordinator.config.fleetfile.loading import receive_fleet_file
-from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.coordinator import run_coordinator
 from hashfleet_coordinator.database.opening import open_database
 from hashfleet_coordinator.history.recorder import Recorder, RecorderLimits
 from hashfleet_coordinator.history.work_sums import DAY_S, HOUR_S
 from hashfleet_coordinator.mining.fleet import Fleet
-from hashfleet_coordinator.options import CoordinatorOptions, WebOptions
+from hashfleet_coordinator.options import CoordinatorOptions, StartupConfiguration, WebOptions
 from hashfleet_coordinator.process import scheduled_garbage_collection
 from hashfleet_coordinator.queries.views import LocalViews
 from hashfleet_proto.channels import Address

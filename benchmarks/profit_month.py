@@ -23,7 +23,6 @@ from hashfleet_coordinator.config.fleetfile.configuration import Configuration
 from hashfleet_coordinator.config.fleetfile.loading import receive_fleet_file
 from hashfleet_coordinator.config.fleetfile.prices import host_tariff
 from hashfleet_coordinator.config.policy import FleetPolicy
-from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.config.state import Snapshot, State
 from hashfleet_coordinator.earnings.feed import FeedError, FeedState
 from hashfleet_coordinator.earnings.figures import FigureBook
@@ -31,6 +30,7 @@ from hashfleet_coordinator.earnings.market import Market, SeenJob
 from hashfleet_coordinator.earnings.planning import Planner
 from hashfleet_coordinator.mining.policy import DeviceFacts
 from hashfleet_coordinator.mining.pool_terms import PoolJob
+from hashfleet_coordinator.options import StartupConfiguration
 from hashfleet_kernels.registry import choose
 from hashfleet_proto.v1 import device_pb2 as pb
 from hashfleet_proto.v1.fleet_pb2 import DeviceView

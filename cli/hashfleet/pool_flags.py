@@ -21,8 +21,8 @@ from hashfleet_coordinator.config.fleetfile.loading import (
     validate,
 )
 from hashfleet_coordinator.config.fleetfile.pool import FILE_KEYS, PoolEntry
-from hashfleet_coordinator.config.startup import DEFAULT_ALGORITHM, StartupConfiguration
 from hashfleet_coordinator.errors import BadInput
+from hashfleet_coordinator.options import DEFAULT_ALGORITHM, StartupConfiguration
 from hashfleet_coordinator.pools.config import FIELD_OF_KEY, POOL_KEYS, usable_fields
 from hashfleet_coordinator.pools.urls import PRACTICE_URL, PoolUrl, authority, parse_url
 from hashfleet_kernels.registry import choose

@@ -38,7 +38,6 @@ from hashfleet_coordinator.auth.tokens import TokenStore
 from hashfleet_coordinator.benchmarks.routing import Router
 from hashfleet_coordinator.budgets.controller import budget_problems
 from hashfleet_coordinator.config.live import LiveState
-from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.config.steering import Steering
 from hashfleet_coordinator.config.store import Store
 from hashfleet_coordinator.database.database import Database
@@ -56,7 +55,7 @@ from hashfleet_coordinator.mining.members import Agent
 from hashfleet_coordinator.mining.policy import Policy
 from hashfleet_coordinator.mining.records import EventKind
 from hashfleet_coordinator.notifications.controller import Notifier
-from hashfleet_coordinator.options import CoordinatorOptions
+from hashfleet_coordinator.options import CoordinatorOptions, StartupConfiguration
 from hashfleet_coordinator.peers import Peers
 from hashfleet_coordinator.pools.clients import PoolClients
 from hashfleet_coordinator.pools.config import PoolConfig

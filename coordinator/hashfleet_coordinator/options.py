@@ -5,13 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from hashfleet_coordinator.config.fleetfile.loading import FleetFile
 from hashfleet_coordinator.errors import BadInput
 from hashfleet_coordinator.history.retention_limits import Retention
+from hashfleet_coordinator.pools.config import PoolConfig, practice_pool
+from hashfleet_kernels.registry import choose
 from hashfleet_proto.channels import DEFAULT_PORT, Address
 
 DEFAULT_METRICS_PORT = 9433
 DEFAULT_WEB_PORT = 8433
 DEFAULT_INVITE_PORT = 7434
+DEFAULT_ALGORITHM = "quantus"
+_DEFAULT_PRACTICE = practice_pool(*choose(DEFAULT_ALGORITHM))
 
 
 def parse_web_url(typed: str) -> str:
@@ -60,3 +65,13 @@ class CoordinatorOptions:
     web: WebOptions = field(default_factory=WebOptions)
     # Where invited rigs download. None for the host of `listen`, with the default port.
     invite_listen: Address | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class StartupConfiguration:
+    """The fleet file or the pools that a coordinator was given on its command line."""
+
+    # None when there was neither --config nor a pool flag. The stored configuration is then left alone.
+    file: FleetFile | None = None
+    # Devices mine this pool while no other is defined. It is never stored, so it cannot outrank a later one.
+    practice: PoolConfig = _DEFAULT_PRACTICE

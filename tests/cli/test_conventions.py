@@ -121,6 +121,13 @@ def test_coordinatorctl_starts_without_numpy():
     assert "numpy" not in loaded
 
 
+def test_a_coordinators_flags_are_read_without_loading_the_database():
+    script = "import sys, hashfleet.commands.up; print(*sys.modules)"
+    loaded = run(sys.executable, "-c", script).stdout.split()
+    assert "hashfleet.pool_flags" in loaded
+    assert "sqlalchemy" not in loaded
+
+
 @pytest.mark.parametrize("module", ["hashfleet", "hashfleet.ctl"])
 def test_ctrl_c_while_a_command_loads_prints_no_traceback_but_a_fault_does(module, tmp_path):
     def start_with(stand_in_for_typer):

@@ -9,12 +9,12 @@ from hashfleet_coordinator.budgets.allocation import Worth, share_by_worth
 from hashfleet_coordinator.config.fleetfile.matching import DeviceMatch
 from hashfleet_coordinator.config.policy import FleetPolicy
 from hashfleet_coordinator.config.selectors import facts_of
-from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.config.state import PauseRule, Rollout, Snapshot, State
 from hashfleet_coordinator.earnings.controller import ProfitController
 from hashfleet_coordinator.earnings.feed import Reading
 from hashfleet_coordinator.earnings.figures import Figure, FigureBook
 from hashfleet_coordinator.earnings.planning import Planner
+from hashfleet_coordinator.options import StartupConfiguration
 from hashfleet_proto.v1 import device_pb2 as pb
 from hashfleet_proto.v1.device_pb2 import Telemetry
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
@@ -280,7 +280,7 @@ budgets: {site: {watts: 620, share_by: profit}}
 
 
 def test_a_week_earns_97_percent_of_perfect_foresight_with_few_moves():
-    month = simulate(seed=1, days=7, step_s=300 if IS_FAST else 60)
+    month = simulate(seed=1, days=7, step_s=600 if IS_FAST else 60)
     assert month.feed_faults > 1
     assert month.unsteered_income < 0.9 * month.perfect_income
     assert month.income >= 0.97 * month.perfect_income

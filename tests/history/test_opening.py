@@ -10,14 +10,13 @@ from sqlalchemy import func, select
 
 from hashfleet_coordinator.api.rpc.server import watch_open_files
 from hashfleet_coordinator.config.fleetfile.loading import read_fleet_file
-from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.coordinator import run_coordinator
 from hashfleet_coordinator.database.backup import backup_chunks
 from hashfleet_coordinator.database.opening import open_database
 from hashfleet_coordinator.database.tables.history import agent_labels, shares
 from hashfleet_coordinator.errors import CoordinatorError, DatabaseUnavailable
 from hashfleet_coordinator.history.recorder import Recorder
-from hashfleet_coordinator.options import CoordinatorOptions
+from hashfleet_coordinator.options import CoordinatorOptions, StartupConfiguration
 from hashfleet_proto.channels import Address
 from tests.history.records import share
 from tests.support.databases import shared_server

@@ -7,10 +7,11 @@ import pytest
 
 from hashfleet_coordinator.mining.cursors import Cursor, ReservationRequest, reserve
 from hashfleet_coordinator.mining.spaces import NO_SPACE, Spaces, header_digest
+from tests.support.fast import rounds
 from tests.support.promises import Claim, meetings
 from tests.support.simulation.toy import WIDE, toy_job, toy_work
 
-SEEDS = range(25)
+SEEDS = range(rounds(25, fast=8))
 
 
 class Run:

@@ -6,8 +6,8 @@ from hashfleet_coordinator.budgets import controller
 from hashfleet_coordinator.budgets.allocation import BudgetedDevice, next_grants, share
 from hashfleet_coordinator.config import reports
 from hashfleet_coordinator.config.policy import FleetPolicy
-from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.config.state import Snapshot, State
+from hashfleet_coordinator.options import StartupConfiguration
 from tests.support.modelled_fleet import ModelledFleet, apply, fleet_file
 from tests.support.waiting import eventually
 

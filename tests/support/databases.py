@@ -155,12 +155,15 @@ def _migrated_sqlite_file():
         return Path(folder, "history.db").read_bytes()
 
 
+def write_migrated_sqlite_file(path):
+    path.touch(mode=0o600)
+    path.write_bytes(_migrated_sqlite_file())
+
+
 @pytest.fixture
 def database(database_url):
     if database_url.startswith("sqlite:"):
-        path = Path(database_url.removeprefix("sqlite:///"))
-        path.touch(mode=0o600)
-        path.write_bytes(_migrated_sqlite_file())
+        write_migrated_sqlite_file(Path(database_url.removeprefix("sqlite:///")))
     opened = open_database(database_url)
     yield opened
     opened.close()

@@ -11,9 +11,8 @@ import pytest
 from typer.main import get_command
 
 from hashfleet.ctl.main import app
-from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.coordinator import Coordinator, run_coordinator
-from hashfleet_coordinator.options import CoordinatorOptions, WebOptions
+from hashfleet_coordinator.options import CoordinatorOptions, StartupConfiguration, WebOptions
 from hashfleet_coordinator.process import in_daemon_thread
 from hashfleet_proto.channels import Address
 

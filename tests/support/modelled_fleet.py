@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from hashfleet_coordinator.config.applying import Application
 from hashfleet_coordinator.config.fleetfile.loading import receive_fleet_file
 from hashfleet_coordinator.config.live import LiveState
-from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.config.steering import Steering
 from hashfleet_coordinator.config.store import Store
 from hashfleet_coordinator.mining.policy import DeviceFacts, Directive
+from hashfleet_coordinator.options import StartupConfiguration
 from hashfleet_coordinator.rollouts.judging import TrialResult
 from hashfleet_proto.protocol import LEAST_TRIAL_HITS
 from hashfleet_proto.v1 import device_pb2 as pb

@@ -21,14 +21,13 @@ from hashfleet.ctl.connection import Connection
 from hashfleet.top.app import TopApp
 from hashfleet.top.remote import Remote
 from hashfleet_coordinator.config.fleetfile.loading import receive_fleet_file
-from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.coordinator import run_coordinator
 from hashfleet_coordinator.database.opening import open_database
 from hashfleet_coordinator.database.tables.earnings import market_samples
 from hashfleet_coordinator.history.recorder import Recorder, RecorderLimits
 from hashfleet_coordinator.mining.pool_terms import Verdict
 from hashfleet_coordinator.mining.records import ShareRecord, WorkRecord
-from hashfleet_coordinator.options import CoordinatorOptions, WebOptions
+from hashfleet_coordinator.options import CoordinatorOptions, StartupConfiguration, WebOptions
 from hashfleet_proto.channels import Address
 from hashfleet_proto.protocol import VERSION
 from hashfleet_proto.v1 import device_pb2, fleet_pb2

@@ -13,13 +13,13 @@ from hashfleet.commands import database as keep
 from hashfleet.options import DEFAULT_STATE_DIR, StateDirOption, checked, option_group
 from hashfleet.pool_flags import with_pool_flags
 from hashfleet.running import run_until_signalled
-from hashfleet_coordinator.config.startup import StartupConfiguration
 from hashfleet_coordinator.history.retention_limits import Retention
 from hashfleet_coordinator.options import (
     DEFAULT_INVITE_PORT,
     DEFAULT_METRICS_PORT,
     DEFAULT_WEB_PORT,
     CoordinatorOptions,
+    StartupConfiguration,
     WebOptions,
     parse_web_url,
 )

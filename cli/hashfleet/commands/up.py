@@ -15,8 +15,7 @@ from hashfleet.options import AllowTuningOption, CeilingOption, DevicesOption, s
 from hashfleet.pool_flags import with_pool_flags
 from hashfleet_agent.hardware.options import TuningOptions
 from hashfleet_agent.options import AgentOptions, FleetAccess, host_name, parse_labels
-from hashfleet_coordinator.config.startup import StartupConfiguration
-from hashfleet_coordinator.options import CoordinatorOptions
+from hashfleet_coordinator.options import CoordinatorOptions, StartupConfiguration
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING, DEVICE_STATE_STARTING
 from hashfleet_proto.v1.fleet_pb2 import DeviceView
 

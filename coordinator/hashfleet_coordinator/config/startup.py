@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
@@ -18,27 +17,14 @@ from hashfleet_coordinator.config.state import Supplied, SuppliedFile
 from hashfleet_coordinator.config.store import Edit, changed_entries
 from hashfleet_coordinator.errors import listed
 from hashfleet_coordinator.mining.records import EventKind
-from hashfleet_coordinator.pools.config import PoolConfig, practice_pool
-from hashfleet_kernels.registry import choose
+from hashfleet_coordinator.options import StartupConfiguration
 
-DEFAULT_ALGORITHM = "quantus"
-_DEFAULT_PRACTICE = practice_pool(*choose(DEFAULT_ALGORITHM))
 _ACTOR = "start-up"
 # The database remembers the last file of this many coordinators.
 _REMEMBERED_FILES = 16
 _REMEMBERED_CANARIES = 16
 # Linux stamps files with a clock that can be this far behind.
 _FILE_CLOCK_LAG_S = 0.02
-
-
-@dataclass(frozen=True, slots=True)
-class StartupConfiguration:
-    """What a coordinator was given on its command line."""
-
-    # None when there was neither --config nor a pool flag. The stored configuration is then left alone.
-    file: FleetFile | None = None
-    # Devices mine this pool while no other is defined. It is never stored, so it cannot outrank a later one.
-    practice: PoolConfig = _DEFAULT_PRACTICE
 
 
 def start_with(edit: Edit, startup: StartupConfiguration, origin: str) -> list[str]:

@@ -14,13 +14,14 @@ from hashfleet_coordinator.config.fleetfile.prices import Price
 from hashfleet_coordinator.config.live import LiveState
 from hashfleet_coordinator.config.revising import RevisionResult
 from hashfleet_coordinator.config.selectors import Selector, name_of
-from hashfleet_coordinator.config.startup import StartupConfiguration, note_applied, start_with
+from hashfleet_coordinator.config.startup import note_applied, start_with
 from hashfleet_coordinator.config.state import PauseRule
 from hashfleet_coordinator.config.store import Edit
 from hashfleet_coordinator.config.watching import ConfigFileWatch, configuration_problems
 from hashfleet_coordinator.database.leadership import IsLeader
 from hashfleet_coordinator.errors import Conflict, DatabaseUnavailable, listed
 from hashfleet_coordinator.mining.records import EventKind
+from hashfleet_coordinator.options import StartupConfiguration
 from hashfleet_coordinator.process import in_daemon_thread
 from hashfleet_coordinator.queries.problems import Problem
 from hashfleet_coordinator.queries.snapshot import DeviceLister

@@ -1,5 +1,7 @@
 """Brings a database's schema up to this version's."""
 
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from alembic import command
@@ -17,7 +19,8 @@ def _config() -> Config:
     return config
 
 
-def known_revisions() -> list[str]:
+@cache
+def known_revisions() -> Sequence[str]:
     """Return the schema revisions that this version knows, newest first."""
     return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
 

@@ -1,5 +1,5 @@
 """The import path of release 0.1.0 for `config.startup`."""
 
-from hashfleet_coordinator.config.startup import DEFAULT_ALGORITHM, StartupConfiguration
+from hashfleet_coordinator.options import DEFAULT_ALGORITHM, StartupConfiguration
 
 __all__ = ["DEFAULT_ALGORITHM", "StartupConfiguration"]
