@@ -88,6 +88,8 @@ class Standby:
         now, answer = time.monotonic(), ConnectResponse()
         if self._agent is None:
             self._agent = self._fleet.agent_connected(self._agent_name, request.hello, "", now)
+            # Store the `mined-alone` event now. A rig can find a share and lose power before the first tick.
+            self._recorder.flush()
             answer.welcome.CopyFrom(
                 Welcome(protocol=NEWEST_PROTOCOL, version=VERSION, matches_model_alias=True)
             )
@@ -98,8 +100,6 @@ class Standby:
 
     async def run(self) -> None:
         """Run until cancelled. Raises CoordinatorError if the core cuts the agent off."""
-        # A share can be stored before the first tick. If the rig then lost power, no event would explain it.
-        self._recorder.flush()
         await asyncio.gather(self._hasher.run(), self._keep_writing(), self._keep_ticking())
 
     async def finish(self) -> None:
