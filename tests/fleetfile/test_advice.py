@@ -42,6 +42,35 @@ def test_a_pasted_character_is_named_with_its_line(text, line, character):
     assert character in message
 
 
+def test_a_pasted_character_in_a_match_is_named_beside_another_mistake():
+    message = refusal(PROFILE + "match: {agent: [rig1, rig\u20112]}\n    launch_ms: soon")
+    assert ["non-breaking hyphen" in line for line in message.splitlines()] == [True, False]
+
+
+@pytest.mark.parametrize("user", ["\u201ct1Example\u201d", "t1Example.rig\u20131", "t1Ex\u0430mple"])
+@pytest.mark.parametrize("mistake", ["    fee_percent: lots\n", PROFILE + "core_clock: 200\n"])
+def test_a_pasted_character_is_named_beside_other_mistakes(user, mistake):
+    pasted, other = refusal(POOL.replace("user: u", f"user: {user}") + mistake).splitlines()
+    assert pasted.startswith("f.yaml:5:")
+    assert "pasted" in pasted
+    assert "pasted" not in other
+
+
+@pytest.mark.parametrize(
+    "valid",
+    [
+        "core_offset_mhz: \u2212200",
+        "power_limit_w: 250\u00a0W",
+        "power_limit_w: 250\u00a0",
+        "match: {when: {zone: UTC, hours: 22:00\u201306:00}}",
+        "match: {labels: {site: Ann\u2019s barn}}",
+    ],
+)
+def test_a_value_that_is_valid_alone_is_not_blamed_beside_a_mistake(valid):
+    load(PROFILE + valid)
+    assert len(refusal(f"{PROFILE}{valid}\n    launch_ms: soon").splitlines()) == 1
+
+
 def test_a_pasted_character_is_named_in_a_flag():
     with pytest.raises(BadInput, match=r"--user: .*U\+201C"):
         startup_configuration(algorithm="decred", pool=["a:1"], user="\u201cu\u201d")

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -171,7 +171,8 @@ def _check(model: type[Model], content: object) -> tuple[Model | None, list[Fiel
         entry = model.model_validate(content)
     except ValidationError as error:
         typed = dict(walk(content))
-        return None, [_blaming_pasted_text(_field_error(each), typed) for each in error.errors()]
+        errors = [_blaming_pasted_text(_field_error(each), typed) for each in error.errors()]
+        return None, [*errors, *_pasted_elsewhere(typed, errors)]
     # Reading a pool's address encodes its host name, after which a pasted character no longer shows.
     addresses = [
         (path, each)
@@ -199,6 +200,19 @@ def _blaming_pasted_text(error: FieldError, typed: Mapping[KeyPath, object]) -> 
     if "when" in error.path or text.startswith("\N{MINUS SIGN}"):
         text = re.sub("[\N{MINUS SIGN}\N{EN DASH}\N{EM DASH}]", "", text)
     return type(error)(cause, *error.path) if (cause := describe_pasted(text)) else error
+
+
+def _pasted_elsewhere(typed: Mapping[KeyPath, object], errors: Iterable[FieldError]) -> Iterator[FieldError]:
+    """Yield the pasted characters outside `errors`, so that one round of editing can mend the whole file."""
+    blamed = {error.path for error in errors}
+    for found in pasted_characters(typed[()]):
+        holder = found.path[:-1]
+        if found.path in blamed or (holder in blamed and isinstance(typed[holder], list)):
+            continue
+        # Only logins and names are kept as typed. A number or a time may rightly hold a minus sign or a dash.
+        is_text = "when" not in found.path and not {"user", "password", "match"}.isdisjoint(found.path[2:])
+        if isinstance(found, BadKey) or (is_text and not str(typed[found.path]).strip().isascii()):
+            yield found
 
 
 def _read_bounded(path: Path) -> bytes:

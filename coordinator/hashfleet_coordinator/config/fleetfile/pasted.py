@@ -80,7 +80,7 @@ def _suspect_part(text: str, path: KeyPath) -> str:
 
 
 def pasted_characters(stated: object) -> Iterator[FieldError]:
-    """Yield an error for each key or value of a valid entry that holds a pasted character."""
+    """Yield an error for each key or value that holds a pasted character."""
     for path, value in walk(stated):
         if path and isinstance(path[-1], str) and (cause := describe_pasted(path[-1])):
             yield BadKey(cause, *path)
