@@ -18,7 +18,8 @@ _BATCH = 500
 # Checking a fast solver's window takes one core minutes, so past this many hits several cores share it.
 _MOST_FOR_ONE_PROCESS = 4000
 _MOST_PROCESSES = 16
-# Too few hits fail parity. The margins allow for a solver's dropped rows and for random variation.
+# A device fails the check if it finds fewer hits than its claimed work should give. These two margins allow
+# for the rows that a solver drops, and for chance.
 _LOWEST_YIELD = 0.9
 _DEVIATIONS = 5
 

@@ -75,7 +75,7 @@ class Situation(NamedTuple):
     # A change in either of these two fields is acted on at once. Their values are not otherwise used.
     settings: object = None
     tariff: object = None
-    # The device is meant to mine the first option, and does not.
+    # True if the device was told to mine its first option but is not mining it.
     is_stuck: bool = False
     # The algorithms that this device may try now, to measure its rate.
     may_measure: frozenset[str] = frozenset()

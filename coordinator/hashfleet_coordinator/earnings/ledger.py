@@ -321,8 +321,8 @@ class _HourValuation:
             ]
             first = known[0] if known else _unsampled(pool)
             complete = (each for each in known if each.is_complete and each.coin == first.coin)
-            # A node that is down has no job to show that it is solo, so the revision's other samples count
-            # too. In another revision, the same name may stand for a pool.
+            # Only a job shows that a source is a solo node, and a node that is down has no job. So it counts
+            # as solo if any sample of the same revision says so. Other revisions may use its name for a pool.
             revision = self._samples[index].revision
             alike = (each.pools.get(pool) for each in self._samples if each.revision == revision)
             is_solo = any(each and each.is_solo for each in alike)

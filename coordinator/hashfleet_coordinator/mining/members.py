@@ -170,7 +170,8 @@ class StreamState:
     connections: tuple[PoolConnection, ...] = ()
     # The sequence number of the last job sent, by pool connection.
     sent_jobs: dict[int, int] = field(default_factory=dict)
-    # When the pool sent the job that is being written. None for a connection's first job on this stream.
+    # When the job that is being written arrived from its pool, for timing its delivery. It is None for a
+    # pool connection's first job on this stream, which may have arrived long before the agent did.
     job_arrived_at: float | None = None
     leases: list[agent_pb2.Lease] = field(default_factory=list)
     acknowledgements: list[int] = field(default_factory=list)

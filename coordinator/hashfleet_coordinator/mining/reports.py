@@ -26,7 +26,8 @@ def take_event(agent: str, event: DeviceEvent, effects: Effects, now: float) -> 
 
 
 def take_status(device: FleetDevice, status: DeviceStatus, effects: Effects, now: float) -> None:
-    # protobuf makes a new Python object for a part each time it is read, unless the last one is still held.
+    # Holding these two parts lets the calls below reuse their Python objects. Otherwise protobuf would make
+    # new ones at each read.
     telemetry, all_tallies = status.telemetry, [*status.tallies]
     elapsed_s = now - device.reported_at
     vet_status(status, elapsed_s)

@@ -32,7 +32,7 @@ def _reduce(low: Elements, high: Elements) -> Elements:
     """low + 2^64 high, by 2^64 = 2^32 - 1 and 2^96 = -1."""
     top = high >> _HALF_BITS
     difference = low - top
-    # Only one value in 2^32 borrows, and finding that none does is quicker than correcting them all.
+    # Fewer than one value in 2^32 borrows, so checking for one is quicker than always correcting.
     if (borrows := low < top).any():
         difference -= borrows * _EPSILON
     return _add(difference, (high & _EPSILON) * _EPSILON)

@@ -359,7 +359,7 @@ Global___EventTotals: _TypeAlias = EventTotals  # noqa: Y015
 
 @_typing.final
 class WorkTotals(_message.Message):
-    """One algorithm's work in one group. docs/history.md defines each figure."""
+    """One algorithm's work in one group. docs/database.md defines each figure."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

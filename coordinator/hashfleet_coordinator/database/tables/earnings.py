@@ -1,4 +1,4 @@
-"""Coin values and what was earned, which docs/history.md describes. Times are Unix seconds."""
+"""Coin values and what was earned, which docs/database.md describes. Times are Unix seconds."""
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Integer, Table, Text, UniqueConstraint
 

@@ -1,4 +1,4 @@
-"""The history's tables, which docs/history.md describes. Times are Unix seconds."""
+"""The history's tables, which docs/database.md describes. Times are Unix seconds."""
 
 from sqlalchemy import (
     JSON,
