@@ -53,16 +53,22 @@ def test_devices_fail_over_across_algorithms_and_come_back(fleet):
 def test_shares_in_flight_keep_the_extranonce_that_they_were_found_with(fleet):
     pool = Dcrpool(share_work=1_000_000)
     pool.requests_a_second = 1000
+
+    def extranonces_paid():
+        return len({share.header[144:148] for share in pool.accepted})
+
     with running(pool), running(FaultProxy(pool, split=True)) as proxy:
         host = fleet.up("--config", fleet.fleet_file(pools={"pool": proxy.keys | {"max_submit_rate": 100}}))
-        for _ in range(4):
-            wait_for_shares(pool, 3)
-            pool.change_extranonce()
         wait_for_shares(pool, 3)
+        for wanted in range(2, 6):
+            pool.change_extranonce()
+            # Counting shares would not do, since any number of them may still be in flight.
+            wait_until(lambda at_least=wanted: extranonces_paid() >= at_least, "the new extranonce's share")
+            wait_for_shares(pool, 2)
         verdicts = host.pools()[0]["shares"]
 
     assert not pool.faults
-    assert len({share.header[144:148] for share in pool.accepted}) >= 4
+    assert extranonces_paid() == 5
     assert verdicts.keys() <= {"accepted", "stale"}
     assert not overlaps(fleet.launch_log)
 
