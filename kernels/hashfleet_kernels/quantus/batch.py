@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashfleet_kernels.quantus.constants import RATE, WIDTH, P, constants
-from hashfleet_kernels.quantus.reference import BLOCK_BYTES, PADDING_BLOCK, absorb, words_of
+from hashfleet_kernels.quantus.reference import BLOCK_BYTES, PADDING_BLOCK, after_mining_hash
 
 Elements = NDArray[np.uint64]
 
@@ -90,7 +90,7 @@ def _after_mining_hashes(messages: Sequence[bytes]) -> Elements:
     columns: dict[bytes, int] = {}
     column_of = [columns.setdefault(message[:BLOCK_BYTES], len(columns)) for message in messages]
     if len(columns) < SMALLEST_BATCH:
-        states = np.array([absorb([0] * WIDTH, words_of(block)) for block in columns], np.uint64).T
+        states = np.array([after_mining_hash(block) for block in columns], np.uint64).T
     else:
         states = np.zeros((WIDTH, len(columns)), np.uint64)
         states[:RATE] = np.frombuffer(b"".join(columns), "<u4").reshape(-1, RATE).T

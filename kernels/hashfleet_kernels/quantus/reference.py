@@ -76,7 +76,7 @@ def hash_bytes(message: bytes) -> bytes:
 
 
 @lru_cache(maxsize=8)
-def _after_mining_hash(block: bytes) -> State:
+def after_mining_hash(block: bytes) -> State:
     """The state after a message's first block, which every extranonce of a job shares."""
     return tuple(absorb([0] * WIDTH, words_of(block)))
 
@@ -84,7 +84,7 @@ def _after_mining_hash(block: bytes) -> State:
 @lru_cache(maxsize=256)
 def midstate(prefix: bytes) -> State:
     """The state after a message's first 64 bytes. Hits come in runs that share them."""
-    return tuple(absorb(_after_mining_hash(prefix[:BLOCK_BYTES]), words_of(prefix[BLOCK_BYTES:])))
+    return tuple(absorb(after_mining_hash(prefix[:BLOCK_BYTES]), words_of(prefix[BLOCK_BYTES:])))
 
 
 def pow_digest(message: bytes) -> bytes:
