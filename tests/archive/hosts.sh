@@ -63,10 +63,16 @@ has_booted() {
     [[ $(on "$1" systemctl is-system-running) == @(running|degraded) ]]
 }
 
-# on NAME COMMAND...: runs a command as root on that host.
+# on NAME COMMAND...: runs a command as root on that host, for 15 minutes at most.
+# timeout must fork the command in place of nsenter. A host that shuts down stops all its processes for a moment,
+# and nsenter would then stop itself too, with nothing to wake it.
 on() {
-  nsenter --all --target "${init_pid[$1]}" env -i HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "${@:2}"
+  nsenter --all --no-fork --target "${init_pid[$1]}" \
+    env -i HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
+    timeout --foreground --verbose --signal KILL 15m "${@:2}"
 }
+
+has_gone_down() { ! kill -0 "${container_pid[$1]}"; }
 
 # beside NAME COMMAND...: starts a program of this machine on that host's network. It runs until the check ends.
 beside() {

@@ -4,7 +4,6 @@
 
 as_user() { on "$1" setpriv --reuid "$2" --regid "$2" --clear-groups "${@:3}"; }
 status_has() { on "$1" hashfleet status | grep -q "$2"; }
-has_gone_down() { ! on "$1" true; }
 hive_has_a_share() { on "$1" bash -c ". $2/h-stats.sh; echo \$stats" | grep -q '"ar": \[[1-9]'; }
 
 check_rigs() {
