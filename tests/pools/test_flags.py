@@ -71,6 +71,14 @@ def test_flags_that_could_pay_the_wrong_wallet_are_refused_without_printing_a_se
     assert "s3cret" not in str(caught.value)
 
 
+def test_a_pasted_character_in_the_wallet_is_named_beside_another_flags_mistake():
+    with pytest.raises(BadInput) as caught:
+        pools_from("--pool", "a:1", "--user", "\u201cA\u201d", "--max-submit-rate", "lots")
+    other, pasted = str(caught.value).splitlines()
+    assert other.startswith("--max-submit-rate")
+    assert pasted.startswith("--user: this holds a pasted left double quotation mark")
+
+
 def test_only_the_variable_for_pools_is_split_at_spaces(monkeypatch):
     for name, value in {"POOL": "a:1 b:1", "USER": "my rig", "PASSWORD": "two words"}.items():
         monkeypatch.setenv(f"HASHFLEET_{name}", value)

@@ -203,14 +203,15 @@ def _blaming_pasted_text(error: FieldError, typed: Mapping[KeyPath, object]) -> 
 
 
 def _pasted_elsewhere(typed: Mapping[KeyPath, object], errors: Iterable[FieldError]) -> Iterator[FieldError]:
-    """Yield the pasted characters outside `errors`, so that one round of editing can mend the whole file."""
+    """Yield the pasted characters outside `errors`, so that one round of editing can mend everything."""
     blamed = {error.path for error in errors}
     for found in pasted_characters(typed[()]):
         holder = found.path[:-1]
         if found.path in blamed or (holder in blamed and isinstance(typed[holder], list)):
             continue
         # Only logins and names are kept as typed. A number or a time may rightly hold a minus sign or a dash.
-        is_text = "when" not in found.path and not {"user", "password", "match"}.isdisjoint(found.path[2:])
+        is_login = found.path[-1] in ("user", "password")
+        is_text = is_login or ("match" in found.path[2:] and "when" not in found.path)
         if isinstance(found, BadKey) or (is_text and not str(typed[found.path]).strip().isascii()):
             yield found
 
