@@ -8,6 +8,7 @@ import pytest
 from hashfleet.failures import CommandError
 from hashfleet_coordinator.api.web import charts
 from hashfleet_coordinator.database.opening import open_database
+from hashfleet_coordinator.errors import NotFound
 from hashfleet_coordinator.history import curves
 from hashfleet_coordinator.history.recorder import Recorder
 from hashfleet_coordinator.mining.records import EventKind, EventRecord, WorkRecord
@@ -84,15 +85,15 @@ async def test_steering_names_the_parts_of_a_list_that_match_nothing(serve, monk
                 assert reply.json() == {"devices": ["rig0/0000:00:00.0"], "unmatched": unmatched}
 
 
-@pytest.mark.parametrize("command", ["pause", "bench", "tune", "agents upgrade"])
+@pytest.mark.parametrize("command", ["devices", "agents", "pause", "bench", "tune", "agents upgrade"])
 async def test_commands_warn_of_the_parts_of_a_list_that_match_nothing(serve, monkeypatch, command, caplog):
     async with serve() as hub:
         fleet = ModelledFleet(cards=1)
         monkeypatch.setattr(hub.coordinator._steering, "list_devices", fleet.list_devices)
         views = await fleet.list_devices()
-        monkeypatch.setattr("hashfleet.ctl.steering.list_devices", lambda _: views)
-        # No agent is connected, so a task is then refused.
-        with suppress(CommandError):
+        monkeypatch.setattr("hashfleet.ctl.fleet.list_devices", lambda _: views)
+        # No agent is connected, so a task or a listing of agents is then refused.
+        with suppress(CommandError, NotFound):
             await hub.try_ctl(*command.split(), "rig0", "rgi1")
     assert 'matches "rgi1"' in caplog.text
     assert 'matches "rig0"' not in caplog.text
@@ -100,7 +101,7 @@ async def test_commands_warn_of_the_parts_of_a_list_that_match_nothing(serve, mo
 
 async def test_an_upgrade_does_not_call_a_rig_with_no_device_misspelt(serve, monkeypatch, caplog):
     async with serve() as hub:
-        monkeypatch.setattr("hashfleet.ctl.steering.list_agents", lambda _: [AgentView(name="empty")])
+        monkeypatch.setattr("hashfleet.ctl.fleet.list_agents", lambda _: [AgentView(name="empty")])
         with suppress(CommandError):
             await hub.try_ctl("agents", "upgrade", "empty", "emtpy")
     assert 'matches "emtpy"' in caplog.text

@@ -10,7 +10,7 @@ import typer
 
 from hashfleet.application import examples
 from hashfleet.ctl.connection import connection_of
-from hashfleet.ctl.steering import warn_of_unmatched
+from hashfleet.ctl.fleet import warn_of_unmatched
 from hashfleet.display import local_time, plain
 from hashfleet.failures import CommandError
 from hashfleet.listing import Column, Format, FormatOption, Row, WatchOption, show

@@ -10,7 +10,8 @@ from hashfleet.application import examples
 from hashfleet.bench_options import bench_order
 from hashfleet.bench_rows import figures_row, print_figures
 from hashfleet.ctl.connection import Connection, connection_of
-from hashfleet.ctl.steering import SelectorArgument, warn_of_unmatched
+from hashfleet.ctl.fleet import warn_of_unmatched
+from hashfleet.ctl.steering import SelectorArgument
 from hashfleet.failures import CommandError
 from hashfleet.listing import Column, Format, FormatOption, WatchOption, repeat_while_watching
 from hashfleet.options import option_group

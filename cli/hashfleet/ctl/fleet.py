@@ -177,6 +177,7 @@ def show_agents(
 ) -> None:
     """List the rigs, with each one's rate, watts and hottest card. The word "list" may be left out."""
     connection = connection_of(context)
+    warn_of_unmatched(connection, ",".join(selector or ()), selects_agents=True)
 
     def fetch() -> list[Row]:
         fleet = FleetSnapshot(agents=list_agents(connection), devices=list_devices(connection))
@@ -231,6 +232,18 @@ def parse_selector(selector: list[str]) -> "Selector":
     return Selector.parse(",".join(selector))
 
 
+def warn_of_unmatched(connection: Connection, selector: str, *, selects_agents: bool = False) -> None:
+    """Name each part of a list that fits nothing. A selector with no other part is refused instead."""
+    if "," in selector:
+        agents, listing = (list_agents(connection), "agents") if selects_agents else ([], "devices")
+        for part in parse_selector([selector]).unmatched_parts(list_devices(connection), agents):
+            log.warning(
+                'no agent or device matches "%s"; `coordinatorctl %s` lists them',
+                display.plain(part),
+                listing,
+            )
+
+
 def devices(
     context: typer.Context,
     selector: FilterArgument = None,
@@ -239,6 +252,7 @@ def devices(
 ) -> None:
     """List the devices, each with its number, its claimed rate and its verified rate."""
     connection = connection_of(context)
+    warn_of_unmatched(connection, ",".join(selector or ()))
 
     def fetch() -> list[Row]:
         views = list_devices(connection)

@@ -1,20 +1,17 @@
 """The `coordinatorctl pause`, `resume` and `restart` commands."""
 
-import logging
 from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 
 from hashfleet.application import examples
-from hashfleet.ctl.connection import Connection, connection_of
-from hashfleet.ctl.fleet import list_agents, list_devices, parse_selector
+from hashfleet.ctl.connection import connection_of
+from hashfleet.ctl.fleet import warn_of_unmatched
 from hashfleet.display import duration, plain
 from hashfleet.options import seconds
 from hashfleet_proto.v1.profiles_pb2 import PauseRequest, RestartRequest, ResumeRequest
 from hashfleet_proto.v1.profiles_pb2_grpc import ProfileServiceStub
-
-log = logging.getLogger(__name__)
 
 PAUSE_EXAMPLES = examples(
     "coordinatorctl pause rig7",
@@ -69,13 +66,3 @@ def restart(context: typer.Context, selector: SelectorArgument) -> None:
 def _print_each(devices: Iterable[str], outcome: str) -> None:
     for name in devices:
         print(plain(name), outcome)
-
-
-def warn_of_unmatched(connection: Connection, selector: str, *, selects_agents: bool = False) -> None:
-    # A selector of one part that fits nothing is refused by the coordinator.
-    if "," in selector:
-        agents, listing = (list_agents(connection), "agents") if selects_agents else ([], "devices")
-        for part in parse_selector([selector]).unmatched_parts(list_devices(connection), agents):
-            log.warning(
-                'no agent or device matches "%s"; `coordinatorctl %s` lists them', plain(part), listing
-            )

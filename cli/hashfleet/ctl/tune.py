@@ -9,7 +9,8 @@ from hashfleet.application import examples
 from hashfleet.bench_options import window_seconds
 from hashfleet.ctl.bench import fail_on_faults, last_reports
 from hashfleet.ctl.connection import connection_of
-from hashfleet.ctl.steering import SelectorArgument, warn_of_unmatched
+from hashfleet.ctl.fleet import warn_of_unmatched
+from hashfleet.ctl.steering import SelectorArgument
 from hashfleet.listing import Column, Format, FormatOption, Row, print_rows
 from hashfleet.options import option_group
 from hashfleet_proto.protocol import MOST_WINDOWS
