@@ -14,7 +14,7 @@ from itertools import groupby, islice, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Table, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, Select, Table, bindparam, delete, func, select, update
 
 from hashfleet_coordinator.config.fleetfile.coins import PRACTICE
 from hashfleet_coordinator.config.fleetfile.configuration import Configuration
@@ -39,6 +39,13 @@ SETTLING_DELAY_S = 900
 JOULES_PER_KWH = 3.6e6
 # Python keeps much of the memory that it has once needed, so a large fleet's hour is summed in parts.
 _AGENTS_PER_PART = 100
+
+# A statement that is built for one use stays in memory, with its values, until the next garbage collection.
+# Those that take long lists, or run many times for one hour, therefore take their values as parameters.
+_SELECT_SERIES = select(earnings_series).where(earnings_series.c.agent.in_(bindparam("agents")))
+_GIVEN_SUMS = (earnings_hours.c.start == bindparam("hour"), earnings_hours.c.series.in_(bindparam("series")))
+_SELECT_COINS = select(earnings_hours.c.series, earnings_hours.c.coins).where(*_GIVEN_SUMS)
+_DELETE_SUMS = delete(earnings_hours).where(*_GIVEN_SUMS)
 
 
 class PoolSample(NamedTuple):
@@ -197,21 +204,20 @@ class Ledger:
         if hour not in unsettled_hours(connection):
             # Another coordinator has settled the hour since these sums were made.
             return
-        of_these_agents = earnings_series.c.agent.in_({series.agent for series in sums})
-        ids = series_ids(connection, of_these_agents)
+        agents = {series.agent for series in sums}
+        ids = series_ids(connection, agents)
         if new := [series._asdict() for series in sums if series not in ids]:
             connection.execute(self._database.insert(earnings_series).on_conflict_do_nothing(), new)
-            ids = series_ids(connection, of_these_agents)
+            ids = series_ids(connection, agents)
         rows = [
             {"start": hour, "series": ids[series], **{name: getattr(each, name) for name in AMOUNTS}}
             for series, each in sums.items()
         ]
         # Retention may have deleted some shares of a reopened hour, so a stored sum is never lowered.
-        is_hour, series = earnings_hours.c.start == hour, earnings_hours.c.series
         coins = {row["series"]: row["coins"] or 0 for row in rows}
-        stored = connection.execute(select(series, earnings_hours.c.coins).where(is_hour, series.in_(coins)))
+        stored = connection.execute(_SELECT_COINS, {"hour": hour, "series": list(coins)})
         outdated = [series_id for series_id, old in stored if coins[series_id] >= (old or 0)]
-        connection.execute(delete(earnings_hours).where(is_hour, series.in_(outdated)))
+        connection.execute(_DELETE_SUMS, {"hour": hour, "series": outdated})
         connection.execute(self._database.insert(earnings_hours).on_conflict_do_nothing(), rows)
 
 
@@ -224,8 +230,12 @@ def _outline(sample: Sample) -> object:
     return hour_of(sample.time), sample.revision, pools
 
 
-def series_ids(connection: Connection, *conditions: ColumnElement[bool]) -> dict[EarningsSeries, int]:
-    found = connection.execute(select(earnings_series).where(*conditions))
+def series_ids(connection: Connection, agents: Iterable[str] | None = None) -> dict[EarningsSeries, int]:
+    """Return the id of each series of these agents, or of all agents."""
+    if agents is None:
+        found = connection.execute(select(earnings_series))
+    else:
+        found = connection.execute(_SELECT_SERIES, {"agents": list(agents)})
     return {EarningsSeries(*names): series_id for series_id, *names in found}
 
 
@@ -334,12 +344,13 @@ class _HourValuation:
         query = (
             select(*names, func.sum(shares.c.difficulty), func.count())
             .where(shares.c.verdict.in_([Verdict.ACCEPTED.value, Verdict.SUBMITTED.value]))
+            .where(shares.c.time >= bindparam("since"), shares.c.time < bindparam("until"))
             .where(*self._agents.conditions(shares.c.agent))
             .group_by(*names)
         )
         edges = [self._hour, *(sample.time for sample in self._samples[1:]), self._hour + HOUR_S]
         for index, (since, until) in enumerate(pairwise(edges)):
-            found = self._connection.execute(query.where(shares.c.time >= since, shares.c.time < until))
+            found = self._connection.execute(query, {"since": since, "until": until})
             for agent, device, pool, is_block, work, count in map(tuple, found):
                 value = self._value(index, pool)
                 sums = self.sums[EarningsSeries(agent, device, value.coin)]
@@ -367,27 +378,33 @@ class _HourValuation:
         if self._connection.scalar(
             select(start).where(start >= self._hour, start < self._hour + HOUR_S).limit(1)
         ):
+            query = self._work_query(work_minutes)
             for index, minutes in self._stretches():
-                self._add_stretch(work_minutes, index, minutes[0], minutes[-1], labels)
+                self._add_stretch(query, index, minutes[0], minutes[-1], labels)
         else:
             # The minutes have been deleted, after a long stop of every coordinator.
-            self._add_stretch(work_hours, 0, self._hour, self._hour, labels)
+            self._add_stretch(self._work_query(work_hours), 0, self._hour, self._hour, labels)
 
-    def _add_stretch(
-        self, table: Table, index: int, first: int, last: int, labels: Mapping[str, Mapping[str, str]]
-    ) -> None:
+    def _work_query(self, table: Table) -> Select[Any]:
+        """Return a query for each series' sums, over the rows that start from `first` to `last`."""
         amounts = (
             func.sum(table.c[name]).label(name)
             for name in ("observed_s", "claimed_work", "energy_j", "metered_s")
         )
-        by_series = select(table.c.series, *amounts).where(table.c.start.between(first, last))
+        in_stretch = table.c.start.between(bindparam("first"), bindparam("last"))
+        by_series = select(table.c.series, *amounts).where(in_stretch)
         if self._agents != _ALL_AGENTS:
             own_series = select(work_series.c.id).where(*self._agents.conditions(work_series.c.agent))
             by_series = by_series.where(table.c.series.in_(own_series))
         summed = by_series.group_by(table.c.series).subquery()
         query = select(*work_series.c["agent", "device", "pool"], *list(summed.c)[1:])
         query = query.join_from(summed, work_series, work_series.c.id == summed.c.series)
-        rows = self._connection.execute(query.order_by(work_series.c.agent))
+        return query.order_by(work_series.c.agent)
+
+    def _add_stretch(
+        self, query: Select[Any], index: int, first: int, last: int, labels: Mapping[str, Mapping[str, str]]
+    ) -> None:
+        rows = self._connection.execute(query, {"first": first, "last": last})
         prices = self._prices[self._samples[index].revision]
         for agent, own_rows in groupby(rows, itemgetter(0)):
             self._add_host(index, list(own_rows), host_tariff(prices, agent, labels.get(agent, {}), first))
