@@ -63,13 +63,13 @@ has_booted() {
     [[ $(on "$1" systemctl is-system-running) == @(running|degraded) ]]
 }
 
-# on NAME COMMAND...: runs a command as root on that host, for 15 minutes at most.
-# timeout must fork the command in place of nsenter. A host that shuts down stops all its processes for a moment,
-# and nsenter would then stop itself too, with nothing to wake it.
+# on NAME COMMAND...: runs a command as root on that host, and kills it and its children after 15 minutes.
+# nsenter must not fork, so timeout does. A host that shuts down stops all its processes for a moment, and an
+# nsenter that saw its child stop would stop itself too, with nothing to wake it.
 on() {
   nsenter --all --no-fork --target "${init_pid[$1]}" \
     env -i HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
-    timeout --foreground --verbose --signal KILL 15m "${@:2}"
+    timeout --verbose --signal KILL 15m "${@:2}"
 }
 
 has_gone_down() { ! kill -0 "${container_pid[$1]}"; }
@@ -99,7 +99,7 @@ remove_hosts() {
   ip netns delete "$network"
 }
 
-# wait_for WHAT COMMAND...: repeats a command until it succeeds, for five minutes at most.
+# wait_for WHAT COMMAND...: repeats a command until it succeeds. No attempt begins after five minutes.
 wait_for() {
   local deadline=$((SECONDS + 300))
   until "${@:2}" >/dev/null 2>&1; do
@@ -115,4 +115,9 @@ expect() {
   echo "ok: $1"
 }
 
-not() { ! "$@"; }
+# not COMMAND...: succeeds if the command fails by itself. One that is missing, hangs or is killed does not count.
+not() {
+  local status=0
+  "$@" || status=$?
+  ((status > 0 && status < 124))
+}

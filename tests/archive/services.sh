@@ -7,7 +7,7 @@ is_mining() { on "$1" coordinatorctl status --check; }
 check_services() {
   local hashfleet=/root/hashfleet/bin/hashfleet before
   start_host solo 9
-  expect "the host has no Python and no compiler" not on solo sh -c 'command -v python3 || command -v cc'
+  expect "the host has no Python and no compiler" not on solo bash -c 'command -v python3 || command -v cc'
   on solo tar -xz -C /root <"${archive:?}"
   on solo sh -c 'echo "profiles: {default: {duty_cycle_percent: 25}}" >/root/fleet.yaml'
   before=$(on solo find /etc/systemd /usr/local /var/cache -not -type d)
