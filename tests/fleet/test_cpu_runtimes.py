@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -18,7 +19,7 @@ from hashfleet_kernels.backends import cpu
 from hashfleet_kernels.backends.base import Language
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_MINING as MINING
 from hashfleet_proto.v1.device_pb2 import DEVICE_STATE_WAITING as WAITING
-from hashfleet_proto.v1.fleet_pb2 import DeviceView
+from hashfleet_proto.v1.fleet_pb2 import AgentView, DeviceView
 from tests.support.cpu_device import cpu_info
 from tests.support.fleet import HASHFLEET, run
 from tests.support.requirements import require_program
@@ -119,3 +120,11 @@ async def test_a_timed_run_fails_only_if_no_device_ever_mined(states, reason):
     stop = asyncio.Event()
     assert await _stop_after(0.01, stop, SimpleNamespace(devices=devices)) == reason
     assert stop.is_set()
+
+
+@pytest.mark.parametrize(
+    ("agents", "advice"), [([], "a longer --duration"), ([AgentView(connected=True)], "--devices cpu")]
+)
+async def test_a_timed_run_with_no_device_asks_for_more_time_only_if_its_agent_had_not_joined(agents, advice):
+    queries = SimpleNamespace(devices=AsyncMock(return_value=[]), agents=AsyncMock(return_value=agents))
+    assert (await _stop_after(0.01, asyncio.Event(), queries)).endswith(advice)

@@ -100,10 +100,16 @@ async def _stop_after(duration_s: float, stop: asyncio.Event, queries: "FleetQue
                 await asyncio.sleep(deadline - loop.time())
                 return ""
             if loop.time() >= deadline:
-                return _why_idle(devices[0]) if devices else "no device had joined; give a longer --duration"
+                return _why_idle(devices[0]) if devices else await _why_no_device(queries)
             await asyncio.sleep(min(_MINING_CHECK_S, deadline - loop.time()))
     finally:
         stop.set()
+
+
+async def _why_no_device(queries: "FleetQueries") -> str:
+    if any(agent.connected for agent in await queries.agents(own_only=True)):
+        return "no usable GPU was found; run `hashfleet doctor`, or pass --devices cpu"
+    return "no device had joined; give a longer --duration"
 
 
 def _why_idle(device: DeviceView) -> str:
