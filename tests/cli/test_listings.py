@@ -90,6 +90,17 @@ def test_watch_lists_again_until_ctrl_c(shared_coordinator):
         assert (watching.communicate(timeout=DEADLINE_S)[1], watching.returncode) == ("", 0)
 
 
+@pytest.mark.parametrize("listing", ["agents", "devices"])
+def test_a_watch_of_several_rigs_waits_for_a_coordinator_that_is_down(fleet, listing):
+    coordinator = fleet.coordinator()
+    coordinator.stop()
+    with start(coordinator, listing, "rig1,rig2", "--watch", stdout=subprocess.DEVNULL) as watching:
+        try:
+            assert "trying again" in watching.stderr.readline()
+        finally:
+            watching.kill()
+
+
 def test_watch_outlasts_its_coordinator_and_finds_it_on_another_port(fleet):
     first = fleet.coordinator()
     with start(first, "events", "--watch", stdout=subprocess.PIPE) as watching:

@@ -8,7 +8,6 @@ import pytest
 from hashfleet.failures import CommandError
 from hashfleet_coordinator.api.web import charts
 from hashfleet_coordinator.database.opening import open_database
-from hashfleet_coordinator.errors import NotFound
 from hashfleet_coordinator.history import curves
 from hashfleet_coordinator.history.recorder import Recorder
 from hashfleet_coordinator.mining.records import EventKind, EventRecord, WorkRecord
@@ -92,8 +91,9 @@ async def test_commands_warn_of_the_parts_of_a_list_that_match_nothing(serve, mo
         monkeypatch.setattr(hub.coordinator._steering, "list_devices", fleet.list_devices)
         views = await fleet.list_devices()
         monkeypatch.setattr("hashfleet.ctl.fleet.list_devices", lambda _: views)
-        # No agent is connected, so a task or a listing of agents is then refused.
-        with suppress(CommandError, NotFound):
+        monkeypatch.setattr("hashfleet.ctl.fleet.list_agents", lambda _: [AgentView(name="rig0")])
+        # No agent is connected, so a task is then refused.
+        with suppress(CommandError):
             await hub.try_ctl(*command.split(), "rig0", "rgi1")
     assert 'matches "rgi1"' in caplog.text
     assert 'matches "rig0"' not in caplog.text

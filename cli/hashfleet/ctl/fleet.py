@@ -177,13 +177,15 @@ def show_agents(
 ) -> None:
     """List the rigs, with each one's rate, watts and hottest card. The word "list" may be left out."""
     connection = connection_of(context)
-    warn_of_unmatched(connection, ",".join(selector or ()), selects_agents=True)
 
     def fetch() -> list[Row]:
         fleet = FleetSnapshot(agents=list_agents(connection), devices=list_devices(connection))
-        if selector:
-            fleet = replace(fleet, agents=parse_selector(selector).select_agents(fleet.agents, fleet.devices))
-        return rows.agent_rows(fleet)
+        if not selector:
+            return rows.agent_rows(fleet)
+        wanted = parse_selector(selector)
+        chosen = wanted.select_agents(fleet.agents, fleet.devices)
+        _warn_of_unmatched_in(wanted, fleet.devices, fleet.agents)
+        return rows.agent_rows(replace(fleet, agents=chosen))
 
     show(fetch, AGENT_COLUMNS, output_format, watch, rows.agent_row(pb.AgentView()))
 
@@ -233,15 +235,18 @@ def parse_selector(selector: list[str]) -> "Selector":
 
 
 def warn_of_unmatched(connection: Connection, selector: str, *, selects_agents: bool = False) -> None:
-    """Name each part of a list that fits nothing. A selector with no other part is refused instead."""
+    """Warn of each name in a list that fits nothing. A single such name is an error instead."""
     if "," in selector:
-        agents, listing = (list_agents(connection), "agents") if selects_agents else ([], "devices")
-        for part in parse_selector([selector]).unmatched_parts(list_devices(connection), agents):
-            log.warning(
-                'no agent or device matches "%s"; `coordinatorctl %s` lists them',
-                display.plain(part),
-                listing,
-            )
+        agents = list_agents(connection) if selects_agents else None
+        _warn_of_unmatched_in(parse_selector([selector]), list_devices(connection), agents)
+
+
+def _warn_of_unmatched_in(
+    selector: "Selector", views: Sequence[pb.DeviceView], agents: Sequence[pb.AgentView] | None = None
+) -> None:
+    listing = "devices" if agents is None else "agents"
+    for part in map(display.plain, selector.unmatched_parts(views, agents or ())):
+        log.warning('no agent or device matches "%s"; `coordinatorctl %s` lists them', part, listing)
 
 
 def devices(
@@ -252,11 +257,15 @@ def devices(
 ) -> None:
     """List the devices, each with its number, its claimed rate and its verified rate."""
     connection = connection_of(context)
-    warn_of_unmatched(connection, ",".join(selector or ()))
 
     def fetch() -> list[Row]:
         views = list_devices(connection)
-        return list(map(rows.device_row, parse_selector(selector).select(views) if selector else views))
+        if not selector:
+            return list(map(rows.device_row, views))
+        wanted = parse_selector(selector)
+        chosen = wanted.select(views)
+        _warn_of_unmatched_in(wanted, views)
+        return list(map(rows.device_row, chosen))
 
     show(fetch, DEVICE_COLUMNS, output_format, watch, rows.device_row(pb.DeviceView()))
 

@@ -386,7 +386,7 @@ class _HourValuation:
             self._add_stretch(self._work_query(work_hours), 0, self._hour, self._hour, labels)
 
     def _work_query(self, table: Table) -> Select[Any]:
-        """Return a query for each series' sums, over the rows that start from `first` to `last`."""
+        """Return a query for each series' sums, between the times in its parameters `first` and `last`."""
         amounts = (
             func.sum(table.c[name]).label(name)
             for name in ("observed_s", "claimed_work", "energy_j", "metered_s")
