@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from functools import cache
 from pathlib import Path
 
@@ -61,8 +62,10 @@ class Files:
             if value is None:
                 (self.folder / name).unlink(missing_ok=True)
             else:
-                (self.folder / ".new").write_bytes(value if isinstance(value, bytes) else str(value).encode())
-                (self.folder / ".new").replace(self.folder / name)
+                # A test and the agent's threads may set values at once, so each has its own draft.
+                draft = self.folder / f".new-{threading.get_native_id()}"
+                draft.write_bytes(value if isinstance(value, bytes) else str(value).encode())
+                draft.replace(self.folder / name)
 
     def __getitem__(self, name):
         text = (self.folder / name).read_text().strip()
