@@ -213,6 +213,10 @@ async def test_a_misspelt_part_of_a_selector_is_found(modelled):
     assert Selector.parse("rig0,rig1,vendor=nvidia").unmatched_parts(views) == []
 
 
+def test_all_is_no_misspelling_in_an_empty_fleet():
+    assert Selector.parse("all").unmatched_parts([]) == []
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [

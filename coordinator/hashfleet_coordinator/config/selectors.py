@@ -70,7 +70,9 @@ class Selector:
         raise self._no_match({name for view in views for name in (view.agent, name_of(view))}, "devices")
 
     def unmatched_parts(self, views: Sequence[DeviceView], agents: Sequence[AgentView] = ()) -> list[str]:
-        """Return the parts that fit no device and no agent. A list's other parts hide such a misspelling."""
+        """Return a list's parts that fit no device and no agent. Its other parts hide such a misspelling."""
+        if "," not in self.text:
+            return []
         parts = (Selector.parse(part) for part in self.text.split(","))
         return [
             part.text
