@@ -11,7 +11,7 @@ from hashfleet_agent.discovery.devices import DiscoveredDevice, in_order, merge
 from hashfleet_agent.discovery.known_cards import KnownCards
 from hashfleet_agent.discovery.probe import CPU, probe_backends
 from hashfleet_agent.discovery.selection import ALL, select_devices, usable_gpus, wants_all_gpus
-from hashfleet_agent.errors import AgentError
+from hashfleet_agent.errors import NO_USABLE_GPU, AgentError
 from hashfleet_agent.hardware.host import HostHardware
 from hashfleet_agent.link.outbox import Outbox
 from hashfleet_agent.measuring.tasks import Tasks
@@ -84,7 +84,7 @@ class Host:
                 "this host has no GPU or CPU that can mine; `hashfleet doctor` says what to install"
             )
         else:
-            log.warning("no usable GPU was found; run `hashfleet doctor`, or pass --devices cpu")
+            log.warning(NO_USABLE_GPU)
 
     async def keep_discovering(self) -> None:
         """Search again only when a device or a backend has failed, because a search starts every driver."""

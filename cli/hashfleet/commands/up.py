@@ -13,6 +13,7 @@ from hashfleet.commands.coordinator import run_fitted_to_a_fleet, with_coordinat
 from hashfleet.failures import CommandError
 from hashfleet.options import AllowTuningOption, CeilingOption, DevicesOption, seconds
 from hashfleet.pool_flags import with_pool_flags
+from hashfleet_agent.errors import NO_USABLE_GPU
 from hashfleet_agent.hardware.options import TuningOptions
 from hashfleet_agent.options import AgentOptions, FleetAccess, host_name, parse_labels
 from hashfleet_coordinator.options import CoordinatorOptions, StartupConfiguration
@@ -108,7 +109,7 @@ async def _stop_after(duration_s: float, stop: asyncio.Event, queries: "FleetQue
 
 async def _why_no_device(queries: "FleetQueries") -> str:
     if any(agent.connected for agent in await queries.agents(own_only=True)):
-        return "no usable GPU was found; run `hashfleet doctor`, or pass --devices cpu"
+        return NO_USABLE_GPU
     return "no device had joined; give a longer --duration"
 
 
