@@ -171,6 +171,16 @@ def test_the_meter_counts_what_a_job_change_costs():
     assert (tally.work, tally.superseded_work, tally.job_switch_s, tally.mining_s) == (3200, 1000, [10], 32)
 
 
+def test_the_time_that_a_launch_takes_to_stop_is_not_counted_as_superseded_work():
+    meter = Meter()
+    meter.note_job(JOB, now=1)
+    meter.note_mining(now=100)
+    meter.note_job(replace(JOB, key=JobKey(1, 1, 2), arrived_at=104.0), now=104)
+    meter.note_launch(JOB, LaunchResult([], 500, 500, device_s=8), ended_at=108, stopping_s=3)
+    tally = meter.take()
+    assert (tally.work, tally.superseded_work, tally.mining_s) == (500, 100, 8)
+
+
 def test_rare_faults_leave_a_device_healthy():
     health = Health(work_per_position=2)
     for _ in range(5):

@@ -38,7 +38,7 @@ class Meter:
     def note_idle(self) -> None:
         self._mining_since = self._counted_until = None
 
-    def note_launch(self, job: Job, result: LaunchResult, ended_at: float) -> None:
+    def note_launch(self, job: Job, result: LaunchResult, ended_at: float, stopping_s: float = 0.0) -> None:
         """Count a launch. Its end is seen a little late, so a job change's costs err on the high side."""
         assert self._mining_since is not None
         assert self._counted_until is not None
@@ -50,8 +50,10 @@ class Meter:
         # Time is counted together with the work done in it, so a rate is right however long launches are.
         tally.mining_s += ended_at - self._counted_until
         self._counted_until = ended_at
-        if (late_s := ended_at - self._superseded_at.get(job.key, ended_at)) > 0:
-            tally.superseded_work += round(result.work_done * late_s / max(result.device_s, late_s))
+        # A launch that was stopped early does no work while its remaining slices are skipped.
+        searching_s, searched_until = result.device_s - stopping_s, ended_at - stopping_s
+        if (late_s := searched_until - self._superseded_at.get(job.key, ended_at)) > 0:
+            tally.superseded_work += round(result.work_done * late_s / max(searching_s, late_s))
         if not result.positions_done:
             return
         # A job that arrived while the device was idle is no job switch.

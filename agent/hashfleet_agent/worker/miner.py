@@ -167,7 +167,7 @@ class Miner:
         now, result = time.monotonic(), finished.result
         # The meter must know of a job that came during this launch, to count the work that it superseded.
         self._obey_waiting_messages()
-        self._meter.note_launch(finished.range.tag.targeted.job, result, now)
+        self._meter.note_launch(finished.range.tag.targeted.job, result, now, finished.stopping_s)
         self._pacer.note_launch(finished.totals.elapsed_s, now)
         self._health.note_launch(result.positions_done, result.work_done)
         if self._launch_log:

@@ -86,6 +86,8 @@ class Finished(Generic[Tag]):
     result: LaunchResult
     # This launch alone.
     totals: Totals
+    # If it was stopped early, the estimated time that the device took after its last searched position.
+    stopping_s: float = 0.0
 
 
 @dataclass(slots=True)
@@ -159,13 +161,16 @@ class Pipeline(Generic[Tag]):
         """Sleep until the oldest launch in flight ends."""
         taken, result = self._in_flight[0].range, self._in_flight[0].launch.wait()
         self._in_flight.popleft()
+        stopping_s = 0.0
         if result.positions_done == taken.count:
             self._speeds.append(taken.count / max(result.device_s, _SHORTEST_LAUNCH_S))
+        elif self._speeds:
+            stopping_s = max(result.device_s - result.positions_done / self.positions_per_s, 0.0)
         totals = Totals(
             1, result.work_done, result.hits_lost, result.rows_dropped, result.device_s, *self._lap()
         )
         self.totals += totals
-        return Finished(taken, result, totals)
+        return Finished(taken, result, totals, stopping_s)
 
     def drain(self) -> list[Finished[Tag]]:
         """Wait for every launch in flight."""

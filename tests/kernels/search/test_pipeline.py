@@ -155,3 +155,14 @@ def test_the_next_launch_can_wait_only_behind_a_long_one_that_runs_in_full(monke
     assert pipeline.spare_s == pytest.approx(spare_s, abs=0.001)
     pipeline.cut_short()
     assert pipeline.spare_s == 0
+
+
+def test_a_launch_that_stops_early_tells_how_long_it_took_after_its_last_position():
+    searcher = SimulatedSearcher(1e7)
+    pipeline = Pipeline(BLAKE3, searcher, launch_ms=200)
+    assert {each.stopping_s for each in drive(pipeline, ENDLESS, 10)} == {0}
+    stopped = SimulatedLaunch(2 * 10**6, 0.2)
+    stopped.wait = lambda: LaunchResult([], 10**6, 10**6, device_s=0.106)
+    searcher.submit = lambda *_: stopped
+    pipeline.submit(ENDLESS)
+    assert pipeline.wait().stopping_s == pytest.approx(0.006, rel=0.01)
