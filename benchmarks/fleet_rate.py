@@ -1,14 +1,15 @@
 """What mining costs the host, and how much of a kernel's rate is kept through a coordinator and an agent.
 
-Each algorithm's kernel is first timed alone, on one device. A coordinator and an agent then mine it with the
-same knobs, as processes on loopback, on two practice pools in turn:
+For each algorithm, a coordinator and an agent mine on one device, as processes on loopback. They use two
+practice pools in turn:
 
 - The first sends a job every half second, which gives enough job switches to take their mean.
 - The second sends a job every 4 s, twice as often as Quantus does. The kept rate and the CPU are taken there.
 
-A card's speed can shift by most of a percent between two timings, even while its reported clock stays the
-same. So the fleet's rate is also compared with the card's speed in the same seconds, which the device's own
-timer gives for each launch that ran to its end. That comparison cannot see a slowdown inside a launch.
+A card's speed can shift by most of a percent within minutes, even while its reported clock stays the same. So
+the kernel is timed alone just before and just after that, and `kept_percent` uses the mean of the two.
+`percent_of_launch_speed` uses the card's speed in the same seconds, which its own timer gives for each launch
+that ran to its end. That figure has no drift, but it cannot see a slowdown inside a launch.
 
 Rates are in nonces, since the solutions that an Equihash nonce yields vary by chance.
 """
@@ -22,11 +23,11 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from urllib.request import ProxyHandler, build_opener
 
@@ -64,6 +65,7 @@ STEADY_JOB_S = 4
 _NEW_POOL_S = 0.5 + PROGRESS_INTERVAL_S
 # How old a worker's counts are, on average, when the coordinator shows them.
 _COUNTS_LAG_S = PROGRESS_INTERVAL_S / 2
+_KERNEL_ALONE_S = 3
 _LAUNCH_TIMES = "launch-times"
 _POLL_S = 0.1
 _LONGEST_WAIT_S = 120
@@ -85,20 +87,15 @@ def mined_config(device: DiscoveredDevice, algorithm: str, backend: Language | N
     return with_winner(config, RaceRecord(device, config).read())
 
 
-async def time_kernels(
-    device: DiscoveredDevice, configs: Sequence[KernelConfig], options: argparse.Namespace
-) -> list[Speed]:
-    """A card's clock can sag after a few seconds of load, so each kernel runs as long as in the fleet."""
-    process, speeds = MeasuringProcess(device), []
+async def time_kernel(device: DiscoveredDevice, config: KernelConfig, options: argparse.Namespace) -> Speed:
+    """A card's clock can sag after a few seconds of load, so the kernel warms up as long as in the fleet."""
+    process = MeasuringProcess(device)
     try:
-        await process.compile_ahead(configs)
-        for config in configs:
-            await process.load(Load(config))
-            await process.run(Run(options.switch_seconds + _NEW_POOL_S, None))
-            speeds.append(await process.run(Run(options.seconds, None)))
+        await process.load(Load(config))
+        await process.run(Run(options.switch_seconds + _NEW_POOL_S, None))
+        return await process.run(Run(_KERNEL_ALONE_S, None))
     finally:
         await process.close()
-    return speeds
 
 
 def cpu_seconds(process: psutil.Process) -> float:
@@ -114,9 +111,8 @@ class Reading:
     at: float
     agent_cpu_s: float
     worker_cpu_s: float
-    worker_pids: set[int]
     is_mining: bool
-    # By metric name, summed over labels. A series of another algorithm is left out.
+    # By metric name, summed over labels.
     samples: Counter[str]
 
     @property
@@ -137,7 +133,7 @@ class Fleet:
         request = ApplyRequest(file=fleet_file, file_name="fleet.yaml", prune=True)
         self._connection.call(ProfileServiceStub(self._connection.channel).Apply, request)
 
-    def read(self, algorithm: str) -> Reading:
+    def read(self) -> Reading:
         with build_opener(ProxyHandler({})).open(self._metrics_url) as response:
             families = text_string_to_metric_families(response.read().decode())
         samples: Counter[str] = Counter()
@@ -145,29 +141,25 @@ class Fleet:
         for sample in (sample for family in families for sample in family.samples):
             if sample.name == "hashfleet_device_state":
                 states.add(sample.labels["state"])
-            if sample.labels.get("algorithm", algorithm) == algorithm:
-                samples.update({sample.name.removeprefix("hashfleet_"): sample.value})
-        worker_cpu_s, workers = 0.0, self._agent.children()
-        for worker in workers:
+            samples.update({sample.name.removeprefix("hashfleet_"): sample.value})
+        worker_cpu_s = 0.0
+        for worker in self._agent.children():
             with suppress(psutil.NoSuchProcess, OSError):
                 worker_cpu_s += cpu_seconds(worker)
-        pids = {worker.pid for worker in workers}
-        return Reading(
-            time.monotonic(), cpu_seconds(self._agent), worker_cpu_s, pids, "mining" in states, samples
-        )
+        return Reading(time.monotonic(), cpu_seconds(self._agent), worker_cpu_s, "mining" in states, samples)
 
-    def read_when(self, algorithm: str, condition: Callable[[Reading], bool]) -> Reading:
+    def read_when(self, condition: Callable[[Reading], bool]) -> Reading:
         deadline = time.monotonic() + _LONGEST_WAIT_S
-        while not condition(reading := self.read(algorithm)):
+        while not condition(reading := self.read()):
             if reading.at > deadline:
-                sys.exit(f"the agent has stopped reporting work on {algorithm}")
+                sys.exit("the agent has stopped reporting work")
             time.sleep(_POLL_S)
         return reading
 
-    def read_after(self, earlier: Reading, algorithm: str, mining_s: float) -> Reading:
+    def read_after(self, earlier: Reading, mining_s: float) -> Reading:
         """Wait for the report that shows more than `mining_s` of mining since `earlier`."""
         wanted = earlier.samples["mining_seconds_total"] + mining_s
-        return self.read_when(algorithm, lambda reading: reading.samples["mining_seconds_total"] > wanted)
+        return self.read_when(lambda reading: reading.samples["mining_seconds_total"] > wanted)
 
     def device_rate(self, before: Reading, after: Reading) -> float:
         """Return the nonces a second of the whole launches that the counts between two readings cover."""
@@ -236,24 +228,17 @@ def running_fleet(device: DiscoveredDevice, first_fleet_file: bytes) -> Iterator
                 yield Fleet(folder, f"http://{metrics_address}/metrics", agent)
 
 
-def has_begun(reading: Reading, since: Reading) -> bool:
-    """Whether the device mines the new algorithm. A new worker shows that sooner than its counts do."""
-    has_counts = reading.samples["mining_seconds_total"] > since.samples["mining_seconds_total"]
-    return has_counts or (reading.is_mining and not reading.worker_pids <= since.worker_pids)
-
-
-def measure(
-    fleet: Fleet, config: KernelConfig, speed: Speed, options: argparse.Namespace
-) -> dict[str, object]:
-    algorithm = config.algorithm
-    start = fleet.read(algorithm)
-    fleet.apply(fleet_file(config, speed, RAPID_JOB_S, options.launch_ms))
-    fleet.read_when(algorithm, partial(has_begun, since=start))
-    time.sleep(options.switch_seconds)
-    fleet.apply(fleet_file(config, speed, STEADY_JOB_S, options.launch_ms))
-    time.sleep(_NEW_POOL_S)
-    before = fleet.read_after(fleet.read(algorithm), algorithm, 0)
-    after = fleet.read_after(before, algorithm, options.seconds - 1)
+def measure(device: DiscoveredDevice, config: KernelConfig, options: argparse.Namespace) -> dict[str, object]:
+    speed = asyncio.run(time_kernel(device, config, options))
+    with running_fleet(device, fleet_file(config, speed, RAPID_JOB_S, options.launch_ms)) as fleet:
+        start = fleet.read_when(lambda reading: reading.is_mining)
+        time.sleep(options.switch_seconds)
+        fleet.apply(fleet_file(config, speed, STEADY_JOB_S, options.launch_ms))
+        time.sleep(_NEW_POOL_S)
+        before = fleet.read_after(fleet.read(), 0)
+        after = fleet.read_after(before, options.seconds - 1)
+        launch_rate = fleet.device_rate(before, after)
+    kernel_rates = [speed.positions_per_s, asyncio.run(time_kernel(device, config, options)).positions_per_s]
 
     def rise(name: str, since: Reading = before) -> float:
         return after.samples[name] - since.samples[name]
@@ -266,12 +251,12 @@ def measure(
     fleet_rate = nonces * (1 - superseded) / rise("mining_seconds_total")
     seconds = after.at - before.at
     return {
-        "algorithm": algorithm,
+        "algorithm": config.algorithm,
         "backend": config.backend,
         "knobs": speed.knobs,
-        "kernel_nonces_per_s": round(speed.positions_per_s, 1),
-        "percent_of_launch_speed": round(100 * fleet_rate / fleet.device_rate(before, after), 2),
-        "kept_percent": round(100 * fleet_rate / speed.positions_per_s, 2),
+        "kernel_nonces_per_s": [round(rate, 1) for rate in kernel_rates],
+        "percent_of_launch_speed": round(100 * fleet_rate / launch_rate, 2),
+        "kept_percent": round(100 * fleet_rate / fmean(kernel_rates), 2),
         "core_percent": round(100 * (after.cpu_s - before.cpu_s) / seconds, 2),
         "agent_core_percent": round(100 * (after.agent_cpu_s - before.agent_cpu_s) / seconds, 2),
         "worker_core_percent": round(100 * (after.worker_cpu_s - before.worker_cpu_s) / seconds, 2),
@@ -293,15 +278,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add_device_options(parser)
     parser.add_argument("--launch-ms", type=float, help="for the fleet; the kernel alone uses the default")
-    parser.add_argument("--seconds", type=float, default=8, help="on the second pool; best a multiple of 4")
+    parser.add_argument("--seconds", type=float, default=16, help="on the second pool; best a multiple of 4")
     parser.add_argument("--switch-seconds", type=float, default=2, help="on the first pool")
     options = parser.parse_args()
     device = asyncio.run(first_device(options))
-    configs = [mined_config(device, name, options.backend) for name in options.algorithm or MINED_ALGORITHMS]
-    speeds = asyncio.run(time_kernels(device, configs, options))
-    with running_fleet(device, fleet_file(configs[0], speeds[0], RAPID_JOB_S, options.launch_ms)) as fleet:
-        for config, speed in zip(configs, speeds, strict=True):
-            print(json.dumps(measure(fleet, config, speed, options)), flush=True)
+    for algorithm in options.algorithm or MINED_ALGORITHMS:
+        config = mined_config(device, algorithm, options.backend)
+        print(json.dumps(measure(device, config, options)), flush=True)
 
 
 if __name__ == "__main__":
