@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # The image for rented cards, made of the cuda archive. Its size limit covers that archive too.
+# A CUDA kernel is compiled in it, but none is launched.
 
 # Some markets for rented cards refuse a larger image.
 most_image_mb=600

@@ -1,4 +1,15 @@
-"""The record of a run with faults, and the promises that are checked from it alone."""
+"""The record of a run with faults, and the promises that are checked from it alone.
+
+Besides the promises in docs/faults.md, the checker looks for overlapping leases, wrong verdicts, honest
+agents that were cut off, and shares that were acknowledged before their commit.
+
+A simulation records every launch, lease and acknowledgement, and every pool share except those that a killed
+agent held. Two coordinator runs may overlap only in a space that was warned of. Each device must mine after
+the last fault.
+
+A run of real processes records every line of the launch logs, and every share that the pool received. No
+overlap is excused, and acknowledgements are not checked. Each agent must mine after every fault.
+"""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field

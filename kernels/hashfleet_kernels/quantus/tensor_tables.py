@@ -12,6 +12,9 @@ the *window*. Its three tiles of heads start as the full S-box outputs, and its 
 from the opening. Each block's heads are a combination of the window, and then they and the block's results
 replace the oldest tile of their kind. The oldest head of all is not needed, so the kernel puts a 1 in its
 place, and the matrices add the round constants. After the last block, the window gives the state.
+
+The first block takes four tile products, each other block six, and the closing state 18. Inside a block, the
+S-box inputs are scaled so that only three ordinary products remain.
 """
 
 from functools import cache

@@ -1,4 +1,14 @@
-"""The long run: python -m tests.support.chaos sqlite|postgresql [SEED [direct-fallback]]"""
+"""The long run: python -m tests.support.chaos sqlite|postgresql [SEED [direct-fallback]]
+
+The pool is a mock dcrpool that gives every connection the same 4-byte space, and every job twice. A proxy on
+each path makes the cuts. The seed fixes the faults and their order, but not the timing.
+
+With `direct-fallback`, rigs mine alone after 3 s. That adds four faults in which only one rig mines alone: a
+partition that closes its connections, a silent partition, a killed standby and a killed agent.
+
+A run needs PostgreSQL and libfaketime. The full disk is a 32 MB tmpfs or, where mounting is not allowed, a
+limit on file size.
+"""
 
 import os
 import sys

@@ -1,6 +1,10 @@
 """Run many schedules: python -m tests.support.simulation [COUNT [FIRST_SEED [direct-fallback]]]
 
-In a schedule with an even seed, each rig has its own pool connection.
+A schedule uses a toy algorithm. Messages are delayed, and lost with their stream. Most narrow spaces start
+nearly used up. In a schedule with an even seed, each rig has its own pool connection.
+
+With `direct-fallback`, partitions also cut rigs off, and standbys are killed. Every schedule then ends with a
+partition. Each rig must mine during it, and hand back afterwards.
 """
 
 import sys

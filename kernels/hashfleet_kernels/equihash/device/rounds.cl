@@ -7,6 +7,9 @@
 //   2. place_pairs claims a position in the next table for each pair.
 //   3. write_pairs stages the rows' hashes, and writes the XORs.
 // Round.shared_bytes in layout.py adds up the same areas.
+//
+// On an H100, nothing is gained by prefetching the next bucket, by keeping a group for several buckets, or by
+// cache hints on loads and stores.
 
 #define NO_BUCKET 0xffffffffu
 #define NO_TURN 0xffffffffu

@@ -62,7 +62,8 @@ DEVICE u32 hash_word(const u32 *row, u32 word, u32 hash_bits) {
 DEVICE u32 bucket_count(Table table) { return 1u << table.bucket_bits; }
 
 // Buckets take turns in runs of RUN_SLOTS rows. They all fill at one pace, so the scattered writes of any
-// moment fall in one narrow band of memory, which DRAM takes faster.
+// moment fall in one narrow band of memory, which DRAM takes faster. On an H100, runs of 8, 16 or 128 rows
+// are no faster than runs of 32.
 DEVICE u32 row_position(Table table, u32 nonce, u32 bucket, u32 slot) {
     u32 first = nonce * (table.slots << table.bucket_bits) + bucket * RUN_SLOTS;
     return first + slot + slot / RUN_SLOTS * (RUN_SLOTS * (bucket_count(table) - 1));

@@ -53,6 +53,7 @@ DEVICE Product long_multiply(Element a, Element b, Element c, bool adds) {
 }
 
 // a b + c, with `adds` as above. Wrong for at most 2 values of the high word, and 2 of w3.
+// This could take 9 or 10 instructions, but we found no way to write their signs and carries in PTX.
 DEVICE Element reduced_product(Element a, Element b, Element c, bool adds) {
     if (THREE_WAY_CARRIES) {
         Product p = long_multiply(a, b, c, adds);
@@ -72,6 +73,8 @@ DEVICE Element multiply(Element a, Element b) { return reduced_product(a, b, 0, 
 DEVICE Element multiply_add(Element a, Element b, Element c) { return reduced_product(a, b, c, true); }
 
 // Three products in place of four. Wrong where `reduce_words` is.
+// On an H100, a reduction in 10 instructions is 1 to 3% slower, since it has one more ALU instruction or wide
+// multiply. Moving the shifts from the ALU to the multiplier is 3% slower.
 DEVICE Element square(Element a) {
     u64 low = product((u32)a, (u32)a), cross = product((u32)a, high_word(a));
     u32 w1 = high_word(low);

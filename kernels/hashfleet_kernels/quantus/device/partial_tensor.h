@@ -3,6 +3,9 @@
 //
 // Only the newest tile of results has to wait for a block's S-boxes. The products of the other tiles are
 // started first, so that the tensor cores work while each S-box waits for the one before it.
+//
+// On an H100, nothing measurable is gained by skipping the one tile product whose matrix is zero, by sharing the
+// closing state's tile loads, or by having five or six groups on a multiprocessor.
 
 #define BLOCKS (PARTIAL_ROUNDS / 4)
 
@@ -69,6 +72,7 @@ DEVICE void partial_rounds(Workspace workspace, const Sum *input, Element *state
     publish_tiles();
     finish_combination(&workspace, place, sums, outputs);
 
+    // Unrolling the blocks makes 70 KB of code, which is 7% slower on an H100.
     ROLLED for (int block = 0; block < BLOCKS; block++) {
         place = next_place(place);
         store_outputs(window, place, outputs);

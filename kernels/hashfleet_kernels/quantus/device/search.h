@@ -45,6 +45,7 @@ DEVICE Element first_hash_element(Workspace workspace, const Line *line, Element
             partial_rounds(workspace, outputs, state);
         } else if (round > 1) {
             // The first permutation ends with an external layer, and the second begins with one.
+            // Merging the two gains under 0.5% on an H100.
             external_layer(outputs, state);
             UNROLLED for (int i = 0; i < WIDTH; i++) outputs[i] = widen(state[i]);
             external_layer(outputs, state);
@@ -78,6 +79,7 @@ KERNEL(BOUNDS) search(Line line, u32 first, u32 count, u64 target_top, GLOBAL co
     if (launch_is_stopped(hits)) return;
     DECLARE_WORKSPACE(workspace, tables);
     // A thread takes several turns if its group stays resident, or if a CPU's vectors have under 8 lanes.
+    // Only the `wgmma` form stays resident, since that slows the `mma` form by 7% on an H100.
     // Tensor cores need whole groups, so threads past `count` hash too, and report nothing.
     ROLLED for (u32 start = group_id() * GROUP_SIZE * LANES; start < count; start += global_size() * LANES) {
         u32 offset = start + local_id() * LANES;
