@@ -244,9 +244,9 @@ def warn_of_unmatched(connection: Connection, selector: str, *, selects_agents: 
 def _warn_of_unmatched_in(
     selector: "Selector", views: Sequence[pb.DeviceView], agents: Sequence[pb.AgentView] | None = None
 ) -> None:
-    listing = "devices" if agents is None else "agents"
+    sought, listing = ("device", "devices") if agents is None else ("agent or device", "agents")
     for part in map(display.plain, selector.unmatched_parts(views, agents or ())):
-        log.warning('no agent or device matches "%s"; `coordinatorctl %s` lists them', part, listing)
+        log.warning('no %s matches "%s"; `coordinatorctl %s` lists them', sought, part, listing)
 
 
 def devices(

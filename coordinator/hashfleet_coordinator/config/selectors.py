@@ -117,7 +117,7 @@ def _add_term(keys: dict[str, Any], term: str) -> None:
     if not key or (has_key and not pattern):
         raise BadInput(f"the selector has an empty part; {_FORMS}")
     if not has_key:
-        key, pattern = "device" if "/" in term else "agent", term
+        key, pattern = "device" if "/" in term else "agent", "*" if term.lower() == "all" else term
     if key in _DEVICE_KEYS:
         keys.setdefault(key, []).append(pattern)
     elif key in ("label", "labels") and "=" in pattern:
