@@ -156,13 +156,15 @@ def test_the_first_screen_keeps_up_and_says_when_it_cannot(mining):
         rigs, search = page.locator("#rigs tbody th a"), page.get_by_label("Find rigs")
         search.fill("att")
         expect(rigs).to_have_text(["attic"])
-        scrolled = page.evaluate("scrollY")
-        assert scrolled > 0
+        assert page.evaluate("scrollY") > 0
+        # The browser changes `scrollY` to hold the view still if a problem above the field comes or goes.
+        place_on_screen = search.bounding_box()
 
         mining.cards["attic"].set(temperature_c=66)
         shows(page, page.locator(".chip", has_text="66°"))
         expect(search).to_be_focused()
-        assert (search.input_value(), page.evaluate("scrollY")) == ("att", scrolled)
+        assert search.input_value() == "att"
+        assert search.bounding_box() == pytest.approx(place_on_screen, abs=1)
 
         search.fill("")
         expect(rigs).to_have_count(2)
