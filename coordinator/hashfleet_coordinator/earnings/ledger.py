@@ -38,7 +38,7 @@ _SAMPLE_INTERVAL_S = 300
 SETTLING_DELAY_S = 900
 JOULES_PER_KWH = 3.6e6
 # Python keeps much of the memory that it has once needed, so a large fleet's hour is summed in parts.
-_AGENTS_PER_PART = 100
+_AGENTS_PER_PART = 25
 
 # A statement that is built for one use stays in memory, with its values, until the next garbage collection.
 # Those that take long lists, or run many times for one hour, therefore take their values as parameters.
