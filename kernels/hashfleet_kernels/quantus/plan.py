@@ -14,8 +14,8 @@ from hashfleet_kernels.search.plan import KnownAnswer, Plan, Searcher
 
 _GPU_GROUP_SIZE = 128
 # The tiles of this many threads fill all 48 KB that a group may declare. An OpenCL driver is allowed to need
-# some of those bytes itself, so this is the default only for CUDA. On an H100 it is 2 to 3% faster than 128,
-# probably because the warps of a group stay in step and share their instruction fetches.
+# some of those bytes itself, so this is the default only for CUDA. On an H100, 256 is 2 to 3% faster than
+# 128, probably because the warps of a group stay in step and share their instruction fetches.
 _CUDA_WARP_GROUP_SIZE = 256
 _CPU_GROUP_SIZE = 32
 # The first cards with the m16n8k32 byte product.
@@ -63,9 +63,12 @@ class QuantusPlan(Plan):
     def race_candidates(self, info: DeviceInfo) -> Sequence[KnobValues]:
         forms = _allowed_forms(info, {})[::-1]
         resizable = next(form for form in forms if not form.stays_resident)
+        sizes = [resizable.group_size // 2]
+        if resizable.tensor_cores and resizable.group_size < _CUDA_WARP_GROUP_SIZE:
+            sizes.insert(0, _CUDA_WARP_GROUP_SIZE)
         return [
             *({"tensor_cores": int(form.tensor_cores)} for form in forms),
-            {"tensor_cores": int(resizable.tensor_cores), "group_size": resizable.group_size // 2},
+            *({"tensor_cores": int(resizable.tensor_cores), "group_size": size} for size in sizes),
         ]
 
     def known_answers(self) -> Sequence[KnownAnswer]:

@@ -107,10 +107,11 @@ def test_tensor_cores_that_a_card_lacks_through_opencl_are_refused(capability, c
         PLAN.open(device, {"tensor_cores": choice})
 
 
-@pytest.mark.parametrize(("language", "smaller"), [(Language.CUDA, 128), (Language.OPENCL, 64)])
-def test_the_race_tries_half_the_default_group_on_tensor_cores(language, smaller):
+@pytest.mark.parametrize(("language", "sizes"), [(Language.CUDA, [128]), (Language.OPENCL, [256, 64])])
+def test_the_race_tries_other_groups_than_the_default_on_tensor_cores(language, sizes):
     card = replace(cpu_info(), is_cpu=False, compute_capability=86, language=language)
-    assert {"tensor_cores": 1, "group_size": smaller} in PLAN.race_candidates(card)
+    resized = [knobs for knobs in PLAN.race_candidates(card) if "group_size" in knobs]
+    assert resized == [{"tensor_cores": 1, "group_size": size} for size in sizes]
 
 
 def test_a_group_size_that_is_not_offered_is_refused():
