@@ -7,7 +7,7 @@ practice pools in turn:
 - The second sends a job every 4 s, twice as often as Quantus does. The kept rate and the CPU are taken there.
 
 A card's speed can shift by most of a percent within minutes, even while its reported clock stays the same. So
-the kernel is timed alone just before and just after that, and `kept_percent` uses the mean of the two.
+the kernel is timed alone just before and just after its turn in the fleet, and `kept_percent` uses the mean.
 `percent_of_launch_speed` uses the card's speed in the same seconds, which its own timer gives for each launch
 that ran to its end. That figure has no drift, but it cannot see a slowdown inside a launch.
 
@@ -29,6 +29,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 from urllib.request import ProxyHandler, build_opener
 
 import psutil
@@ -120,6 +121,15 @@ class Reading:
         return self.agent_cpu_s + self.worker_cpu_s
 
 
+class TimedLaunch(NamedTuple):
+    """One line of the file that `launch_timer` writes."""
+
+    ended_at: float
+    # This is 0 for a launch that was stopped early.
+    whole_positions: float
+    device_s: float
+
+
 class Fleet:
     """A running coordinator and its one agent."""
 
@@ -161,11 +171,11 @@ class Fleet:
         wanted = earlier.samples["mining_seconds_total"] + mining_s
         return self.read_when(lambda reading: reading.samples["mining_seconds_total"] > wanted)
 
-    def device_rate(self, before: Reading, after: Reading) -> float:
-        """Return the nonces a second of the whole launches that the counts between two readings cover."""
-        launches = [tuple(map(float, line.split())) for line in self._launch_times.read_text().splitlines()]
-        covered = [launch for launch in launches if before.at < launch[0] + _COUNTS_LAG_S <= after.at]
-        return sum(positions for _, positions, _ in covered) / sum(seconds for _, _, seconds in covered)
+    def launches_between(self, before: Reading, after: Reading) -> list[TimedLaunch]:
+        """Return the launches that the counts between two readings cover."""
+        lines = self._launch_times.read_text().splitlines()
+        launches = (TimedLaunch(*map(float, line.split())) for line in lines)
+        return [launch for launch in launches if before.at < launch.ended_at + _COUNTS_LAG_S <= after.at]
 
 
 def fleet_file(config: KernelConfig, speed: Speed, job_s: float, launch_ms: float | None) -> bytes:
@@ -237,7 +247,7 @@ def measure(device: DiscoveredDevice, config: KernelConfig, options: argparse.Na
         time.sleep(_NEW_POOL_S)
         before = fleet.read_after(fleet.read(), 0)
         after = fleet.read_after(before, options.seconds - 1)
-        launch_rate = fleet.device_rate(before, after)
+        launches = fleet.launches_between(before, after)
     kernel_rates = [speed.positions_per_s, asyncio.run(time_kernel(device, config, options)).positions_per_s]
 
     def rise(name: str, since: Reading = before) -> float:
@@ -250,6 +260,9 @@ def measure(device: DiscoveredDevice, config: KernelConfig, options: argparse.Na
     nonces = rise("solver_nonces_total") or rise("hashes_total")
     fleet_rate = nonces * (1 - superseded) / rise("mining_seconds_total")
     seconds = after.at - before.at
+    whole = [launch for launch in launches if launch.whole_positions]
+    launch_rate = sum(each.whole_positions for each in whole) / sum(each.device_s for each in whole)
+    busy_share = sum(each.device_s for each in launches[1:]) / (launches[-1].ended_at - launches[0].ended_at)
     return {
         "algorithm": config.algorithm,
         "backend": config.backend,
@@ -260,7 +273,9 @@ def measure(device: DiscoveredDevice, config: KernelConfig, options: argparse.Na
         "core_percent": round(100 * (after.cpu_s - before.cpu_s) / seconds, 2),
         "agent_core_percent": round(100 * (after.agent_cpu_s - before.agent_cpu_s) / seconds, 2),
         "worker_core_percent": round(100 * (after.worker_cpu_s - before.worker_cpu_s) / seconds, 2),
-        # These two agree unless the device idled.
+        # Rates leave out any time that the device spent idle, so this figure must be near 100.
+        "busy_percent": round(100 * busy_share, 2),
+        # The counts lag, so these two agree only to about a second.
         "seconds": round(seconds, 1),
         "mining_seconds": round(rise("mining_seconds_total"), 1),
         # These two cover the same time as the kept rate, and help to explain it.

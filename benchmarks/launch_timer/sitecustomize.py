@@ -1,7 +1,7 @@
 """Makes each worker note the device's own speed, for `benchmarks.fleet_rate`.
 
-Put this folder on PYTHONPATH, and name a file in LAUNCH_TIMES_FILE. Each launch that runs to its end adds a
-line: when it ended on the monotonic clock, its positions, and the seconds that the device took for them.
+Put this folder on PYTHONPATH, and name a file in LAUNCH_TIMES_FILE. Each launch adds a line: when it ended on
+the monotonic clock, its positions (or 0 if it was stopped early), and the seconds that the device took.
 """
 
 import os
@@ -17,8 +17,8 @@ def _time_launches(path: str) -> None:
 
     def wait_and_note(pipeline: Pipeline[Any]) -> Finished[Any]:
         finished = wait(pipeline)
-        if finished.result.positions_done == finished.range.count:
-            os.write(file, f"{time.monotonic()} {finished.range.count} {finished.result.device_s}\n".encode())
+        whole = finished.range.count if finished.result.positions_done == finished.range.count else 0
+        os.write(file, f"{time.monotonic()} {whole} {finished.result.device_s}\n".encode())
         return finished
 
     Pipeline.wait = wait_and_note  # type: ignore[method-assign, assignment]

@@ -29,7 +29,10 @@ def _read_workload() -> Workload:
         "--steady", type=int, default=240, help="seconds on each server; default: %(default)s"
     )
     parser.add_argument(
-        "--churn", type=int, default=0, help="seconds of agents joining and leaving; growth needs 1800"
+        "--churn",
+        type=int,
+        default=0,
+        help="seconds of agents joining and leaving; memory growth is judged from 1800 on",
     )
     parser.add_argument(
         "--job-interval", type=float, default=10, help="seconds between jobs; default: %(default)s"
