@@ -39,7 +39,7 @@ class Meter:
         self._mining_since = self._counted_until = None
 
     def note_launch(self, job: Job, result: LaunchResult, ended_at: float, stopping_s: float = 0.0) -> None:
-        """Count a launch. Its end is seen a little late, so a job change's costs err on the high side."""
+        """Count a launch. Its end is seen a little late, so a job change's costs are estimates."""
         assert self._mining_since is not None
         assert self._counted_until is not None
         tally = self.tally

@@ -39,7 +39,7 @@ class Selector:
         if not text or len(text) > _LONGEST_SELECTOR:
             raise BadInput(f"the selector is {'too long' if text else 'empty'}; {_FORMS}")
         names = [term for term in text.split(",") if "=" not in term]
-        # Refuse a mix of names and keys. It looks like "either", but would select only devices that fit both.
+        # A mix of agents and devices looks like "either", but would select only devices that fit both.
         if len({"/" in name for name in names}) > 1:
             raise BadInput("the selector lists both agents and devices; write AGENT/* for an agent's devices")
         keys: dict[str, Any] = {}

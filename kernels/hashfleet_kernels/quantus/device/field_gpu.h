@@ -53,7 +53,7 @@ DEVICE Product long_multiply(Element a, Element b, Element c, bool adds) {
 }
 
 // a b + c, with `adds` as above. Wrong for at most 2 values of the high word, and 2 of w3.
-// This could take 9 or 10 instructions, but we found no way to write their signs and carries in PTX.
+// This could take 9 or 10 instructions, but we found no way to write the signs and carries for that in PTX.
 DEVICE Element reduced_product(Element a, Element b, Element c, bool adds) {
     if (THREE_WAY_CARRIES) {
         Product p = long_multiply(a, b, c, adds);

@@ -22,15 +22,15 @@ DEVICE Sum add3(Sum a, Sum b, Sum c) {
 }
 
 // The external layer keeps NVIDIA's ALU busy and leaves its multiplier idle. The next two functions hide a
-// constant from the assembler, which then has to use the multiplier. They gain 0.4% and 0.9% on an H100.
+// constant from the assembler, which then has to use the multiplier.
 
-// a + b, for two inputs of the layer. Their tops are 0.
+// a + b, for two inputs of the layer. Their tops are 0. Using the multiplier gains 0.4% on an H100.
 DEVICE Sum add_inputs(Sum a, Sum b) {
     if (THREE_WAY_CARRIES) a.top += hidden_zero();
     return add(a, b);
 }
 
-// a + 2 b.
+// a + 2 b. Using the multiplier gains 0.9% on an H100.
 DEVICE Sum add_twice(Sum a, Sum b) {
     if (!THREE_WAY_CARRIES) return add3(a, b, b);
     u32 two = 2 + hidden_zero();
