@@ -13,15 +13,14 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
-from multiprocessing import get_context
 from pathlib import Path
 from random import Random
 
 from benchmarks.equihash_yield import LARGE_SETS, solve
+from hashfleet_agent.measuring.process_pool import process_pool
 from hashfleet_kernels.backends.base import ComputeDevice, DeviceError, Language, Source
 from hashfleet_kernels.backends.loading import list_devices, open_device
 from hashfleet_kernels.equihash import ALGORITHMS, Equihash
@@ -111,7 +110,7 @@ def compile_in_parallel(trials: Iterable[Trial]) -> None:
         for trial in trials
         for source in layout_sources(trial.algorithm, trial.layout)
     }
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+    with process_pool() as pool:
         list(pool.map(compile_into_cache, sources.values()))
 
 

@@ -1,12 +1,11 @@
 """The simulated agents, and the hashing that they share."""
 
 import asyncio
-import multiprocessing
 import os
 import signal
 import time
 from collections.abc import AsyncIterator, Iterator
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import Executor
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -16,6 +15,7 @@ from benchmarks.load.agent import Observations, SimulatedAgent
 from benchmarks.load.pacing import ticks, wait_until
 from benchmarks.load.workload import Workload
 from hashfleet_agent.link.reconnecting import Reconnector
+from hashfleet_agent.measuring.process_pool import process_pool
 from hashfleet_kernels.quantus import QUANTUS
 from hashfleet_kernels.work import Proof
 from hashfleet_proto import protocol
@@ -73,8 +73,7 @@ class Swarm:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Start the whole fleet. Hashing has a process of its own, so that it delays no report."""
-        spawn = multiprocessing.get_context("spawn")
-        with ProcessPoolExecutor(1, spawn, _prepare_hasher) as hasher:
+        with process_pool(1, _prepare_hasher) as hasher:
             await asyncio.wrap_future(hasher.submit(_pow_hashes, []))
             async with asyncio.TaskGroup() as self._tasks:
                 mining = self._tasks.create_task(self._keep_mining(hasher))

@@ -1,13 +1,12 @@
 """Parity: whether a device's hits agree with the CPU, and are as many as they should be."""
 
 import math
-import multiprocessing
 import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from hashfleet_agent.children import die_with_parent
+from hashfleet_agent.measuring.process_pool import process_pool
 from hashfleet_kernels.registry import ALGORITHMS
 from hashfleet_kernels.search.hits import Outcome, check_hits
 from hashfleet_kernels.search.plan import Hit
@@ -37,7 +36,7 @@ def mismatches_by_batch(algorithm: str, work: Work, target: int, hits: Sequence[
         yield from map(check, batches)
         return
     processes = min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)
-    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), die_with_parent) as pool:
+    with process_pool(processes, die_with_parent) as pool:
         yield from pool.map(check, batches)
 
 
