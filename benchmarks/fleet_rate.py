@@ -273,7 +273,7 @@ def measure(device: DiscoveredDevice, config: KernelConfig, options: argparse.Na
         "core_percent": round(100 * (after.cpu_s - before.cpu_s) / seconds, 2),
         "agent_core_percent": round(100 * (after.agent_cpu_s - before.agent_cpu_s) / seconds, 2),
         "worker_core_percent": round(100 * (after.worker_cpu_s - before.worker_cpu_s) / seconds, 2),
-        # Rates leave out any time that the device spent idle, so this figure must be near 100.
+        # Rates leave out any time that the device spent idle, so trust them only if this is near 100.
         "busy_percent": round(100 * busy_share, 2),
         # The counts lag, so these two agree only to about a second.
         "seconds": round(seconds, 1),

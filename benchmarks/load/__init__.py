@@ -1,7 +1,8 @@
 """A coordinator under a fleet of simulated agents, all on loopback. docs/scale.md has the results.
 
-The coordinator is a real `hashfleet coordinator` process with default options. The bare server is measured
-first, with the same agents, TLS, options and event loop. It collects no garbage and grants no leases.
+The coordinator is a real `hashfleet coordinator` process with default options. For comparison, a bare
+server is measured first. It only passes each job to every stream, and collects no garbage. It has the same
+agents, TLS, options and event loop.
 
 - Agents all run in one process, on the real agent's stream and back-off code, each with its own TLS
   connection. Each reports every sensor of 8 devices every 10 s, and finishes a lease for each device every

@@ -32,7 +32,7 @@ def _read_workload() -> Workload:
         "--churn",
         type=int,
         default=0,
-        help="seconds of agents joining and leaving; memory growth is judged from 1800 on",
+        help="seconds of agents joining and leaving; the memory target needs at least 1800",
     )
     parser.add_argument(
         "--job-interval", type=float, default=10, help="seconds between jobs; default: %(default)s"

@@ -85,6 +85,6 @@ async def _keep_collecting() -> None:
         await asyncio.sleep(_YOUNG_COLLECTION_S)
         gc.collect(generation=1 if turn % _TURNS_TO_FULL_COLLECTION else 2)
         # Return free pages to the system. glibc would otherwise keep those that lie between used pages.
-        # Memory does not reliably level off sooner without this, or with another mmap threshold, fast bins
-        # or thread caches.
+        # Other settings do not make memory level off sooner. That holds for trimming never or more often, and
+        # for glibc's mmap threshold, fast bins and thread caches.
         _LIBC.malloc_trim(0)

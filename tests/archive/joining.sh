@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Invitations: two rigs go from a pasted line to accepted shares, one with curl and one with wget. It also tries a
-# wrong SHA-256, a rig with no card and a withdrawn invitation. The upgrades story goes on from here.
+# Invitations: two rigs go from a pasted line to accepted shares, one with curl and one with wget. This story also
+# tries a wrong SHA-256, a rig with no card and a withdrawn invitation. The upgrades story goes on from here.
 
 ctl() { on hub coordinatorctl "$@"; }
 has_share_from() { ctl shares --agent "$1" --format csv | grep -q ,accepted,; }

@@ -3,7 +3,7 @@ import sys
 
 from tests.support.waiting import DEADLINE_S
 
-# The pool's own thread may start the call before it is cancelled, so this tries until one is.
+# The pool's own thread may start the call before it is cancelled, so this tries until a cancel succeeds.
 CANCEL_THE_LAST_CALL = """
 from hashfleet_agent.measuring.process_pool import process_pool
 
