@@ -25,7 +25,8 @@ from benchmarks.history_query import RUNS, control, coordinator, median_seconds
 from hashfleet_coordinator.database.opening import open_database
 from hashfleet_coordinator.database.tables.earnings import earnings_hours, earnings_series, market_samples
 from hashfleet_coordinator.database.tables.history import shares, work_minutes, work_series
-from hashfleet_coordinator.earnings.ledger import SETTLING_DELAY_S, PoolSample, hour_of
+from hashfleet_coordinator.earnings.ledger import SETTLING_DELAY_S, hour_of
+from hashfleet_coordinator.earnings.samples import PoolSample
 from hashfleet_coordinator.history.work_sums import ADDITIVE, DAY_S, HOUR_S, MINUTE_S
 from hashfleet_coordinator.state_folder import StateFolder
 

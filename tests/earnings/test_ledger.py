@@ -3,10 +3,13 @@
 import json
 
 import pytest
+from sqlalchemy import delete, event
 
 from hashfleet_coordinator.database.tables.configuration import revisions
+from hashfleet_coordinator.database.tables.history import work_minutes
 from hashfleet_coordinator.earnings import ledger
-from hashfleet_coordinator.earnings.ledger import Ledger, sample_of, unsettled_hours
+from hashfleet_coordinator.earnings.ledger import Ledger, unsettled_hours
+from hashfleet_coordinator.earnings.samples import sample_of
 from hashfleet_coordinator.history.selection import timestamp
 from hashfleet_coordinator.mining.pool_terms import Verdict
 from hashfleet_coordinator.queries.earnings import sum_earnings
@@ -107,6 +110,31 @@ async def test_an_hour_that_is_settled_in_parts_counts_every_agent_once(
     assert {row["agent"]: row["revenue"] for row in rows} == pytest.approx(dict.fromkeys(names, 9))
     costs = dict.fromkeys(names, 0.1) | {"0": 0, "zz": 0, "rig-c": 0.2}
     assert {row["agent"]: row["cost"] for row in rows} == pytest.approx(costs)
+
+
+async def test_more_parts_build_no_more_statements(database, monkeypatch):
+    monkeypatch.setattr(ledger, "_AGENTS_PER_PART", 1)
+    books, statements, counts = Books(database), set(), []
+    event.listen(database.engine, "before_execute", lambda _, statement, *rest: statements.add(statement))
+    for hour, agents in ((NOW, "ab"), (NOW + HOUR, "cdefgh")):
+        await books.sample(hour, {"price": 10, "block_reward": 2, "work_per_block": 1000})
+        await record(database, *(each for name in agents for each in mining(hour, 1, agent=name)))
+        statements.clear()
+        await books.ledger.settle(NOW + DAY)
+        counts.append(len(statements))
+    assert counts[0] == counts[1] > 0
+
+
+async def test_an_hour_whose_minutes_are_deleted_is_valued_from_its_totals(database, monkeypatch):
+    monkeypatch.setattr(ledger, "_AGENTS_PER_PART", 1)
+    books, prices = Books(database), {"flat": {"per_kwh": 1, "host_watts": 100}}
+    await books.sample(NOW, {"price": 10, "block_reward": 2, "work_per_block": 1000}, prices)
+    await record(database, *mining(NOW, 20, agent="a"), *mining(NOW, 40, agent="b"))
+    await database.run(lambda connection: connection.execute(delete(work_minutes)))
+    for settled_at in (NOW, NOW + DAY):
+        await books.ledger.settle(settled_at)
+        rows = await books.rows(NOW + DAY, "agent")
+        assert {row["agent"]: row["cost"] for row in rows} == pytest.approx({"a": 0.1, "b": 0.2})
 
 
 async def test_an_hour_that_grows_between_two_parts_is_valued_again(database, monkeypatch):

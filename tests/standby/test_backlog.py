@@ -10,7 +10,8 @@ from sqlalchemy import func, select
 from hashfleet_agent.standby.backlog import Backlog
 from hashfleet_coordinator.database.tables.earnings import earnings_hours
 from hashfleet_coordinator.database.tables.history import events, shares, work_hours, work_minutes
-from hashfleet_coordinator.earnings.ledger import Ledger, PoolSample, Sample, hour_of
+from hashfleet_coordinator.earnings.ledger import Ledger, hour_of
+from hashfleet_coordinator.earnings.samples import PoolSample, Sample
 from hashfleet_coordinator.errors import OverLimit
 from hashfleet_coordinator.history.writing import BatchWriter
 from hashfleet_coordinator.mining.pool_terms import Verdict

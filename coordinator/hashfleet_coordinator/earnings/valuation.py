@@ -11,9 +11,10 @@ from hashfleet_coordinator.config.live import LiveState
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.leadership import IsLeader
 from hashfleet_coordinator.earnings.estimates import NO_TARIFF, estimate_devices
-from hashfleet_coordinator.earnings.ledger import Ledger, sample_of
+from hashfleet_coordinator.earnings.ledger import Ledger
 from hashfleet_coordinator.earnings.market import Market, SeenJob
 from hashfleet_coordinator.earnings.polling import FeedPoller
+from hashfleet_coordinator.earnings.samples import sample_of
 from hashfleet_coordinator.errors import Conflict, DatabaseUnavailable
 from hashfleet_coordinator.history.work_sums import DAY_S
 from hashfleet_coordinator.mining.fleet import Fleet

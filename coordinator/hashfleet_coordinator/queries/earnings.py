@@ -16,7 +16,13 @@ from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.tables.earnings import earnings_hours, market_samples
 from hashfleet_coordinator.earnings import ledger
 from hashfleet_coordinator.earnings.estimates import compare_coins
-from hashfleet_coordinator.earnings.ledger import EarningsSeries, HourOfEarnings, hour_of
+from hashfleet_coordinator.earnings.hour_valuation import (
+    AMOUNTS,
+    EarningsSeries,
+    HourOfEarnings,
+    HourValuation,
+)
+from hashfleet_coordinator.earnings.ledger import hour_of
 from hashfleet_coordinator.earnings.market import Market
 from hashfleet_coordinator.errors import BadInput
 from hashfleet_coordinator.history.selection import Period, periods
@@ -32,7 +38,7 @@ _hours = earnings_hours.c
 # A series and its row of numbers: the coins, the `_SUMS`, and then three counts of hours (all hours, those
 # with a revenue, and those with a cost).
 _SeriesRow = tuple[EarningsSeries, Sequence[Any]]
-_SUMS = (*ledger.AMOUNTS[1:], "profit")
+_SUMS = (*AMOUNTS[1:], "profit")
 
 
 class EarningsQueries:
@@ -177,7 +183,7 @@ class _PastEarnings:
         since, until = self._hours_of(period)
         query = select(
             _hours.series,
-            *(func.sum(_hours[name]) for name in ledger.AMOUNTS),
+            *(func.sum(_hours[name]) for name in AMOUNTS),
             func.sum(_hours.revenue - _hours.cost),
             func.count(),
             func.count(_hours.revenue),
@@ -189,11 +195,15 @@ class _PastEarnings:
 
     def unsettled_rows(self, period: Period, connection: Connection) -> list[_SeriesRow]:
         since, until = self._hours_of(period)
-        hours = (ledger.value_hour(connection, hour) for hour in self._unsettled if since <= hour < until)
+        hours = (
+            HourValuation(connection, hour).sums(connection)
+            for hour in self._unsettled
+            if since <= hour < until
+        )
         return [(series, _as_row(sums)) for hour in hours for series, sums in hour.items()]
 
 
 def _as_row(sums: HourOfEarnings) -> list[Any]:
     gain = None if sums.revenue is None or sums.cost is None else sums.revenue - sums.cost
-    amounts = [getattr(sums, name) for name in ledger.AMOUNTS]
+    amounts = [getattr(sums, name) for name in AMOUNTS]
     return [*amounts, gain, 1, sums.revenue is not None, sums.cost is not None]

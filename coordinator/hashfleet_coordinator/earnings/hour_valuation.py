@@ -1,0 +1,253 @@
+"""The value of one hour's accepted shares, claimed work and energy, by that hour's samples of the market."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cache, cached_property
+from itertools import groupby, pairwise
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Select, Table, bindparam, func, select
+
+from hashfleet_coordinator.config.fleetfile.coins import PRACTICE
+from hashfleet_coordinator.config.fleetfile.configuration import Configuration
+from hashfleet_coordinator.config.fleetfile.prices import HostTariff, Price, host_tariff
+from hashfleet_coordinator.database.tables.configuration import revisions
+from hashfleet_coordinator.database.tables.earnings import market_samples
+from hashfleet_coordinator.database.tables.history import (
+    agent_labels,
+    shares,
+    work_hours,
+    work_minutes,
+    work_series,
+)
+from hashfleet_coordinator.earnings.samples import PoolSample, Sample, product
+from hashfleet_coordinator.history.work_sums import HOUR_S, MINUTE_S
+from hashfleet_coordinator.mining.pool_terms import Verdict
+
+JOULES_PER_KWH = 3.6e6
+
+# A large fleet's hour is valued in many parts. A statement that is built for one use stays in memory until
+# the next garbage collection, so those that run for each part are built once and take parameters.
+_SELECT_A_MINUTE = (
+    select(work_minutes.c.start)
+    .where(work_minutes.c.start.between(bindparam("first"), bindparam("last")))
+    .limit(1)
+)
+
+
+class EarningsSeries(NamedTuple):
+    agent: str
+    device: str
+    coin: str
+
+
+class AgentRange(NamedTuple):
+    """The agents from one name to another, both included, in the database's own order."""
+
+    first_agent: str
+    last_agent: str
+
+
+@dataclass(slots=True)
+class HourOfEarnings:
+    """One series' sums for one hour. Its fields are the columns of `earnings_hours`, and None is unknown."""
+
+    coins: float | None = 0.0
+    revenue: float | None = 0.0
+    expected_revenue: float | None = 0.0
+    wall_energy_j: float | None = 0.0
+    cost: float | None = 0.0
+    expected_blocks: float | None = None
+    blocks_found: float | None = None
+
+    def add(self, **amounts: float | None) -> None:
+        """Add to some of the sums. An unknown part makes its sum unknown."""
+        for name, amount in amounts.items():
+            so_far = getattr(self, name)
+            setattr(self, name, None if so_far is None or amount is None else so_far + amount)
+
+    def add_blocks(self, expected: float = 0.0, found: float = 0.0) -> None:
+        self.expected_blocks = (self.expected_blocks or 0.0) + expected
+        self.blocks_found = (self.blocks_found or 0.0) + found
+
+
+AMOUNTS = tuple(each.name for each in fields(HourOfEarnings))
+Sums = dict[EarningsSeries, HourOfEarnings]
+
+
+def _in_range(agent: ColumnElement[str]) -> ColumnElement[bool]:
+    return agent.between(bindparam("first_agent"), bindparam("last_agent"))
+
+
+@cache
+def _labels_query(*, has_range: bool) -> Select[Any]:
+    query = select(agent_labels)
+    return query.where(_in_range(agent_labels.c.agent)) if has_range else query
+
+
+@cache
+def _shares_query(*, has_range: bool) -> Select[Any]:
+    """Return a query for the accepted shares, between the times in its parameters `since` and `until`."""
+    names = shares.c["agent", "device", "pool", "is_block"]
+    query = (
+        select(*names, func.sum(shares.c.difficulty), func.count())
+        .where(shares.c.verdict.in_([Verdict.ACCEPTED.value, Verdict.SUBMITTED.value]))
+        .where(shares.c.time >= bindparam("since"), shares.c.time < bindparam("until"))
+        .group_by(*names)
+    )
+    return query.where(_in_range(shares.c.agent)) if has_range else query
+
+
+@cache
+def _work_query(table: Table, *, has_range: bool) -> Select[Any]:
+    """Return a query for each series' sums, between the times in its parameters `first` and `last`."""
+    amounts = (
+        func.sum(table.c[name]).label(name)
+        for name in ("observed_s", "claimed_work", "energy_j", "metered_s")
+    )
+    in_stretch = table.c.start.between(bindparam("first"), bindparam("last"))
+    by_series = select(table.c.series, *amounts).where(in_stretch)
+    if has_range:
+        own_series = select(work_series.c.id).where(_in_range(work_series.c.agent))
+        by_series = by_series.where(table.c.series.in_(own_series))
+    summed = by_series.group_by(table.c.series).subquery()
+    query = select(*work_series.c["agent", "device", "pool"], *list(summed.c)[1:])
+    query = query.join_from(summed, work_series, work_series.c.id == summed.c.series)
+    return query.order_by(work_series.c.agent)
+
+
+def _unsampled(pool: str) -> PoolSample:
+    """Return the value of a pool that is in none of an hour's samples.
+
+    Time with no pool and the built-in practice pool earn nothing. Any other has left the fleet file, and a
+    rig that was cut off went on mining there.
+    """
+    return PoolSample(pool) if pool in ("", PRACTICE) else PoolSample("unknown", None, None, None)
+
+
+def _prices_of(connection: Connection, revision: int) -> Mapping[str, Price]:
+    document = connection.scalar(select(revisions.c.document).where(revisions.c.number == revision))
+    return Configuration.model_validate({"prices": json.loads(document or "{}").get("prices", {})}).prices
+
+
+class _Stretch(NamedTuple):
+    """A run of minutes that has one sample and one tariff."""
+
+    sample_index: int
+    first_minute: int
+    last_minute: int
+
+
+class HourValuation:
+    """One hour's samples and tariffs, which value the whole fleet or a part of it."""
+
+    def __init__(self, connection: Connection, hour: int) -> None:
+        time = market_samples.c.time
+        found = connection.execute(
+            select(market_samples).where(time >= hour, time < hour + HOUR_S).order_by(time)
+        )
+        self._hour = hour
+        self._samples = [
+            Sample(row.time, row.revision, {name: PoolSample(**pool) for name, pool in row.pools.items()})
+            for row in found
+        ]
+        numbers = {sample.revision for sample in self._samples}
+        self._prices = {number: _prices_of(connection, number) for number in numbers}
+        self._values: dict[tuple[int, str], PoolSample] = {}
+
+    def sums(self, connection: Connection, agents: AgentRange | None = None) -> Sums:
+        """Value what has been recorded so far, for these agents or for all."""
+        sums: Sums = defaultdict(HourOfEarnings)
+        if self._samples:
+            names = agents._asdict() if agents else {}
+            self._add_shares(sums, connection, names)
+            self._add_work(sums, connection, names)
+        return sums
+
+    def _value(self, index: int, pool: str) -> PoolSample:
+        """Return a pool's value in one sample or, if it is unknown there, in the hour's nearest sample."""
+        if (index, pool) not in self._values:
+            nearest_first = sorted(range(len(self._samples)), key=lambda other: abs(other - index))
+            known = [
+                self._samples[each].pools[pool] for each in nearest_first if pool in self._samples[each].pools
+            ]
+            first = known[0] if known else _unsampled(pool)
+            complete = (each for each in known if each.is_complete and each.coin == first.coin)
+            # Only a job shows that a source is a solo node, and a node that is down has no job. So it counts
+            # as solo if any sample of the same revision says so. Other revisions may use its name for a pool.
+            revision = self._samples[index].revision
+            alike = (each.pools.get(pool) for each in self._samples if each.revision == revision)
+            is_solo = any(each and each.is_solo for each in alike)
+            self._values[index, pool] = next(complete, first)._replace(is_solo=is_solo)
+        return self._values[index, pool]
+
+    def _add_shares(self, sums: Sums, connection: Connection, names: Mapping[str, str]) -> None:
+        query = _shares_query(has_range=bool(names))
+        edges = [self._hour, *(sample.time for sample in self._samples[1:]), self._hour + HOUR_S]
+        for index, (since, until) in enumerate(pairwise(edges)):
+            found = connection.execute(query, {"since": since, "until": until, **names})
+            for agent, device, pool, is_block, work, count in map(tuple, found):
+                value = self._value(index, pool)
+                own = sums[EarningsSeries(agent, device, value.coin)]
+                is_own_block = value.is_solo and is_block
+                coins = value.coins_for(count if is_own_block else value.blocks_in(work))
+                own.add(coins=coins, revenue=product(coins, value.price))
+                if is_own_block:
+                    own.add_blocks(found=count)
+
+    @cached_property
+    def _stretches(self) -> list[_Stretch]:
+        def conditions(minute: int) -> tuple[int, list[bool]]:
+            index = max(sum(each.time < minute + MINUTE_S for each in self._samples) - 1, 0)
+            prices = self._prices[self._samples[index].revision].values()
+            return index, [price.match.is_open(minute) for price in prices if price.match.when]
+
+        runs = groupby(range(self._hour, self._hour + HOUR_S, MINUTE_S), conditions)
+        listed = ((index, list(minutes)) for (index, _), minutes in runs)
+        return [_Stretch(index, minutes[0], minutes[-1]) for index, minutes in listed]
+
+    def _add_work(self, sums: Sums, connection: Connection, names: Mapping[str, str]) -> None:
+        labelled = connection.execute(_labels_query(has_range=bool(names)), names)
+        labels = {row.agent: row.labels for row in labelled}
+        if connection.scalar(_SELECT_A_MINUTE, {"first": self._hour, "last": self._hour + HOUR_S - 1}):
+            table, stretches = work_minutes, self._stretches
+        else:
+            # The minutes have been deleted, after a long stop of every coordinator.
+            table, stretches = work_hours, [_Stretch(0, self._hour, self._hour)]
+        query = _work_query(table, has_range=bool(names))
+        for index, first, last in stretches:
+            rows = connection.execute(query, {"first": first, "last": last, **names})
+            prices = self._prices[self._samples[index].revision]
+            for agent, own_rows in groupby(rows, itemgetter(0)):
+                tariff = host_tariff(prices, agent, labels.get(agent, {}), first)
+                self._add_host(sums, index, list(own_rows), tariff)
+
+    def _add_host(self, sums: Sums, index: int, rows: Sequence[Sequence[Any]], tariff: HostTariff) -> None:
+        observed: defaultdict[str, float] = defaultdict(float)
+        for _, device, _, observed_s, *_ in rows:
+            observed[device] += observed_s
+
+        for agent, device, pool, observed_s, claimed_work, energy_j, metered_s in rows:
+            value = self._value(index, pool)
+            own = sums[EarningsSeries(agent, device, value.coin)]
+            if claimed_work:
+                blocks = value.blocks_in(claimed_work)
+                own.add(expected_revenue=product(value.coins_for(blocks), value.price))
+                # Work that has no value must not show a revenue of 0, even before its first share.
+                own.add(coins=product(value.coins_for(blocks), 0), revenue=0 if value.is_complete else None)
+                if value.is_solo:
+                    own.add_blocks(expected=blocks or 0.0)
+            if observed_s:
+                # The host's uptime is taken from the device that was seen longest, and is divided among its
+                # devices.
+                times = observed.values()
+                host_j = tariff.host_watts * max(times) * observed_s / sum(times)
+                _add_energy(own, energy_j + host_j if metered_s else None, tariff)
+
+
+def _add_energy(sums: HourOfEarnings, supplied_j: float | None, tariff: HostTariff) -> None:
+    wall_j = product(supplied_j, 1 / tariff.supply_efficiency)
+    sums.add(wall_energy_j=wall_j, cost=product(wall_j, tariff.per_kwh, 1 / JOULES_PER_KWH))
