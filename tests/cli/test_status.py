@@ -1,4 +1,4 @@
-from hashfleet.ctl.status import Expectations
+from hashfleet.ctl.status import Expectations, _status_lines
 from hashfleet_coordinator.queries.diagnosis import diagnose
 from hashfleet_coordinator.queries.rows import status_row
 from hashfleet_coordinator.queries.snapshot import FleetSnapshot
@@ -31,3 +31,9 @@ def test_practice_work_fails_only_the_check_that_expects_earning():
     assert Expectations().shortfalls(fleet) == []
     assert "practice" in Expectations(earning=True).shortfalls(fleet)[0]
     assert Expectations(earning=True).shortfalls(FleetSnapshot(pools=[pool()]))
+
+
+def test_a_paused_fleet_is_shown_a_profit_only_if_it_has_a_real_pool():
+    paused = device("a", 0, "PAUSED", earnings={"revenue_per_day": 0})
+    assert "profit" not in dict(_status_lines(FleetSnapshot(devices=[paused], pools=[pool(practice=True)])))
+    assert "profit" in dict(_status_lines(FleetSnapshot(devices=[paused], pools=[pool()])))

@@ -89,7 +89,8 @@ def _status_lines(fleet: FleetSnapshot) -> Iterator[tuple[str, str]]:
     row, totals = rows.status_row(fleet), fleet.totals
     yield from (("coordinator", f"{each.name} {each.version}") for each in fleet.coordinators)
     yield "earning", _EARNING_WORDS[fleet.earning]
-    if fleet.earning is not Earning.PRACTICE and (summary := profit_summary(fleet)):
+    could_earn = fleet.earning is not Earning.PRACTICE and not all(pool.practice for pool in fleet.pools)
+    if could_earn and (summary := profit_summary(fleet)):
         yield "profit", summary + "; `coordinatorctl profit` says why" * ("unknown" in summary)
     yield "agents", f"{row['agents_connected']} of {row['agents']} connected"
     yield "devices", ", ".join(f"{count} {state}" for state, count in totals.states.items()) or "none"
