@@ -1,6 +1,7 @@
 """Failures that an operator can fix. Each message names the thing, the cause and the next step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 
 _MOST_LISTED = 6
 
@@ -35,6 +36,12 @@ class OverLimit(CoordinatorError):
 
 class DatabaseUnavailable(CoordinatorError):
     """The database cannot be reached or written just now."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Return a question about the nearest known name, with a space after it, or nothing if none is near."""
+    near = get_close_matches(name, known, n=1)
+    return f"did you mean {near[0]}? " if near else ""
 
 
 def listed(names: Sequence[str]) -> str:

@@ -192,7 +192,7 @@ async def test_tuned_knobs_apply_to_their_algorithm_alone(steering, modelled):
     ("text", "count"),
     [("all", 4), ("rig*", 4), ("rig0", 2), ("rig1/01:00.0", 1), ("rig0,rig1", 4), ("*/0000:01:*", 2),
      ("model=*rtx,site=barn", 1), ("labels.site=b*", 1), ("algorithm=Decred,vendor=nvidia", 4),
-     ("all,rig0", 4), ("All,site=barn", 1)],
+     ("all,rig0", 4), ("all,rig1/01:00.0", 4), ("All,site=barn", 1)],
 )  # fmt: skip
 async def test_selectors(modelled, text, count):
     modelled.devices[LAST].labels["site"] = "barn"

@@ -104,7 +104,7 @@ async def test_an_upgrade_does_not_call_a_rig_with_no_device_misspelt(serve, mon
         monkeypatch.setattr("hashfleet.ctl.fleet.list_agents", lambda _: [AgentView(name="empty")])
         with suppress(CommandError):
             await hub.try_ctl("agents", "upgrade", "empty", "emtpy")
-    assert 'matches "emtpy"' in caplog.text
+    assert 'matches "emtpy"; did you mean empty? `' in caplog.text
     assert 'matches "empty"' not in caplog.text
 
 

@@ -14,6 +14,7 @@ from hashfleet import display
 from hashfleet.application import examples
 from hashfleet.ctl.connection import CALL_TIMEOUT_S, Connection, CoordinatorTooOld, connection_of
 from hashfleet.listing import Column, Format, FormatOption, Row, WatchOption, print_rows, show
+from hashfleet_coordinator.errors import did_you_mean
 from hashfleet_coordinator.queries import rows
 from hashfleet_coordinator.queries.diagnosis import diagnose
 from hashfleet_coordinator.queries.problems import Problem
@@ -244,9 +245,13 @@ def warn_of_unmatched(connection: Connection, selector: str, *, selects_agents: 
 def _warn_of_unmatched_in(
     selector: "Selector", views: Sequence[pb.DeviceView], agents: Sequence[pb.AgentView] | None = None
 ) -> None:
+    from hashfleet_coordinator.config.selectors import names_in
+
     sought, listing = ("device", "devices") if agents is None else ("agent or device", "agents")
+    known = names_in(views) | {agent.name for agent in agents or ()}
     for part in map(display.plain, selector.unmatched_parts(views, agents or ())):
-        log.warning('no %s matches "%s"; `coordinatorctl %s` lists them', sought, part, listing)
+        hint = display.plain(did_you_mean(part, known))
+        log.warning('no %s matches "%s"; %s`coordinatorctl %s` lists them', sought, part, hint, listing)
 
 
 def devices(

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from difflib import get_close_matches
 from operator import attrgetter
 
 from google.protobuf.message import DecodeError
@@ -23,6 +22,7 @@ from hashfleet_coordinator.errors import (
     Forbidden,
     NotFound,
     Unauthenticated,
+    did_you_mean,
 )
 from hashfleet_coordinator.mining.fleet import Fleet
 from hashfleet_coordinator.mining.limits import vet_hello
@@ -191,8 +191,7 @@ class AgentRegistry:
     async def _change(self, name: str, change: Callable[[Connection], int]) -> None:
         """Run `change`, which returns how many records of this agent it found."""
         if not await self._database.run(change):
-            near = get_close_matches(name, self._enrolled, n=1)
-            hint = f"did you mean {near[0]}? " if near else ""
+            hint = did_you_mean(name, self._enrolled)
             raise NotFound(f'there is no agent named "{name}"; {hint}`coordinatorctl agents` lists them')
         self._note_change(name)
 

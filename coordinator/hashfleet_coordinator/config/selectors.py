@@ -4,12 +4,11 @@ import glob
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any
 
 from hashfleet_coordinator.config.fleetfile.loading import validate
 from hashfleet_coordinator.config.fleetfile.matching import DeviceMatch, is_card_number
-from hashfleet_coordinator.errors import BadInput, NotFound
+from hashfleet_coordinator.errors import BadInput, NotFound, did_you_mean
 from hashfleet_coordinator.mining.policy import DeviceFacts
 from hashfleet_proto.v1.fleet_pb2 import AgentView, DeviceView
 
@@ -26,6 +25,11 @@ def name_of(view: DeviceView) -> str:
     return facts_of(view).name
 
 
+def names_in(views: Iterable[DeviceView]) -> set[str]:
+    """Return the names of these devices and of their agents."""
+    return {name for view in views for name in (view.agent, name_of(view))}
+
+
 @dataclass(frozen=True, slots=True)
 class Selector:
     """Some devices, as an operator names them in a command."""
@@ -38,13 +42,15 @@ class Selector:
         text = text.strip()
         if not text or len(text) > _LONGEST_SELECTOR:
             raise BadInput(f"the selector is {'too long' if text else 'empty'}; {_FORMS}")
-        names = [term for term in text.split(",") if "=" not in term]
+        terms = [term.strip() for term in text.split(",")] if text.lower() != "all" else []
+        are_devices = {"/" in term for term in terms if term and "=" not in term and term.lower() != "all"}
         # A mix of agents and devices looks like "either", but would select only devices that fit both.
-        if len({"/" in name for name in names}) > 1:
+        if len(are_devices) > 1:
             raise BadInput("the selector lists both agents and devices; write AGENT/* for an agent's devices")
         keys: dict[str, Any] = {}
-        for term in text.split(",") if text.lower() != "all" else ():
-            _add_term(keys, term.strip())
+        everything = "*/*" if any(are_devices) else "*"
+        for term in terms:
+            _add_term(keys, everything if term.lower() == "all" else term)
         return cls(text, validate(DeviceMatch, keys, lambda _path, _is_valid: f'the selector "{text}"'))
 
     def fits(self, view: DeviceView) -> bool:
@@ -67,7 +73,7 @@ class Selector:
         if number.isdecimal() and (count := sum(view.agent == agent for view in views)):
             numbers = f"its devices are numbered from 0 to {count - 1}" if count > 1 else "its only one is 0"
             raise NotFound(f"{agent} has no device {number}; {numbers}")
-        raise self._no_match({name for view in views for name in (view.agent, name_of(view))}, "devices")
+        raise self._no_match(names_in(views), "devices")
 
     def unmatched_parts(self, views: Sequence[DeviceView], agents: Sequence[AgentView] = ()) -> list[str]:
         """Return a list's parts that fit no device and no agent. Its other parts hide such a misspelling."""
@@ -97,8 +103,7 @@ class Selector:
         return not self._asks_about_devices and self.match.fits_host(agent.name, agent.labels)
 
     def _no_match(self, names: set[str], listing: str) -> NotFound:
-        near = get_close_matches(self.text, names, n=1)
-        hint = f"did you mean {near[0]}? " if near else ""
+        hint = did_you_mean(self.text, names)
         return NotFound(
             f'no agent or device matches "{self.text}"; {hint}`coordinatorctl {listing}` lists them'
         )
@@ -117,7 +122,7 @@ def _add_term(keys: dict[str, Any], term: str) -> None:
     if not key or (has_key and not pattern):
         raise BadInput(f"the selector has an empty part; {_FORMS}")
     if not has_key:
-        key, pattern = "device" if "/" in term else "agent", "*" if term.lower() == "all" else term
+        key, pattern = "device" if "/" in term else "agent", term
     if key in _DEVICE_KEYS:
         keys.setdefault(key, []).append(pattern)
     elif key in ("label", "labels") and "=" in pattern:

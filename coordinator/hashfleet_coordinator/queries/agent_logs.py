@@ -2,10 +2,9 @@
 
 import asyncio
 from collections.abc import Sequence
-from difflib import get_close_matches
 
 from hashfleet_coordinator.benchmarks.routing import Router, TaskFailed
-from hashfleet_coordinator.errors import CoordinatorError, NotFound
+from hashfleet_coordinator.errors import CoordinatorError, NotFound, did_you_mean
 from hashfleet_proto.protocol import MAX_LOG_LINES, MAX_TEXT_LENGTH
 from hashfleet_proto.v1.fleet_pb2 import AgentView
 from hashfleet_proto.v1.tasks_pb2 import AgentLog, LogLine, Task
@@ -20,8 +19,7 @@ async def read_agent_log(router: Router, agents: Sequence[AgentView], name: str)
     """Return an agent's log, whichever coordinator it is connected to. Raises CoordinatorError."""
     view = next((view for view in agents if view.name == name), None)
     if view is None:
-        near = get_close_matches(name[:MAX_TEXT_LENGTH], [view.name for view in agents], n=1)
-        hint = f"did you mean {near[0]}? " if near else ""
+        hint = did_you_mean(name[:MAX_TEXT_LENGTH], [view.name for view in agents])
         raise NotFound(f'there is no agent named "{name}"; {hint}`coordinatorctl agents` lists them')
     if not view.connected:
         raise CoordinatorError(
