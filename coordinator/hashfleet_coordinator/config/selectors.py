@@ -43,12 +43,13 @@ class Selector:
         if not text or len(text) > _LONGEST_SELECTOR:
             raise BadInput(f"the selector is {'too long' if text else 'empty'}; {_FORMS}")
         terms = [term.strip() for term in text.split(",")] if text.lower() != "all" else []
-        are_devices = {"/" in term for term in terms if term and "=" not in term and term.lower() != "all"}
+        names = [term for term in terms if term and "=" not in term and term.lower() != "all"]
+        devices = [name for name in names if "/" in name]
         # A mix of agents and devices looks like "either", but would select only devices that fit both.
-        if len(are_devices) > 1:
+        if 0 < len(devices) < len(names):
             raise BadInput("the selector lists both agents and devices; write AGENT/* for an agent's devices")
         keys: dict[str, Any] = {}
-        everything = "*/*" if any(are_devices) else "*"
+        everything = "*/*" if devices else "*"
         for term in terms:
             _add_term(keys, everything if term.lower() == "all" else term)
         return cls(text, validate(DeviceMatch, keys, lambda _path, _is_valid: f'the selector "{text}"'))
@@ -103,7 +104,7 @@ class Selector:
         return not self._asks_about_devices and self.match.fits_host(agent.name, agent.labels)
 
     def _no_match(self, names: set[str], listing: str) -> NotFound:
-        hint = did_you_mean(self.text, names)
+        hint = did_you_mean(self.text.partition(",")[0], names)
         return NotFound(
             f'no agent or device matches "{self.text}"; {hint}`coordinatorctl {listing}` lists them'
         )
