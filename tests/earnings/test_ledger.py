@@ -1,20 +1,26 @@
 """Past earnings, on both databases."""
 
 import json
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
-from sqlalchemy import delete, event
+from sqlalchemy import delete, event, func, select
 
 from hashfleet_coordinator.database.tables.configuration import revisions
 from hashfleet_coordinator.database.tables.history import work_minutes
 from hashfleet_coordinator.earnings import ledger
 from hashfleet_coordinator.earnings.ledger import Ledger, unsettled_hours
 from hashfleet_coordinator.earnings.samples import sample_of
+from hashfleet_coordinator.history.retention import prune
+from hashfleet_coordinator.history.retention_limits import Retention
 from hashfleet_coordinator.history.selection import timestamp
 from hashfleet_coordinator.mining.pool_terms import Verdict
 from hashfleet_coordinator.queries.earnings import sum_earnings
 from hashfleet_coordinator.queries.profit import ProfitQuery
+from hashfleet_coordinator.standby.catch_up import store_batch
 from hashfleet_proto.v1.earnings_pb2 import SumEarningsRequest
+from hashfleet_proto.v1.standby_pb2 import BacklogBatch
 from tests.earnings.markets import NOW, configuration, job, market, pool
 from tests.history.records import DAY, HOUR, new_recorder, record, share, work
 
@@ -135,6 +141,59 @@ async def test_an_hour_whose_minutes_are_deleted_is_valued_from_its_totals(datab
         await books.ledger.settle(settled_at)
         rows = await books.rows(NOW + DAY, "agent")
         assert {row["agent"]: row["cost"] for row in rows} == pytest.approx({"a": 0.1, "b": 0.2})
+
+
+@pytest.mark.parametrize("has_newer_minutes", [False, True])
+async def test_a_backlog_for_an_hour_without_minutes_leaves_other_rigs_alone(
+    database, has_newer_minutes, monkeypatch
+):
+    books, hour, now = Books(database), NOW, NOW + 3 * DAY
+    monkeypatch.setattr("hashfleet_coordinator.standby.catch_up.time", SimpleNamespace(time=lambda: now))
+    peak = {"match": {"when": {"hours": "00:30-01:00", "zone": "UTC"}}, "per_kwh": 3}
+    prices = {"flat": {"per_kwh": 1}, "peak": peak}
+    await books.sample(hour, {"price": 10, "block_reward": 2, "work_per_block": 1000}, prices)
+    await record(
+        database,
+        share(1, time=hour + 5, agent="home", difficulty=500),
+        *mining(hour, 60, agent="home"),
+        *mining(now, has_newer_minutes, agent="home"),
+    )
+    await books.ledger.settle(now)
+    await prune(database, Retention(), now)
+
+    # The last minute is in an hour that has lost nothing, since it had no work.
+    for number, start in enumerate((hour, hour, hour + HOUR), 1):
+        minute = {"start": start, "pool": "main", "observed_s": 60, "metered_s": 60, "energy_j": 36_000}
+        batch = BacklogBatch(records=[{"sequence": number, "work": minute}])
+        await database.run(partial(store_batch, database, "barn", batch))
+        await books.ledger.settle(now)
+        costs = {row["agent"]: row["cost"] for row in await books.rows(now, "agent")}
+        assert costs == pytest.approx({"home": 0.4, "barn": 0.01 * number})
+    assert (
+        await database.read(lambda each: each.scalar(select(func.min(work_minutes.c.start)))) == hour + HOUR
+    )
+
+
+async def test_an_hour_that_loses_minutes_between_two_parts_is_valued_again(database, monkeypatch):
+    monkeypatch.setattr(ledger, "_AGENTS_PER_PART", 1)
+    books, run, cutoffs = Books(database), database.run, [NOW + HOUR, NOW + 1800]
+    await books.sample(
+        NOW, {"price": 10, "block_reward": 2, "work_per_block": 1000}, {"flat": {"per_kwh": 1}}
+    )
+    await record(database, *mining(NOW, 60, agent="a"), *mining(NOW, 60, agent="b"))
+
+    async def run_then_delete(function):
+        await run(function)
+        if cutoffs:
+            await run(
+                lambda each: each.execute(delete(work_minutes).where(work_minutes.c.start < cutoffs.pop()))
+            )
+
+    monkeypatch.setattr(database, "run", run_then_delete)
+    for _ in range(2):
+        await books.ledger.settle(NOW + DAY)
+    assert await database.read(unsettled_hours) == []
+    assert [row["cost"] for row in await books.rows(NOW + DAY, "agent")] == pytest.approx([0.2, 0.2])
 
 
 async def test_an_hour_that_grows_between_two_parts_is_valued_again(database, monkeypatch):

@@ -29,8 +29,7 @@ from hashfleet_coordinator.mining.pool_terms import Verdict
 
 JOULES_PER_KWH = 3.6e6
 
-# A large fleet's hour is valued in many parts. A statement that is built for one use stays in memory until
-# the next garbage collection, so those that run for each part are built once and take parameters.
+# Statements that run for each part of a fleet are built once, for the reason that `ledger` gives.
 _SELECT_A_MINUTE = (
     select(work_minutes.c.start)
     .where(work_minutes.c.start.between(bindparam("first"), bindparam("last")))
@@ -79,6 +78,7 @@ Sums = dict[EarningsSeries, HourOfEarnings]
 
 
 def _in_range(agent: ColumnElement[str]) -> ColumnElement[bool]:
+    """Return a condition whose parameters are the fields of an AgentRange."""
     return agent.between(bindparam("first_agent"), bindparam("last_agent"))
 
 
@@ -162,9 +162,9 @@ class HourValuation:
         """Value what has been recorded so far, for these agents or for all."""
         sums: Sums = defaultdict(HourOfEarnings)
         if self._samples:
-            names = agents._asdict() if agents else {}
-            self._add_shares(sums, connection, names)
-            self._add_work(sums, connection, names)
+            bounds = agents._asdict() if agents else {}
+            self._add_shares(sums, connection, bounds)
+            self._add_work(sums, connection, bounds)
         return sums
 
     def _value(self, index: int, pool: str) -> PoolSample:
@@ -184,11 +184,11 @@ class HourValuation:
             self._values[index, pool] = next(complete, first)._replace(is_solo=is_solo)
         return self._values[index, pool]
 
-    def _add_shares(self, sums: Sums, connection: Connection, names: Mapping[str, str]) -> None:
-        query = _shares_query(has_range=bool(names))
+    def _add_shares(self, sums: Sums, connection: Connection, bounds: Mapping[str, str]) -> None:
+        query = _shares_query(has_range=bool(bounds))
         edges = [self._hour, *(sample.time for sample in self._samples[1:]), self._hour + HOUR_S]
         for index, (since, until) in enumerate(pairwise(edges)):
-            found = connection.execute(query, {"since": since, "until": until, **names})
+            found = connection.execute(query, {"since": since, "until": until, **bounds})
             for agent, device, pool, is_block, work, count in map(tuple, found):
                 value = self._value(index, pool)
                 own = sums[EarningsSeries(agent, device, value.coin)]
@@ -209,17 +209,17 @@ class HourValuation:
         listed = ((index, list(minutes)) for (index, _), minutes in runs)
         return [_Stretch(index, minutes[0], minutes[-1]) for index, minutes in listed]
 
-    def _add_work(self, sums: Sums, connection: Connection, names: Mapping[str, str]) -> None:
-        labelled = connection.execute(_labels_query(has_range=bool(names)), names)
+    def _add_work(self, sums: Sums, connection: Connection, bounds: Mapping[str, str]) -> None:
+        labelled = connection.execute(_labels_query(has_range=bool(bounds)), bounds)
         labels = {row.agent: row.labels for row in labelled}
         if connection.scalar(_SELECT_A_MINUTE, {"first": self._hour, "last": self._hour + HOUR_S - 1}):
             table, stretches = work_minutes, self._stretches
         else:
             # The minutes have been deleted, after a long stop of every coordinator.
             table, stretches = work_hours, [_Stretch(0, self._hour, self._hour)]
-        query = _work_query(table, has_range=bool(names))
+        query = _work_query(table, has_range=bool(bounds))
         for index, first, last in stretches:
-            rows = connection.execute(query, {"first": first, "last": last, **names})
+            rows = connection.execute(query, {"first": first, "last": last, **bounds})
             prices = self._prices[self._samples[index].revision]
             for agent, own_rows in groupby(rows, itemgetter(0)):
                 tariff = host_tariff(prices, agent, labels.get(agent, {}), first)

@@ -6,7 +6,7 @@ import time
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Connection, and_, exists, literal, select
+from sqlalchemy import Column, ColumnElement, Connection, and_, exists, func, literal, select
 
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.leadership import IsLeader
@@ -70,6 +70,15 @@ async def prune(database: Database, retention: Retention, now: float) -> None:
     await delete_before(events.c.time, await cutoff_for(events.c.time, retention.events_s))
     await delete_before(recorder_runs.c.time, now - 30 * DAY_S)
     await database.run(partial(_delete_unused_series, now - retention.hours_s - DAY_S))
+
+
+def minutes_kept_from(connection: Connection) -> int:
+    """Return the end of the last hour whose minutes have been deleted, or 0 if there is no such hour."""
+    last_hour = select(func.max(work_hours.c.start))
+    if (oldest := connection.scalar(select(func.min(work_minutes.c.start)))) is not None:
+        last_hour = last_hour.where(work_hours.c.start <= oldest - HOUR_S)
+    start: int | None = connection.scalar(last_hour)
+    return 0 if start is None else start + HOUR_S
 
 
 def _delete_oldest(column: Column[Any], is_old: ColumnElement[bool], connection: Connection) -> bool:

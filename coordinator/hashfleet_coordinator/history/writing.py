@@ -97,8 +97,13 @@ class BatchWriter:
             for table, size_s in ((work_minutes, MINUTE_S), (work_hours, HOUR_S))
         }
 
-    def write(self, connection: Connection, number: int, records: Sequence[Record]) -> dict[Series, int]:
-        """Store a batch. Return the ids to pass to `remember` once the transaction has committed."""
+    def write(
+        self, connection: Connection, number: int, records: Sequence[Record], minutes_from: int = 0
+    ) -> dict[Series, int]:
+        """Store a batch. Return the ids to pass to `remember` once the transaction has committed.
+
+        Work from before `minutes_from` is added only to its hour.
+        """
         if not self._claim(connection, number):
             return {}
         self._write_shares(connection, [each for each in records if isinstance(each, ShareRecord)])
@@ -106,7 +111,7 @@ class BatchWriter:
         self._write_labels(connection, [each for each in records if isinstance(each, AgentLabels)])
         minutes = [each for each in records if isinstance(each, MinuteOfWork)]
         minutes += (each.unpack() for each in records if isinstance(each, PackedMinute))
-        return self._write_work(connection, minutes)
+        return self._write_work(connection, minutes, minutes_from)
 
     def remember(self, series_ids: Mapping[Series, int]) -> None:
         self._series_ids.update(series_ids)
@@ -155,7 +160,9 @@ class BatchWriter:
         if rows:
             connection.execute(self._labels_upsert, rows)
 
-    def _write_work(self, connection: Connection, minutes: list[MinuteOfWork]) -> dict[Series, int]:
+    def _write_work(
+        self, connection: Connection, minutes: list[MinuteOfWork], minutes_from: int
+    ) -> dict[Series, int]:
         """Add each record to its minute and its hour together, so that the hours include late records."""
         if not minutes:
             return {}
@@ -164,12 +171,14 @@ class BatchWriter:
         for size_s, upsert in self._sums_upserts.items():
             sums: defaultdict[tuple[int, int], WorkSums] = defaultdict(WorkSums)
             for each in minutes:
-                sums[each.start - each.start % size_s, ids[each.series]].add(each.sums)
+                if size_s == HOUR_S or each.start >= minutes_from:
+                    sums[each.start - each.start % size_s, ids[each.series]].add(each.sums)
             rows = [
                 {"start": start, "series": series, **{name: getattr(each, name) for name in COLUMNS}}
                 for (start, series), each in sorted(sums.items())
             ]
-            connection.execute(upsert, rows)
+            if rows:
+                connection.execute(upsert, rows)
         return ids
 
     def _add_series(self, connection: Connection, minutes: list[MinuteOfWork]) -> dict[Series, int]:

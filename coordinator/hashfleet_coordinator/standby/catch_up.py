@@ -8,6 +8,7 @@ from sqlalchemy import Connection, select
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.tables.history import recorder_runs, storable_time
 from hashfleet_coordinator.earnings.ledger import hour_of, reopen_hours
+from hashfleet_coordinator.history.retention import minutes_kept_from
 from hashfleet_coordinator.history.work_sums import (
     ADDITIVE,
     MINUTE_S,
@@ -47,7 +48,9 @@ def store_batch(database: Database, agent: str, batch: BacklogBatch, connection:
     stored = connection.execute(position).scalar_one()
     rows = (_history_record(agent, each) for each in batch.records if each.sequence > stored)
     records = [each for each in rows if each]
-    BatchWriter(database, run_id).write(connection, batch.records[-1].sequence, records)
+    # An hour has all its minutes or none. If this rig's were stored alone, they would pass for the fleet's.
+    minutes_from = minutes_kept_from(connection)
+    BatchWriter(database, run_id).write(connection, batch.records[-1].sequence, records, minutes_from)
     times = [each.time for each in records if isinstance(each, ShareRecord)]
     times += [each.start for each in records if isinstance(each, MinuteOfWork)]
     # The present hour is still open, and a later one can come only from a wrong clock.
