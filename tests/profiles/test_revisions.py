@@ -200,7 +200,7 @@ async def test_selectors(modelled, text, count):
 
 
 async def test_a_selector_that_matches_nothing_suggests_a_name(modelled):
-    for text in ("rig-1", "rig-1,rig-2,rig-3"):
+    for text in ("rig-1", "zzzz,rig-1", "model=4090,rig0,rig-1"):
         with pytest.raises(NotFound, match=r"did you mean rig1\?"):
             Selector.parse(text).select(await modelled.list_devices())
     for text in ("", "rig0,", "model=", "rig0,rig1/cpu"):

@@ -4,6 +4,7 @@ import glob
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from hashfleet_coordinator.config.fleetfile.loading import validate
@@ -14,6 +15,8 @@ from hashfleet_proto.v1.fleet_pb2 import AgentView, DeviceView
 
 _DEVICE_KEYS = ("agent", "device", "model", "vendor", "algorithm")
 _LONGEST_SELECTOR = 4096
+# Finding a near name takes a while in a large fleet.
+_MOST_PARTS_COMPARED = 3
 _FORMS = "write all, AGENT, AGENT/DEVICE, AGENT/NUMBER, or K=V such as model='*4090*',site=garage"
 
 
@@ -104,7 +107,9 @@ class Selector:
         return not self._asks_about_devices and self.match.fits_host(agent.name, agent.labels)
 
     def _no_match(self, names: set[str], listing: str) -> NotFound:
-        hint = did_you_mean(self.text.partition(",")[0], names)
+        parts = map(str.strip, self.text.split(","))
+        hints = (did_you_mean(part, names) for part in parts if part not in names and "=" not in part)
+        hint = next(filter(None, islice(hints, _MOST_PARTS_COMPARED)), "")
         return NotFound(
             f'no agent or device matches "{self.text}"; {hint}`coordinatorctl {listing}` lists them'
         )

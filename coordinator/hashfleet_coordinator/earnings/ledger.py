@@ -7,18 +7,16 @@ changes the past, and a query need not read single shares.
 
 from collections.abc import Iterable
 from functools import partial
-from math import isclose
 
 from sqlalchemy import Connection, bindparam, delete, func, select, union, update
 
 from hashfleet_coordinator.database.database import Database
 from hashfleet_coordinator.database.tables.earnings import earnings_hours, earnings_series, market_samples
-from hashfleet_coordinator.database.tables.history import shares, work_hours, work_minutes, work_series
+from hashfleet_coordinator.database.tables.history import shares, work_hours, work_series
 from hashfleet_coordinator.earnings.hour_valuation import (
     AMOUNTS,
     AgentRange,
     EarningsSeries,
-    HourOfEarnings,
     HourValuation,
     Sums,
 )
@@ -36,7 +34,7 @@ _AGENTS_PER_PART = 25
 _SELECT_UNSETTLED = select(market_samples.c.time).where(market_samples.c.is_settled.is_(False))
 _SELECT_SERIES = select(earnings_series).where(earnings_series.c.agent.in_(bindparam("agents")))
 _GIVEN_SUMS = (earnings_hours.c.start == bindparam("hour"), earnings_hours.c.series.in_(bindparam("series")))
-_SELECT_STORED = select(*earnings_hours.c["series", "coins", "wall_energy_j"]).where(*_GIVEN_SUMS)
+_SELECT_COINS = select(earnings_hours.c.series, earnings_hours.c.coins).where(*_GIVEN_SUMS)
 _DELETE_SUMS = delete(earnings_hours).where(*_GIVEN_SUMS)
 
 
@@ -84,7 +82,7 @@ class Ledger:
         await self._database.run(partial(self._mark_settled, hour, extent))
 
     def _mark_settled(self, hour: int, extent: object, connection: Connection) -> None:
-        # If the hour's history has changed since it was valued, the next turn must value it again.
+        # If a rig's backlog has added to the hour since it was valued, the next turn must value it again.
         # That holds even if another coordinator has settled it, since our parts may have replaced its own.
         is_whole, time = _extent_of(connection, hour) == extent, market_samples.c.time
         connection.execute(
@@ -107,26 +105,16 @@ class Ledger:
         if new := [series._asdict() for series in sums if series not in ids]:
             connection.execute(self._insert_series, new)
             ids = series_ids(connection, agents)
-        by_id = {ids[series]: each for series, each in sums.items()}
         rows = [
-            {"start": hour, "series": series_id, **{name: getattr(each, name) for name in AMOUNTS}}
-            for series_id, each in by_id.items()
+            {"start": hour, "series": ids[series], **{name: getattr(each, name) for name in AMOUNTS}}
+            for series, each in sums.items()
         ]
-        stored = connection.execute(_SELECT_STORED, {"hour": hour, "series": list(by_id)})
-        outdated = [series_id for series_id, *old in stored if _replaces(by_id[series_id], *old)]
+        # Retention may have deleted some shares of a reopened hour, so a stored sum is never lowered.
+        coins = {row["series"]: row["coins"] or 0 for row in rows}
+        stored = connection.execute(_SELECT_COINS, {"hour": hour, "series": list(coins)})
+        outdated = [series_id for series_id, old in stored if coins[series_id] >= (old or 0)]
         connection.execute(_DELETE_SUMS, {"hour": hour, "series": outdated})
         connection.execute(self._insert_sums, rows)
-
-
-def _replaces(new: HourOfEarnings, old_coins: float | None, old_energy_j: float | None) -> bool:
-    """Tell whether a series' sums in a reopened hour should replace the stored ones.
-
-    Retention may have deleted the hour's shares, so stored coins are never lowered. It may also have deleted
-    the minutes, which alone show when each price applied, so a series that has not changed keeps its sums.
-    """
-    if not isclose(new.coins or 0, old_coins or 0):
-        return (new.coins or 0) > (old_coins or 0)
-    return new.wall_energy_j is None or old_energy_j is None or not isclose(new.wall_energy_j, old_energy_j)
 
 
 def _outline(sample: Sample) -> object:
@@ -169,12 +157,10 @@ def reopen_hours(database: Database, connection: Connection, hours: Iterable[int
 
 
 def _extent_of(connection: Connection, hour: int) -> object:
-    """Return a value that changes when the history gains shares or work for the hour, or loses minutes."""
+    """Return a value that changes when the history gains shares or work for the hour."""
     in_hour = (shares.c.time >= hour, shares.c.time < hour + HOUR_S)
     observed_s = select(func.sum(work_hours.c.observed_s)).where(work_hours.c.start == hour)
-    first_minute = select(func.min(work_minutes.c.start)).where(work_minutes.c.start >= hour)
-    count = connection.scalar(select(func.count()).where(*in_hour))
-    return count, round(connection.scalar(observed_s) or 0), connection.scalar(first_minute)
+    return connection.scalar(select(func.count()).where(*in_hour)), round(connection.scalar(observed_s) or 0)
 
 
 def _parts_of(connection: Connection, hour: int) -> list[AgentRange]:
