@@ -10,8 +10,8 @@ from sqlalchemy import delete, event, func, select
 from hashfleet_coordinator.database.tables.configuration import revisions
 from hashfleet_coordinator.database.tables.history import work_minutes
 from hashfleet_coordinator.earnings import ledger
-from hashfleet_coordinator.earnings.ledger import Ledger, unsettled_hours
-from hashfleet_coordinator.earnings.samples import sample_of
+from hashfleet_coordinator.earnings.ledger import Ledger, reopen_hours, unsettled_hours
+from hashfleet_coordinator.earnings.samples import PoolSample, Sample, sample_of
 from hashfleet_coordinator.history.retention import prune
 from hashfleet_coordinator.history.retention_limits import Retention
 from hashfleet_coordinator.history.selection import timestamp
@@ -161,22 +161,22 @@ async def test_a_backlog_for_an_hour_without_minutes_leaves_other_rigs_alone(
     await books.ledger.settle(now)
     await prune(database, Retention(), now)
 
-    # The last minute is in an hour that has lost nothing, since it had no work.
-    for number, start in enumerate((hour, hour, hour + HOUR), 1):
+    # The first two minutes get their hour's mean tariff. The last is in an hour that had no minutes to lose.
+    for number, start, barn_cost in ((1, hour, 0.02), (2, hour, 0.04), (3, hour + HOUR, 0.05)):
         minute = {"start": start, "pool": "main", "observed_s": 60, "metered_s": 60, "energy_j": 36_000}
         batch = BacklogBatch(records=[{"sequence": number, "work": minute}])
         await database.run(partial(store_batch, database, "barn", batch))
         await books.ledger.settle(now)
         costs = {row["agent"]: row["cost"] for row in await books.rows(now, "agent")}
-        assert costs == pytest.approx({"home": 0.4, "barn": 0.01 * number})
+        assert costs == pytest.approx({"home": 0.4, "barn": barn_cost})
     assert (
         await database.read(lambda each: each.scalar(select(func.min(work_minutes.c.start)))) == hour + HOUR
     )
 
 
-async def test_an_hour_that_loses_minutes_between_two_parts_is_valued_again(database, monkeypatch):
+async def test_an_hour_that_loses_minutes_between_two_parts_loses_no_work(database, monkeypatch):
     monkeypatch.setattr(ledger, "_AGENTS_PER_PART", 1)
-    books, run, cutoffs = Books(database), database.run, [NOW + HOUR, NOW + 1800]
+    books, run, cutoffs = Books(database), database.run, [NOW + 1800]
     await books.sample(
         NOW, {"price": 10, "block_reward": 2, "work_per_block": 1000}, {"flat": {"per_kwh": 1}}
     )
@@ -190,10 +190,24 @@ async def test_an_hour_that_loses_minutes_between_two_parts_is_valued_again(data
             )
 
     monkeypatch.setattr(database, "run", run_then_delete)
-    for _ in range(2):
-        await books.ledger.settle(NOW + DAY)
+    await books.ledger.settle(NOW + DAY)
     assert await database.read(unsettled_hours) == []
     assert [row["cost"] for row in await books.rows(NOW + DAY, "agent")] == pytest.approx([0.2, 0.2])
+
+
+async def test_an_hour_in_which_a_pool_changed_its_coin_is_not_counted_twice_when_reopened(database):
+    books = Books(database)
+    await books.sample(
+        NOW, {"price": 10, "block_reward": 2, "work_per_block": 1000}, {"flat": {"per_kwh": 1}}
+    )
+    await books.ledger.record(Sample(NOW + 900, 1, {"main": PoolSample("decred", 1, 1, 1)}))
+    await record(database, *mining(NOW, 60))
+    await books.ledger.settle(NOW + DAY)
+    await database.run(lambda connection: connection.execute(delete(work_minutes)))
+    await database.run(partial(reopen_hours, database, hours=[NOW]))
+    await books.ledger.settle(NOW + DAY)
+    costs = {row["coin"]: row["cost"] for row in await books.rows(NOW + DAY, "coin")}
+    assert costs == pytest.approx({"quantus": 0.05, "decred": 0.15})
 
 
 async def test_an_hour_that_grows_between_two_parts_is_valued_again(database, monkeypatch):

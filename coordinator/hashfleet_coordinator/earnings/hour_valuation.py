@@ -2,10 +2,11 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from itertools import groupby, pairwise
+from math import isclose
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -28,13 +29,6 @@ from hashfleet_coordinator.history.work_sums import HOUR_S, MINUTE_S
 from hashfleet_coordinator.mining.pool_terms import Verdict
 
 JOULES_PER_KWH = 3.6e6
-
-# Statements that run for each part of a fleet are built once, for the reason that `ledger` gives.
-_SELECT_A_MINUTE = (
-    select(work_minutes.c.start)
-    .where(work_minutes.c.start.between(bindparam("first"), bindparam("last")))
-    .limit(1)
-)
 
 
 class EarningsSeries(NamedTuple):
@@ -82,6 +76,11 @@ def _in_range(agent: ColumnElement[str]) -> ColumnElement[bool]:
     return agent.between(bindparam("first_agent"), bindparam("last_agent"))
 
 
+def _of_agents_in_range(table: Table) -> ColumnElement[bool]:
+    return table.c.series.in_(select(work_series.c.id).where(_in_range(work_series.c.agent)))
+
+
+# These queries run for each part of a fleet. They are built once, to save memory.
 @cache
 def _labels_query(*, has_range: bool) -> Select[Any]:
     query = select(agent_labels)
@@ -111,12 +110,18 @@ def _work_query(table: Table, *, has_range: bool) -> Select[Any]:
     in_stretch = table.c.start.between(bindparam("first"), bindparam("last"))
     by_series = select(table.c.series, *amounts).where(in_stretch)
     if has_range:
-        own_series = select(work_series.c.id).where(_in_range(work_series.c.agent))
-        by_series = by_series.where(table.c.series.in_(own_series))
+        by_series = by_series.where(_of_agents_in_range(table))
     summed = by_series.group_by(table.c.series).subquery()
     query = select(*work_series.c["agent", "device", "pool"], *list(summed.c)[1:])
     query = query.join_from(summed, work_series, work_series.c.id == summed.c.series)
     return query.order_by(work_series.c.agent)
+
+
+@cache
+def _observed_query(*, has_range: bool) -> Select[Any]:
+    """Return a query for the seconds observed in the hour that starts at its parameter `first`."""
+    query = select(func.sum(work_hours.c.observed_s)).where(work_hours.c.start == bindparam("first"))
+    return query.where(_of_agents_in_range(work_hours)) if has_range else query
 
 
 def _unsampled(pool: str) -> PoolSample:
@@ -140,6 +145,12 @@ class _Stretch(NamedTuple):
     first_minute: int
     last_minute: int
 
+    def part_of(self, row: Sequence[Any]) -> Sequence[Any]:
+        """Scale a whole hour's row from `_work_query` down to this stretch."""
+        agent, device, pool, *amounts = row
+        fraction = (self.last_minute + MINUTE_S - self.first_minute) / HOUR_S
+        return agent, device, pool, *(amount * fraction for amount in amounts)
+
 
 class HourValuation:
     """One hour's samples and tariffs, which value the whole fleet or a part of it."""
@@ -160,11 +171,11 @@ class HourValuation:
 
     def sums(self, connection: Connection, agents: AgentRange | None = None) -> Sums:
         """Value what has been recorded so far, for these agents or for all."""
-        sums: Sums = defaultdict(HourOfEarnings)
-        if self._samples:
-            bounds = agents._asdict() if agents else {}
-            self._add_shares(sums, connection, bounds)
-            self._add_work(sums, connection, bounds)
+        if not self._samples:
+            return {}
+        bounds = agents._asdict() if agents else {}
+        sums = self._value_work(connection, bounds)
+        self._add_shares(sums, connection, bounds)
         return sums
 
     def _value(self, index: int, pool: str) -> PoolSample:
@@ -209,23 +220,45 @@ class HourValuation:
         listed = ((index, list(minutes)) for (index, _), minutes in runs)
         return [_Stretch(index, minutes[0], minutes[-1]) for index, minutes in listed]
 
-    def _add_work(self, sums: Sums, connection: Connection, bounds: Mapping[str, str]) -> None:
-        labelled = connection.execute(_labels_query(has_range=bool(bounds)), bounds)
-        labels = {row.agent: row.labels for row in labelled}
-        if connection.scalar(_SELECT_A_MINUTE, {"first": self._hour, "last": self._hour + HOUR_S - 1}):
-            table, stretches = work_minutes, self._stretches
-        else:
-            # The minutes have been deleted, after a long stop of every coordinator.
-            table, stretches = work_hours, [_Stretch(0, self._hour, self._hour)]
-        query = _work_query(table, has_range=bool(bounds))
-        for index, first, last in stretches:
-            rows = connection.execute(query, {"first": first, "last": last, **bounds})
-            prices = self._prices[self._samples[index].revision]
-            for agent, own_rows in groupby(rows, itemgetter(0)):
-                tariff = host_tariff(prices, agent, labels.get(agent, {}), first)
-                self._add_host(sums, index, list(own_rows), tariff)
+    def _value_work(self, connection: Connection, bounds: Mapping[str, str]) -> Sums:
+        has_range = bool(bounds)
+        labels = {
+            row.agent: row.labels for row in connection.execute(_labels_query(has_range=has_range), bounds)
+        }
+        sums: Sums = defaultdict(HourOfEarnings)
+        in_minutes_s, query = 0.0, _work_query(work_minutes, has_range=has_range)
+        for stretch in self._stretches:
+            rows = connection.execute(
+                query, {"first": stretch.first_minute, "last": stretch.last_minute, **bounds}
+            )
+            in_minutes_s += self._add_stretch(sums, stretch, rows, labels)
 
-    def _add_host(self, sums: Sums, index: int, rows: Sequence[Sequence[Any]], tariff: HostTariff) -> None:
+        whole_hour = {"first": self._hour, "last": self._hour, **bounds}
+        in_hour_s = connection.scalar(_observed_query(has_range=has_range), whole_hour) or 0
+        if in_minutes_s < in_hour_s and not isclose(in_minutes_s, in_hour_s):
+            # Retention has deleted some or all of the minutes, so the totals are spread evenly over the hour.
+            sums.clear()
+            totals = connection.execute(_work_query(work_hours, has_range=has_range), whole_hour).all()
+            for stretch in self._stretches:
+                self._add_stretch(sums, stretch, map(stretch.part_of, totals), labels)
+        return sums
+
+    def _add_stretch(
+        self,
+        sums: Sums,
+        stretch: _Stretch,
+        rows: Iterable[Sequence[Any]],
+        labels: Mapping[str, Mapping[str, str]],
+    ) -> float:
+        """Add the work of one stretch, and return the seconds for which its devices were observed."""
+        prices, observed_s = self._prices[self._samples[stretch.sample_index].revision], 0.0
+        for agent, own_rows in groupby(rows, itemgetter(0)):
+            tariff = host_tariff(prices, agent, labels.get(agent, {}), stretch.first_minute)
+            observed_s += self._add_host(sums, stretch.sample_index, list(own_rows), tariff)
+        return observed_s
+
+    def _add_host(self, sums: Sums, index: int, rows: Sequence[Sequence[Any]], tariff: HostTariff) -> float:
+        """Add the work of one host, and return the seconds for which its devices were observed."""
         observed: defaultdict[str, float] = defaultdict(float)
         for _, device, _, observed_s, *_ in rows:
             observed[device] += observed_s
@@ -246,6 +279,7 @@ class HourValuation:
                 times = observed.values()
                 host_j = tariff.host_watts * max(times) * observed_s / sum(times)
                 _add_energy(own, energy_j + host_j if metered_s else None, tariff)
+        return sum(observed.values())
 
 
 def _add_energy(sums: HourOfEarnings, supplied_j: float | None, tariff: HostTariff) -> None:

@@ -76,6 +76,7 @@ def minutes_kept_from(connection: Connection) -> int:
     """Return the end of the last hour whose minutes have been deleted, or 0 if there is no such hour."""
     last_hour = select(func.max(work_hours.c.start))
     if (oldest := connection.scalar(select(func.min(work_minutes.c.start)))) is not None:
+        # The oldest minute can be in mid-hour, and its own hour does not count.
         last_hour = last_hour.where(work_hours.c.start <= oldest - HOUR_S)
     start: int | None = connection.scalar(last_hour)
     return 0 if start is None else start + HOUR_S
