@@ -7,7 +7,7 @@ NEWEST_PROTOCOL = 1
 
 # Keep this equal to the version in pyproject.toml. Reading it with importlib.metadata would slow every
 # command.
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 AUTHORIZATION_KEY = "authorization"
 AGENT_NAME_KEY = "hashfleet-agent"
